@@ -1,0 +1,7 @@
+"""Attention with interval masks, T5's relative bias and dropout."""
+
+from hybrid_kernels.attention.bias import RelativeBias
+from hybrid_kernels.attention.function import attention
+from hybrid_kernels.attention.mask import Mask, TileClass
+
+__all__ = ["Mask", "RelativeBias", "TileClass", "attention"]

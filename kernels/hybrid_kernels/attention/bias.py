@@ -1,0 +1,68 @@
+"""T5's relative position bias."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class RelativeBias:
+    """Adds `table[bucket(key position − query position), head]` to each scaled score, with T5's buckets.
+
+    `table` is `[buckets, H]`. Query i stands at key position `i + query_offset`: an int, or an integer tensor with
+    one value or one for each batch row. By default it is Lk − Lq, which puts the last query at the last key.
+    """
+
+    table: Tensor
+    bidirectional: bool = True
+    max_distance: int = 128
+    query_offset: Tensor | int | None = None
+
+    def __post_init__(self) -> None:
+        table, offset = self.table, self.query_offset
+        if not isinstance(table, Tensor) or table.dim() != 2 or not table.is_floating_point():
+            raise ValueError(f"table must be a floating-point tensor [buckets, H]; got {_describe(table)}")
+        exact = len(table) // (4 if self.bidirectional else 2)
+        if exact < 1:
+            raise ValueError(f"table needs at least {4 if self.bidirectional else 2} buckets; got {len(table)}")
+        if self.max_distance <= exact:
+            raise ValueError(f"max_distance must be over {exact} with {len(table)} buckets; got {self.max_distance}")
+        if isinstance(offset, Tensor):
+            valid = offset.dim() <= 1 and offset.dtype in (torch.int32, torch.int64) and offset.device == table.device
+        else:
+            valid = offset is None or isinstance(offset, int | torch.SymInt)
+        if not valid:
+            raise ValueError(
+                f"query_offset must be an int, or an integer tensor [] or [B] on {table.device}; got {_describe(offset)}"
+            )
+
+    def offset(self, queries: int, keys: int) -> Tensor | int:
+        """The key position of query 0."""
+        return keys - queries if self.query_offset is None else self.query_offset
+
+    def dense(self, queries: int, keys: int) -> Tensor:
+        """The bias of every pair: `[B or 1, H, queries, keys]`."""
+        device, offset = self.table.device, self.offset(queries, keys)
+        offset = offset.reshape(-1, 1, 1) if isinstance(offset, Tensor) else offset
+        distances = torch.arange(keys, device=device) - torch.arange(queries, device=device)[None, :, None] - offset
+        indices = buckets(distances, len(self.table), self.bidirectional, self.max_distance)
+        return torch.nn.functional.embedding(indices, self.table).permute(0, 3, 1, 2)
+
+
+def buckets(distances: Tensor, count: int, bidirectional: bool, max_distance: int) -> Tensor:
+    """T5's bucket for each key position − query position: one for each short distance, then logarithmically wider."""
+    if bidirectional:
+        count //= 2
+        side, distances = (distances > 0) * count, distances.abs()
+    else:
+        side, distances = torch.zeros_like(distances), (-distances).clamp(min=0)
+    exact = count // 2
+    # In fp32 and in T5's order of operations: a distance on a bucket's edge must round as it did in training.
+    wide = torch.log(distances.clamp(min=1).float() / exact) / math.log(max_distance / exact) * (count - exact)
+    return side + torch.where(distances < exact, distances, (exact + wide.long()).clamp(max=count - 1))
+
+
+def _describe(value: object) -> str:
+    return f"{value.dtype} {list(value.shape)} on {value.device}" if isinstance(value, Tensor) else repr(value)

@@ -1,0 +1,78 @@
+"""Which implementation runs: the Triton kernels, PyTorch's fastest path, or the plain reference."""
+
+import importlib.util
+import os
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+BACKENDS = ("auto", "triton", "sdpa", "reference")
+OLDEST_GPU = (8, 0)
+
+SelfCheck = Callable[[torch.device], None]
+"""Runs one op with `backend="triton"` on a device, and raises unless it agrees with `backend="reference"`."""
+
+_verdicts: dict[tuple[SelfCheck, int], bool] = {}
+
+
+def resolve(backend: str, device: torch.device, check: SelfCheck | None = None) -> str:
+    """Name the backend that will run on `device`: "triton", "sdpa" or "reference".
+
+    On a GPU, "auto" picks Triton only after `check` (attention's, by default) has passed there. Each check runs once
+    for each device in a process, so no new driver, torch, triton or kernel ever runs unchecked.
+    """
+    if backend == "auto":
+        return "triton" if device.type == "cuda" and _trusted(device, check) else "sdpa"
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {backend!r}")
+    if backend == "triton" and (obstacle := _obstacle(device)):
+        raise ValueError(f'backend "triton" can\'t run on {device}: {obstacle}. Use backend "auto".')
+    return backend
+
+
+def interpreting() -> bool:
+    """Whether Triton runs kernels in its CPU interpreter instead of compiling them."""
+    return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on")
+
+
+def _obstacle(device: torch.device) -> str | None:
+    if importlib.util.find_spec("triton") is None:
+        return "triton isn't installed (it exists for Linux only)"
+    if device.type != "cuda":
+        runs = device.type == "cpu" and interpreting()
+        return None if runs else "it needs a CUDA device, or TRITON_INTERPRET=1 for its slow CPU interpreter"
+    major, minor = torch.cuda.get_device_capability(device)
+    return f"the GPU is sm_{major}{minor}, and the kernels need sm_80 or later" if (major, minor) < OLDEST_GPU else None
+
+
+def _trusted(device: torch.device, check: SelfCheck | None) -> bool:
+    check = check or _check_attention
+    index = torch.cuda.current_device() if device.index is None else device.index
+    if (check, index) not in _verdicts:
+        device = torch.device("cuda", index)
+        problem = _obstacle(device) or _failure(check, device)
+        if problem:
+            warnings.warn(f"Using PyTorch instead of a Triton kernel on {device}: {problem}", RuntimeWarning, 4)
+        _verdicts[check, index] = not problem
+    return _verdicts[check, index]
+
+
+def _failure(check: SelfCheck, device: torch.device) -> str | None:
+    if torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("Call the op once before capturing a CUDA graph: its first call checks the kernel.")
+    # A new thread starts with autograd on, and without the caller's autocast, inference mode or checkpointing hooks.
+    with torch.random.fork_rng([device]), ThreadPoolExecutor(1) as thread:
+        error = thread.submit(check, device).exception()
+    return error and f"{check.__name__} failed with {type(error).__name__}: {error}"
+
+
+def _check_attention(device: torch.device) -> None:
+    from hybrid_kernels.attention.selfcheck import check_attention
+
+    check_attention(device)
+
+
+# What `torch.compiler.assume_constant_result` sets. Calling that would import the compiler, which takes seconds.
+vars(_obstacle)["_dynamo_marked_constant"] = vars(_trusted)["_dynamo_marked_constant"] = True
