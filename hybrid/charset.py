@@ -1,0 +1,50 @@
+"""Open a file as text, in whichever of the usual encodings it was saved."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from hybrid.errors import HybridError
+
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+SAMPLE_BYTES = 16 << 20
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    """Open a plain or gzipped file. Every kind of line end reads as a line feed.
+
+    A failure while the file is being read becomes a HybridError that names it.
+    """
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as raw:
+            encoding = encoding or _detect(raw.read(SAMPLE_BYTES), path)
+            raw.seek(0)
+            try:
+                text = io.TextIOWrapper(raw, encoding)
+            except LookupError:
+                raise HybridError(f"'{encoding}' is not a known encoding. Try utf-8, utf-16 or cp1252.") from None
+            yield text
+    except UnicodeError as error:
+        raise HybridError(f"{path} is not all {encoding} ({error}). Name its encoding with --encoding.") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise HybridError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from None
+    except OSError as error:
+        raise HybridError(f"Can't read {path}: {error.strerror or error}.") from None
+
+
+def _detect(sample: bytes, path: Path) -> str:
+    import chardet
+
+    if not sample:
+        return "utf-8"
+    encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=len(sample))["encoding"]
+    if encoding is None:
+        raise HybridError(
+            f"{path} doesn't look like text in UTF-8, UTF-16 or Windows-1252. If it is text, give --encoding."
+        )
+    return encoding

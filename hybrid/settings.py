@@ -1,0 +1,136 @@
+"""Turn what users write, in keywords or TOML, into frozen dataclasses."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import os
+import tomllib
+import types
+import typing
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from hybrid.charset import open_text
+from hybrid.errors import HybridError
+
+T = TypeVar("T")
+
+_DESCRIPTIONS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    Path: "a path",
+    list: "a list",
+    tuple: "a list",
+    Sequence: "a list",
+    dict: "a table",
+    Mapping: "a table",
+}
+
+
+def build(cls: type[T], values: Mapping[str, Any], where: str) -> T:
+    """Make the dataclass `cls` from a user's values. `where` says in errors where they came from."""
+    fields = {field.name: field for field in dataclasses.fields(cls) if field.init}  # type: ignore[arg-type]
+    hints = typing.get_type_hints(cls)
+    checked = {}
+    for name, value in spelled(values, where).items():
+        if name not in fields:
+            raise HybridError(f"{where}: there is no setting '{name}'. {suggest(name, fields)}")
+        try:
+            checked[name] = _convert(value, hints[name], f"{where}, {name}")
+        except TypeError:
+            raise HybridError(f"{where}: {name} must be {_describe(hints[name])}, not {value!r}.") from None
+    for name, field in fields.items():
+        if name not in checked and field.default is field.default_factory is dataclasses.MISSING:
+            raise HybridError(f"{where}: {name} is missing. Give {_describe(hints[name])}.")
+    return cls(**checked)
+
+
+def spelled(values: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The same values under Python's names, so that a file may spell `save-every` as the flag does."""
+    renamed = {}
+    for key, value in values.items():
+        name = str(key).replace("-", "_")
+        if name in renamed:
+            raise HybridError(f"{where}: {name} is given twice, with hyphens and with underscores. Keep one.")
+        renamed[name] = value
+    return renamed
+
+
+def suggest(name: str, known: Collection[str]) -> str:
+    """A sentence that offers the nearest known name, or all of them when none is near."""
+    nearest = difflib.get_close_matches(name.lower(), known, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"The choices are: {', '.join(known) or 'none'}."
+
+
+def presets() -> dict[str, Path]:
+    """The packaged TOML files, by name."""
+    package = Path(__file__).parent
+    folder = package / "presets"
+    if not folder.is_dir():  # a checkout or an editable install
+        folder = package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.rglob("*.toml"))}
+
+
+def read_toml(name_or_path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read a TOML file, or the preset of that name."""
+    path = Path(name_or_path).expanduser()
+    if not path.is_file():
+        known = presets()
+        if str(name_or_path) not in known:
+            raise HybridError(f"'{name_or_path}' is neither a file nor a preset. {suggest(path.stem, known)}")
+        path = known[str(name_or_path)]
+    with open_text(path) as file:
+        text = file.read()
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise HybridError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise HybridError(f"{path} is nested too deeply to be a settings file.") from None
+
+
+def _convert(value: Any, hint: Any, where: str) -> Any:
+    """`value` as the type `hint`, or TypeError."""
+    kind, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind in (typing.Union, types.UnionType):
+        for option in arguments:
+            try:
+                return _convert(value, option, where)
+            except TypeError:
+                continue
+    elif kind is Literal:
+        if any(type(value) is type(choice) and value == choice for choice in arguments):
+            return value
+    elif kind is int or kind is float:
+        number = numbers.Integral if kind is int else numbers.Real
+        if isinstance(value, number) and not isinstance(value, bool) and -math.inf < value < math.inf:
+            return kind(value)
+    elif kind is Path:
+        return Path(value).expanduser()
+    elif kind in (list, tuple, Sequence):
+        if isinstance(value, list | tuple):
+            fixed = kind is tuple and arguments and arguments[-1] is not ...
+            hints = arguments if fixed else [arguments[0] if arguments else Any] * len(value)
+            if len(hints) == len(value):
+                items = [_convert(item, item_hint, where) for item, item_hint in zip(value, hints, strict=True)]
+                return items if kind is list else tuple(items)
+    elif isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
+        return build(kind, value, where)
+    elif kind is Any or (callable(value) if getattr(kind, "_is_protocol", False) else isinstance(value, kind)):
+        return value
+    raise TypeError(hint)
+
+
+def _describe(hint: Any) -> str:
+    kind, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind in (typing.Union, types.UnionType):
+        return " or ".join(dict.fromkeys(_describe(option) for option in arguments if option is not type(None)))
+    if kind is Literal:
+        return "one of " + ", ".join(map(repr, arguments))
+    if kind in (list, tuple, Sequence) and arguments and arguments[0] is not Any:
+        return f"a list, each item {_describe(arguments[0])}"
+    return _DESCRIPTIONS.get(kind) or f"a {getattr(kind, '__name__', kind)}"
