@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import TextIO
 
 from hybrid.errors import HybridError
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 SAMPLE_BYTES = 16 << 20
 
 
@@ -47,4 +48,6 @@ def _detect(sample: bytes, path: Path) -> str:
         raise HybridError(
             f"{path} doesn't look like text in UTF-8, UTF-16 or Windows-1252. If it is text, give --encoding."
         )
+    if encoding == "Windows-1252":  # nearly any bytes decode as this, so a wrong guess would go unseen
+        logging.getLogger(__name__).warning("Reading %s as Windows-1252. If it isn't, give --encoding.", path)
     return encoding

@@ -1,0 +1,162 @@
+"""The one reader of texts and records, for every command."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from hybrid.charset import open_text
+from hybrid.errors import HybridError
+from hybrid.text.paths import corpus_files, format_of
+from hybrid.text.tables import LONGEST_LINE, Broken, Rows, csv_rows, json_rows, lines, parquet_rows, plain
+
+Corpus = str | Path | Iterable[Any]
+Unit = Literal["line", "paragraph", "file"]
+OnBroken = Callable[[str], None] | None
+
+TEXT_COLUMNS = ("text", "content", "body", "document", "passage", "paragraph", "sentence")
+
+
+class Record(dict[str, Any]):
+    """A row's values by column, and its `place` ("papers.csv, line 7") for messages about them."""
+
+    def __init__(self, values: Mapping[str, Any], place: str) -> None:
+        super().__init__(values)
+        self.place = place
+
+
+def read_texts(
+    corpus: Corpus,
+    *,
+    column: str | None = None,
+    encoding: str | None = None,
+    unit: Unit = "line",
+    on_broken: OnBroken = None,
+) -> Iterator[str]:
+    """Stream the texts of files, folders or patterns, or of an iterable of texts or records.
+
+    A plain file holds one text a `unit`, and `column` names a table's text. An empty cell gives an empty text, so
+    that texts stay in step with rows. A broken row is an error, unless `on_broken` takes the message instead.
+    """
+    files = corpus_files(corpus)
+    if files is None:
+        if not isinstance(corpus, Iterable) or isinstance(corpus, Mapping | bytes):
+            raise HybridError(
+                f"A corpus is a path, a list of paths or an iterable of texts, not a {type(corpus).__name__}. "
+                "Of a data set with splits, pass one split."
+            )
+        yield from _texts(((f"The corpus's item {n}", item) for n, item in enumerate(corpus, 1)), column, on_broken)
+        return
+    wanted = [plain(column)] if column else TEXT_COLUMNS
+    advice = f"names a column {' or '.join(map(repr, wanted))}. Name the text's column with --column."
+    for path in files:
+        if format_of(path) in ("text", None):
+            yield from _plain_texts(path, encoding, unit)
+        else:
+            rows = _rows(path, encoding, wanted, lambda names: any(name in names for name in wanted), advice)
+            yield from _texts(rows, column, on_broken)
+
+
+def read_records(
+    path: str | Path,
+    columns: Sequence[str],
+    *,
+    optional: Sequence[str] = (),
+    encoding: str | None = None,
+    on_broken: OnBroken = None,
+) -> Iterator[Record]:
+    """Stream a table's rows, keyed by `columns` and by those of `optional` that each row has.
+
+    Values from CSV are strings; JSON and Parquet keep their types.
+    """
+    advice = f"names the columns {', '.join(columns)}. Check its header."
+    wanted = [plain(column) for column in (*columns, *optional)]
+    for file in corpus_files(Path(path)) or ():
+        if format_of(file) in ("text", None):
+            raise HybridError(f"{file} should be a .jsonl, .json, .csv, .tsv or .parquet table of {', '.join(columns)}.")
+        for place, row in _rows(file, encoding, wanted, set(wanted[: len(columns)]).issubset, advice):
+            try:
+                row = _as_record(row)
+                names = {plain(key) for key in row}
+                present = [*columns, *(column for column in optional if plain(column) in names)]
+                yield Record({column: row[_key(row, column)] for column in present}, place)
+            except Broken as fault:
+                _report(f"{place} {fault}.", on_broken)
+
+
+def _rows(
+    path: Path, encoding: str | None, wanted: Collection[str], is_header: Callable[[Collection[str]], bool], advice: str
+) -> Rows:
+    if format_of(path) == "parquet":
+        # With the wanted columns missing, read them all, so that the message can list them.
+        yield from parquet_rows(
+            path, lambda names: [n for n in names if plain(n) in wanted] if is_header([*map(plain, names)]) else names
+        )
+        return
+    with open_text(path, encoding) as file:
+        yield from json_rows(file, path) if format_of(path) == "json" else csv_rows(file, path, is_header, advice)
+
+
+def _plain_texts(path: Path, encoding: str | None, unit: Unit) -> Iterator[str]:
+    with open_text(path, encoding) as file:
+        if unit == "line":
+            yield from (line.removesuffix("\n") for line in lines(file, path) if line.strip())
+            return
+        for _, group in itertools.groupby(lines(file, path), lambda line: unit == "file" or not line.strip()):
+            parts, size = [], 0
+            for line in group:
+                parts.append(line)
+                size += len(line)
+                if size > LONGEST_LINE:
+                    raise HybridError(f"{path} has a {unit} of over {LONGEST_LINE:,} characters. Use --unit line.")
+            # Within a paragraph a line end is only wrapping.
+            if text := "".join(parts).strip() if unit == "file" else " ".join(map(str.strip, parts)).strip():
+                yield text
+
+
+def _texts(rows: Rows, column: str | None, on_broken: OnBroken) -> Iterator[str]:
+    for place, row in rows:
+        try:
+            if row is not None and not isinstance(row, str):
+                record = _as_record(row)
+                column = column or _text_column(record, place)
+                row = record[_key(record, column)]
+            if isinstance(row, bool) or not isinstance(row, str | int | float | None):
+                raise Broken(f"has a {type(row).__name__} in '{column}', where text should be")
+            yield "" if row is None else str(row)
+        except Broken as fault:
+            _report(f"{place} {fault}.", on_broken)
+
+
+def _text_column(record: Mapping[str, Any], place: str) -> str:
+    likely = [key for key in record if plain(key) in TEXT_COLUMNS]
+    likely = likely or [key for key, value in record.items() if isinstance(value, str)]
+    if len(likely) != 1:
+        names = ", ".join(repr(key) for key in likely or record)
+        raise HybridError(f"{place} has the columns {names}. Say which holds the text with --column.")
+    return likely[0]
+
+
+def _as_record(row: Any) -> Mapping[str, Any]:
+    if isinstance(row, Broken):
+        raise row
+    if not isinstance(row, Mapping):
+        raise Broken(f"is a {type(row).__name__}, not a record with named columns")
+    return row
+
+
+def _key(record: Mapping[str, Any], column: str) -> str:
+    """The record's own spelling of `column`."""
+    name = plain(column)
+    keys = [key for key in record if plain(key) == name]
+    if not keys:
+        raise Broken(f"has no column '{column}', only {', '.join(map(repr, record)) or 'an empty record'}")
+    if len(keys) > 1:
+        raise Broken(f"has {len(keys)} columns called '{column}'")
+    return keys[0]
+
+
+def _report(message: str, on_broken: OnBroken) -> None:
+    if on_broken is None:
+        raise HybridError(message) from None
+    on_broken(message)

@@ -1,0 +1,85 @@
+"""Which files a corpus names, and what format each is in."""
+
+import glob
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from hybrid.errors import HybridError
+
+FORMATS = {
+    ".txt": "text",
+    ".text": "text",
+    ".md": "text",
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".parquet": "parquet",
+}
+
+
+def format_of(path: str | os.PathLike[str]) -> str | None:
+    """The format that a file's extension names, gzipped or not."""
+    return FORMATS.get(Path(os.fspath(path).lower().removesuffix(".gz")).suffix)
+
+
+def corpus_files(corpus: Any) -> list[Path] | None:
+    """The files of a corpus in reading order, or None when it is an iterable of texts."""
+    if isinstance(corpus, str | os.PathLike):
+        return _expand(corpus)
+    if isinstance(corpus, list | tuple) and corpus and _are_paths(corpus):
+        return [file for name in corpus for file in _expand(name)]
+    return None
+
+
+def _are_paths(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Whether a list of strings names files. One real file is enough, so that a misspelt one isn't taken for text."""
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        return False
+    return all(map(_looks_like_path, items)) or any(
+        isinstance(item, os.PathLike) or (item.lower().endswith((*FORMATS, ".gz")) and _exists(item)) for item in items
+    )
+
+
+def _looks_like_path(item: str | os.PathLike[str]) -> bool:
+    name = os.fspath(item)
+    return format_of(name) is not None or _exists(name) or (len(name.split()) == 1 and bool({"/", os.sep} & set(name)))
+
+
+def _exists(name: str | os.PathLike[str]) -> bool:
+    return os.path.exists(name)  # noqa: PTH110 (Path.exists raises when a text is too long to be a name)
+
+
+def _expand(name: str | os.PathLike[str]) -> list[Path]:
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    if not os.fspath(name):
+        raise HybridError("An empty name is not a file. Give a file, a folder or a pattern.")
+    if _exists(path):
+        return _walk(path) if path.is_dir() else [path]
+    matches = sorted(glob.glob(str(path), recursive=True)) if len(str(path)) < 4096 else []  # noqa: PTH207
+    if not matches:
+        raise HybridError(f"There is no file or folder '{str(name)[:200]}'. Check the name.")
+    # `**` matches a folder and its files too.
+    return list(dict.fromkeys(file for match in matches for file in _expand(match)))
+
+
+def _walk(folder: Path) -> list[Path]:
+    files: list[Path] = []
+    for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+    readable = [file for file in files if format_of(file)]
+    if not readable:
+        raise HybridError(f"{folder} holds no {', '.join(FORMATS)} file. Name other files one by one or by a pattern.")
+    if others := [file for file in files if not format_of(file)]:
+        logging.getLogger(__name__).warning(
+            "Left out %d of the files in %s for their extension, such as %s.", len(others), folder, others[0].name
+        )
+    return readable
+
+
+def _refuse(error: OSError) -> None:
+    raise HybridError(f"Can't read {error.filename}: {error.strerror}.")

@@ -1,0 +1,135 @@
+"""The rows of a CSV, JSON or Parquet file, one at a time."""
+
+import csv
+import itertools
+import json
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from hybrid.errors import HybridError
+
+LONGEST_LINE = 16_000_000  # characters
+LONGEST_ARRAY = 256_000_000  # characters; one JSON array is parsed whole
+HEADER_WITHIN = 50  # lines
+SEPARATORS = ",;\t|"
+
+# A row comes with its place ("papers.csv, line 7"). One that can't be parsed is a Broken.
+Rows = Iterator[tuple[str, Any]]
+
+
+class Broken(Exception):
+    """What is wrong with one row, as the end of a sentence that starts with its place."""
+
+
+def plain(name: object) -> str:
+    """A column's name without the case and spacing that people don't mean."""
+    return " ".join(str(name).split()).casefold()
+
+
+def lines(file: TextIO, path: Path) -> Iterator[str]:
+    """A file's lines with their ends. Unlike `str.splitlines`, it splits at no form feed or U+2028."""
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
+        if len(line) > LONGEST_LINE:
+            raise HybridError(f"{path}, line {number} has over {LONGEST_LINE:,} characters. Break it into lines.")
+        # Files joined by `cat` carry their byte-order marks with them.
+        yield line.removeprefix("\ufeff")
+
+
+def json_rows(file: TextIO, path: Path) -> Rows:
+    """The values of JSON Lines or of one JSON array, whichever the file holds."""
+    is_array = file.read(4096).lstrip("\ufeff \t\n").startswith("[")
+    file.seek(0)
+    if not is_array:
+        for number, line in enumerate(lines(file, path), 1):
+            if line.strip():
+                yield f"{path}, line {number}", _parse_json(line.rstrip())
+        return
+    text = file.read(LONGEST_ARRAY + 1)
+    if len(text) > LONGEST_ARRAY:
+        raise HybridError(f"{path} is one JSON array of over {LONGEST_ARRAY:,} characters. Save it as JSON Lines.")
+    items = _parse_json(text.removeprefix("\ufeff"))
+    if isinstance(items, Broken):
+        raise HybridError(f"{path} {items}. It should hold one array, or one object a line.")
+    for number, item in enumerate(items, 1):
+        yield f"{path}, item {number}", item
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text else ""
+        return Broken(f"is not valid JSON ({error.msg}: {line}column {error.colno})")
+    except (RecursionError, ValueError):
+        return Broken("holds JSON that is nested too deeply, or a number that is too long")
+
+
+def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bool], advice: str) -> Rows:
+    """The rows below the header, which is the first row whose plain names satisfy `is_header`."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    rest = lines(file, path)
+    top = list(itertools.islice(rest, HEADER_WITHIN))
+    if not any(line.strip() for line in top):
+        return
+    found = _find_header(top, is_header)
+    if found is None:
+        first = next(line.strip() for line in top if line.strip())
+        raise HybridError(f"{path} starts with {first[:80]!r}, and no row near its top {advice}")
+    separator, above, header = found
+    reader = csv.reader(itertools.chain(top[above:], rest), delimiter=separator, strict=True)
+    while True:
+        place = f"{path}, line {above + reader.line_num + 1}"
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            yield place, Broken(f"has a quotation mark out of place ({error})")
+            continue
+        if any(cell.strip() for cell in cells[len(header) :]):
+            yield place, Broken(f"has {len(cells)} cells under a header of {len(header)}")
+        elif any(cell.strip() for cell in cells):
+            # Spreadsheets may leave out a row's last cells when they are empty.
+            yield place, dict(zip(header, itertools.chain(cells, itertools.repeat("")), strict=False))
+
+
+def _find_header(top: list[str], is_header: Callable[[Collection[str]], bool]) -> tuple[str, int, list[str]] | None:
+    """The separator, the number of lines down to the header's last, and the header.
+
+    Sniffing a dialect fails on prose, which is full of commas. The wanted column's name is surer.
+    """
+    best = None
+    for separator in SEPARATORS:
+        reader = csv.reader(top, delimiter=separator)
+        try:
+            header = next((row for row in reader if is_header([plain(cell) for cell in row])), None)
+            above = reader.line_num
+            # A header of one column shows no separator: the rows below it decide.
+            misfits = sum(len(row) > len(header) for row in reader) if header else 0
+        except csv.Error:
+            continue
+        if header and (best is None or (above, -len(header), misfits) < best[0]):
+            best = (above, -len(header), misfits), (separator, above, _distinct(header))
+    return best[1] if best else None
+
+
+def _distinct(header: list[str]) -> list[str]:
+    """Pad a repeated name with spaces: it stays a key of its own, and is found ambiguous if it is asked for."""
+    return [name + " " * header[:index].count(name) for index, name in enumerate(header)]
+
+
+def parquet_rows(path: Path, pick: Callable[[list[str]], list[str]]) -> Rows:
+    """The rows of a Parquet file, with only the columns that `pick` chooses from its names."""
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise HybridError(f"Reading {path} needs pyarrow: pip install pyarrow") from None
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            batches = file.iter_batches(batch_size=1024, columns=pick(file.schema_arrow.names))
+            for number, row in enumerate(itertools.chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+                yield f"{path}, row {number}", row
+    except (pyarrow.ArrowException, OSError) as error:
+        raise HybridError(f"Can't read {path} as Parquet: {error}") from None
