@@ -1,5 +1,16 @@
 """Kernels for training encoder-decoder models by denoising. They need only torch, and triton for a GPU."""
 
-from hybrid_kernels.attention import Mask, RelativeBias, attention
+from hybrid_kernels.attention import Mask, RelativeBias, TileClass, attention
+from hybrid_kernels.loss import denoising_loss, token_logprobs
+from hybrid_kernels.spans import corrupt_spans, draw_spans
 
-__all__ = ["Mask", "RelativeBias", "attention"]
+__all__ = [
+    "Mask",
+    "RelativeBias",
+    "TileClass",
+    "attention",
+    "corrupt_spans",
+    "denoising_loss",
+    "draw_spans",
+    "token_logprobs",
+]

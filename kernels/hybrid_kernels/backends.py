@@ -5,16 +5,28 @@ import os
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import torch
 
 BACKENDS = ("auto", "triton", "sdpa", "reference")
-OLDEST_GPU = (8, 0)
+OLDEST_GPU = 80
 
 SelfCheck = Callable[[torch.device], None]
 """Runs one op with `backend="triton"` on a device, and raises unless it agrees with `backend="reference"`."""
 
+F = TypeVar("F", bound=Callable)
+
+compile_target: int | None = None
+"""Set only by `inspection`, in a process that compiles kernels for this capability and never launches them."""
+
 _verdicts: dict[tuple[SelfCheck, int], bool] = {}
+
+
+def traced_as_constant(function: F) -> F:
+    """`torch.compiler.assume_constant_result`, without the seconds it takes to import the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def resolve(backend: str, device: torch.device, check: SelfCheck | None = None) -> str:
@@ -32,21 +44,39 @@ def resolve(backend: str, device: torch.device, check: SelfCheck | None = None) 
     return backend
 
 
+@traced_as_constant
 def interpreting() -> bool:
     """Whether Triton runs kernels in its CPU interpreter instead of compiling them."""
     return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on")
 
 
+@traced_as_constant
+def capability(device: torch.device) -> int:
+    """The generation to choose tile sizes for, such as 90 for sm_90. The interpreter stands in for an sm_90."""
+    if device.type != "cuda":
+        return compile_target or 90
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
+@traced_as_constant
+def warn_fallback(device: torch.device, reason: str) -> None:
+    warnings.warn(f"Using PyTorch instead of a Triton kernel on {device}: {reason}", RuntimeWarning, stacklevel=2)
+
+
+@traced_as_constant
 def _obstacle(device: torch.device) -> str | None:
     if importlib.util.find_spec("triton") is None:
         return "triton isn't installed (it exists for Linux only)"
     if device.type != "cuda":
-        runs = device.type == "cpu" and interpreting()
+        runs = device.type == "cpu" and (interpreting() or compile_target)
         return None if runs else "it needs a CUDA device, or TRITON_INTERPRET=1 for its slow CPU interpreter"
-    major, minor = torch.cuda.get_device_capability(device)
-    return f"the GPU is sm_{major}{minor}, and the kernels need sm_80 or later" if (major, minor) < OLDEST_GPU else None
+    if capability(device) < OLDEST_GPU:
+        return f"the GPU is sm_{capability(device)}, and the kernels need sm_{OLDEST_GPU} or later"
+    return None
 
 
+@traced_as_constant
 def _trusted(device: torch.device, check: SelfCheck | None) -> bool:
     check = check or _check_attention
     index = torch.cuda.current_device() if device.index is None else device.index
@@ -54,7 +84,7 @@ def _trusted(device: torch.device, check: SelfCheck | None) -> bool:
         device = torch.device("cuda", index)
         problem = _obstacle(device) or _failure(check, device)
         if problem:
-            warnings.warn(f"Using PyTorch instead of a Triton kernel on {device}: {problem}", RuntimeWarning, 4)
+            warn_fallback(device, problem)
         _verdicts[check, index] = not problem
     return _verdicts[check, index]
 
@@ -65,14 +95,10 @@ def _failure(check: SelfCheck, device: torch.device) -> str | None:
     # A new thread starts with autograd on, and without the caller's autocast, inference mode or checkpointing hooks.
     with torch.random.fork_rng([device]), ThreadPoolExecutor(1) as thread:
         error = thread.submit(check, device).exception()
-    return error and f"{check.__name__} failed with {type(error).__name__}: {error}"
+    return None if error is None else f"{check.__name__} failed with {type(error).__name__}: {error}"
 
 
 def _check_attention(device: torch.device) -> None:
     from hybrid_kernels.attention.selfcheck import check_attention
 
     check_attention(device)
-
-
-# What `torch.compiler.assume_constant_result` sets. Calling that would import the compiler, which takes seconds.
-vars(_obstacle)["_dynamo_marked_constant"] = vars(_trusted)["_dynamo_marked_constant"] = True

@@ -1,10 +1,15 @@
 """T5's relative position bias."""
 
+import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +24,7 @@ class RelativeBias:
     bidirectional: bool = True
     max_distance: int = 128
     query_offset: Tensor | int | None = None
+    _latest: list[Any] = field(default_factory=list, init=False, repr=False)
 
     def __post_init__(self) -> None:
         table, offset = self.table, self.query_offset
@@ -42,17 +48,42 @@ class RelativeBias:
         """The key position of query 0."""
         return keys - queries if self.query_offset is None else self.query_offset
 
+    def buckets(self, queries: Tensor, keys: Tensor, offset: Tensor | int) -> Tensor:
+        """The table's row for each pair of query indices `[m]` and key indices `[n]`: `[B or 1, m, n]`."""
+        offset = offset.reshape(-1, 1, 1) if isinstance(offset, Tensor) else offset
+        limit = self.max_distance
+        compute = _buckets_by_distance if torch.compiler.is_compiling() else buckets_by_distance
+        by_distance = compute(len(self.table), self.bidirectional, limit, keys.device)
+        return by_distance[(keys - (queries[None, :, None] + (offset - limit))).clamp(0, 2 * limit)]
+
     def dense(self, queries: int, keys: int) -> Tensor:
         """The bias of every pair: `[B or 1, H, queries, keys]`."""
-        device, offset = self.table.device, self.offset(queries, keys)
-        offset = offset.reshape(-1, 1, 1) if isinstance(offset, Tensor) else offset
-        distances = torch.arange(keys, device=device) - torch.arange(queries, device=device)[None, :, None] - offset
-        indices = buckets(distances, len(self.table), self.bidirectional, self.max_distance)
-        return torch.nn.functional.embedding(indices, self.table).permute(0, 3, 1, 2)
+        query_indices, key_indices = (torch.arange(n, device=self.table.device) for n in (queries, keys))
+        rows = self.buckets(query_indices, key_indices, self.offset(queries, keys))
+        return torch.nn.functional.embedding(rows, self.table).permute(0, 3, 1, 2)
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, kept until `key`, the table or the offset changes, so that layers share it.
+
+        Only on a CPU, where looking for a change costs no wait.
+        """
+        table, offset = self.table, self.query_offset
+        if not table.is_cpu:
+            return make()
+        offset = offset.tolist() if isinstance(offset, Tensor) else offset
+        key = key, offset, table.requires_grad and torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        if self._latest:
+            known_key, known_table, value = self._latest
+            if known_key == key and torch.equal(known_table, table):
+                return value
+        value = make()
+        self._latest[:] = key, table.detach().clone(), value
+        return value
 
 
-def buckets(distances: Tensor, count: int, bidirectional: bool, max_distance: int) -> Tensor:
-    """T5's bucket for each key position − query position: one for each short distance, then logarithmically wider."""
+def _buckets_by_distance(count: int, bidirectional: bool, max_distance: int, device: torch.device) -> Tensor:
+    """T5's bucket for each distance within ±max_distance: one for each short distance, then logarithmically wider."""
+    distances = torch.arange(-max_distance, max_distance + 1, device=device)
     if bidirectional:
         count //= 2
         side, distances = (distances > 0) * count, distances.abs()
@@ -62,6 +93,9 @@ def buckets(distances: Tensor, count: int, bidirectional: bool, max_distance: in
     # In fp32 and in T5's order of operations: a distance on a bucket's edge must round as it did in training.
     wide = torch.log(distances.clamp(min=1).float() / exact) / math.log(max_distance / exact) * (count - exact)
     return side + torch.where(distances < exact, distances, (exact + wide.long()).clamp(max=count - 1))
+
+
+buckets_by_distance = functools.lru_cache(maxsize=16)(_buckets_by_distance)
 
 
 def _describe(value: object) -> str:

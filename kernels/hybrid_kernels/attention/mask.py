@@ -155,12 +155,25 @@ class Mask:
 
     def tile_classes(self, keys: int, tile_queries: int, tile_keys: int) -> Tensor:
         """The `TileClass` of each tile of the score matrix: int8 `[B, ⌈Lq / tile_queries⌉, ⌈keys / tile_keys⌉]`."""
-        starts, ends = merge(self.intervals.clamp(max=keys))[..., None].unbind(-2)
-        firsts = torch.arange(0, keys, tile_keys, device=starts.device)
-        afters = (firsts + tile_keys).clamp(max=keys)
-        some = ((starts < afters) & (ends > firsts)).any(2).split(tile_queries, 1)
-        every = ((starts <= firsts) & (ends >= afters)).any(2).split(tile_queries, 1)
-        return torch.stack([s.any(1).char() + e.all(1).char() for s, e in zip(some, every, strict=True)], 1)
+        if tile_queries < 1 or tile_keys < 1:
+            raise ValueError(f"tile_queries and tile_keys must be 1 or more; got {tile_queries} and {tile_keys}")
+        batch, queries = self.intervals.shape[:2]
+        rows, columns = -(-queries // tile_queries), -(-keys // tile_keys)
+        # The last query fills out the last row of tiles, which changes no class.
+        padded = torch.arange(rows * tile_queries, device=self.intervals.device).clamp(max=queries - 1)
+        intervals = merge(self.intervals.clamp(max=keys))[:, padded].long()
+        starts, ends = intervals.view(batch, rows, tile_queries * intervals.shape[2], 2).unbind(-1)
+
+        def coverage(firsts: Tensor, afters: Tensor) -> Tensor:
+            """How many of the ranges of tiles `[firsts, afters)` hold each tile."""
+            steps = (firsts < afters).int()
+            changes = steps.new_zeros(batch, rows, columns + 1).scatter_add_(2, firsts, steps)
+            return changes.scatter_add_(2, afters, -steps).cumsum_(2)[..., :-1]
+
+        reached = (ends + tile_keys - 1) // tile_keys
+        touching = coverage(starts // tile_keys, reached)
+        spanning = coverage((starts + tile_keys - 1) // tile_keys, reached.where(ends == keys, ends // tile_keys))
+        return (touching > 0).char() + (spanning == tile_queries)
 
     def derived(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, computed once for each `key`, so that layers share a backend's plan."""

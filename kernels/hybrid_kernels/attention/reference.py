@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from hybrid_kernels.attention.bias import RelativeBias
+from hybrid_kernels.attention.dropout import draw_factors, kept
 from hybrid_kernels.attention.mask import Mask
 
 
@@ -22,5 +23,5 @@ def reference_attention(
         hidden = ~mask.dense(keys)[:, None]
         weights = scores.masked_fill(hidden, torch.finfo(precise).min).softmax(-1).masked_fill(hidden, 0)
     if dropout:
-        weights = torch.nn.functional.dropout(weights, dropout)
+        weights = weights * kept(*draw_factors(q, k).split([queries, keys], 2), dropout) / (1 - dropout)
     return (weights @ v.to(precise)).to(q.dtype)

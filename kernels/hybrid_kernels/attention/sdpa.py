@@ -1,20 +1,149 @@
-"""Attention through PyTorch's own kernels."""
+"""Attention through PyTorch's own kernels, block by block, so that cost follows the mask."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from hybrid_kernels.attention.bias import RelativeBias
+from hybrid_kernels.attention.blocks import Block, Plan, plan_blocks, plan_whole
+from hybrid_kernels.attention.dropout import draw_factors, kept
 from hybrid_kernels.attention.mask import Mask
+
+# A problem with so few queries, or so few pairs, is done sooner than planned.
+FEW_QUERIES, FEW_PAIRS = 16, 128 * 128
 
 
 def sdpa_attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Mask | None, bias: RelativeBias | None, scale: float, dropout: float
 ) -> Tensor:
-    queries, keys = q.shape[2], k.shape[2]
-    added = None if bias is None else bias.dense(queries, keys).to(q.dtype)
-    if mask is not None:
-        visible = mask.derived(("dense", keys), lambda: mask.dense(keys)[:, None])
-        added = visible if added is None else added.where(visible, -torch.inf)
-    return torch.nn.functional.scaled_dot_product_attention(
-        q, k, v, added, dropout, scale=scale, enable_gqa=q.shape[1] != k.shape[1]
-    )
+    if mask is None and bias is None and not dropout:
+        return _fused(q, k, v, None, scale, 0.0)
+    if torch.compiler.is_compiling():
+        return _traceable(q, k, v, mask, bias, scale, dropout)
+
+    plan, addends = _prepare(q, k.shape[2], mask, bias)
+    # PyTorch's fused CPU kernel has neither dropout nor a gradient for the addend, and what it does instead is slow.
+    unfused = q.is_cpu and (dropout > 0 or (addends[0] is not None and addends[0].requires_grad))
+    factors = draw_factors(q, k).split([q.shape[2], k.shape[2]], 2) if unfused and dropout else None
+
+    def attend(block: Block, addend: Tensor | None, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if unfused:
+            keep = factors and kept(factors[0][..., block.queries], factors[1][..., block.keys], dropout)
+            out = _unfused(q, k, v, addend, keep, scale, dropout)
+        else:
+            out = _fused(q, k, v, addend, scale, dropout)
+        return out if block.live is None else out * block.live
+
+    if len(plan.blocks) == 1 and plan.gather is None:
+        return attend(plan.blocks[0], addends[0], q, k, v)
+    outs = map(attend, plan.blocks, addends, plan.split_queries(q), plan.split_keys(k), plan.split_keys(v))
+    return torch.cat([out.transpose(1, 2) for out in outs], 1).transpose(1, 2)
+
+
+def _fused(q: Tensor, k: Tensor, v: Tensor, addend: Tensor | None, scale: float, dropout: float) -> Tensor:
+    grouped = bool(q.shape[1] != k.shape[1])
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, addend, dropout, scale=scale, enable_gqa=grouped)
+
+
+def _unfused(
+    q: Tensor, k: Tensor, v: Tensor, addend: Tensor | None, keep: Tensor | None, scale: float, dropout: float
+) -> Tensor:
+    dtype = q.dtype
+    if dtype == torch.float16:  # scores may pass its range
+        q, k, v = q.float(), k.float(), v.float()
+    if q.shape[1] != k.shape[1]:
+        k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
+    return _Attend.apply(q if scale == 1 else q * scale, k, v, addend, keep, 1 / (1 - dropout)).to(dtype)
+
+
+def _traceable(
+    q: Tensor, k: Tensor, v: Tensor, mask: Mask | None, bias: RelativeBias | None, scale: float, dropout: float
+) -> Tensor:
+    """The dense form: blocks depend on the mask's values, which a compiler can't know."""
+    [block] = plan_whole(mask, q.shape[2], k.shape[2], q.device).blocks
+    addend = block.visible
+    if bias is not None:
+        addend = bias.dense(q.shape[2], k.shape[2]).to(q.dtype)
+        addend = addend if block.visible is None else addend.where(block.visible, -torch.inf)
+    out = _fused(q, k, v, addend, scale, dropout)
+    return out if block.live is None else out * block.live
+
+
+def _prepare(q: Tensor, keys: int, mask: Mask | None, bias: RelativeBias | None) -> tuple[Plan, list[Tensor | None]]:
+    """The blocks, and what each adds to its scores. Layers that share a mask and a bias share these."""
+    queries, dtype = q.shape[2], q.dtype
+
+    def plan() -> Plan:
+        if mask is None or mask.intervals.shape[1] == 1 or queries <= FEW_QUERIES or queries * keys <= FEW_PAIRS:
+            return plan_whole(mask, queries, keys, q.device)
+        return mask.derived(("blocks", keys), lambda: plan_blocks(mask, keys))
+
+    def prepare() -> tuple[Plan, list[Tensor | None]]:
+        cut = plan()
+        if bias is None:
+            return cut, [_penalty(block, dtype) for block in cut.blocks]
+        return cut, [_biased_penalty(block, bias, bias.offset(queries, keys), dtype) for block in cut.blocks]
+
+    if bias is not None:
+        return bias.derived((mask, queries, keys, dtype), prepare)
+    return prepare() if mask is None else mask.derived(("penalties", queries, keys, dtype), prepare)
+
+
+def _penalty(block: Block, dtype: torch.dtype) -> Tensor | None:
+    return None if block.visible is None else torch.where(block.visible, 0.0, -torch.inf).to(dtype)
+
+
+def _biased_penalty(block: Block, bias: RelativeBias, offset: Tensor | int, dtype: torch.dtype) -> Tensor:
+    rows = bias.buckets(block.queries, block.keys, offset)[:, None]
+    if block.visible is not None:
+        rows = rows.where(block.visible, len(bias.table))
+    return _LookUp.apply(bias.table, rows, dtype)
+
+
+class _LookUp(torch.autograd.Function):
+    """`[B, H, m, n]` from `table` `[buckets, H]` at `rows` `[B, 1, m, n]`, with −inf for the row past the last.
+
+    It saves no tensor through autograd, so its result can be shared by checkpointed layers and by backward passes.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor, dtype: torch.dtype) -> Tensor:
+        ctx.rows, ctx.buckets = rows, len(table)
+        columns = torch.nn.functional.pad(table.T.to(dtype), (0, 1), value=-torch.inf)
+        batch, _, queries, _ = rows.shape
+        return columns[:, None].expand(batch, -1, queries, -1).gather(3, rows.expand(-1, len(columns), -1, -1))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        grad = grad.to(torch.promote_types(grad.dtype, torch.float32))
+        by_query = grad.new_zeros(*grad.shape[:3], ctx.buckets + 1).scatter_add_(3, ctx.rows.expand_as(grad), grad)
+        return by_query.sum((0, 2)).T[:-1], None, None
+
+
+class _Attend(torch.autograd.Function):
+    """`(softmax(q kᵀ + addend) · keep) v · gain`, in fewer passes over the scores than autograd would make."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, addend: Tensor | None, keep: Tensor | None, gain: float
+    ) -> Tensor:
+        weights = q @ k.mT
+        if addend is not None:
+            weights += addend
+        torch.softmax(weights, -1, out=weights)
+        survivors = weights if keep is None else keep.to(weights.dtype).mul_(weights)
+        ctx.save_for_backward(q, k, v, weights, survivors)
+        ctx.gain = gain
+        return (survivors @ v).mul_(gain)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, v, weights, survivors = ctx.saved_tensors
+        grad = grad * ctx.gain
+        scores = (grad @ v.mT).mul_(survivors)
+        scores.addcmul_(weights, scores.sum(-1, keepdim=True), value=-1)
+        return scores @ k, scores.mT @ q, survivors.mT @ grad, scores if ctx.needs_input_grad[3] else None, None, None
