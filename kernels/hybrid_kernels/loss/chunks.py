@@ -75,7 +75,7 @@ def _add_product(total: Tensor, left: Tensor, right: Tensor, first: bool) -> Non
     if total.dtype == left.dtype:
         total.addmm_(left, right, beta=beta)
     elif total.is_cuda:
-        torch.addmm(total, left, right, total.dtype, beta=beta, out=total)
+        torch.addmm(total, left, right, out_dtype=total.dtype, beta=beta, out=total)
     elif first:
         total.copy_(left @ right)
     else:
@@ -116,10 +116,8 @@ def weighted_sum(
     if not len(hidden):
         return total, of_hidden, of_weight.zero_(), of_bias
 
-    chunks = (
-        _logits(hidden, weight, bias, _buffer(hidden, weight)) if kept is None else [(slice(0, None), kept.clone())]
-    )
-    for rows, logits in chunks:
+    buffer = _buffer(hidden, weight) if kept is None else kept.clone()
+    for rows, logits in _logits(hidden, weight, bias, buffer) if kept is None else [(slice(0, None), buffer)]:
         values = reduce(logits, tokens[rows], upstream[rows], smooth)
         total += (values * upstream[rows]).where(upstream[rows] != 0, 0).sum()  # a weight of 0 excuses log 0
         if wanted[0]:

@@ -9,6 +9,7 @@ from hybrid_kernels.backends import resolve
 from hybrid_kernels.loss import ops, reference
 from hybrid_kernels.loss.chunks import chunk_rows
 from hybrid_kernels.loss.reference import IGNORED, wide_dtype
+from hybrid_kernels.loss.selfcheck import check_loss
 
 
 def token_logprobs(
@@ -99,7 +100,7 @@ def _backend(backend: str, hidden: Tensor) -> str:
         if backend == "triton":
             raise ValueError("hidden must be float16, bfloat16 or float32 for backend='triton', not float64")
         backend = "sdpa" if backend == "auto" else backend
-    return resolve(backend, hidden.device)
+    return resolve(backend, hidden.device, check_loss)
 
 
 def _describe(tensor: Tensor) -> str:

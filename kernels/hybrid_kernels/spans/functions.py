@@ -8,8 +8,10 @@ from torch import Tensor
 from hybrid_kernels.backends import resolve
 from hybrid_kernels.spans import ops
 from hybrid_kernels.spans.counts import check_rates, corrupted_widths, span_counts
+from hybrid_kernels.spans.selfcheck import check_spans
 
 _INTEGERS = (torch.int32, torch.int64)
+_PLACE_STRIDE = 0x9E3779B97
 
 
 class Corrupted(NamedTuple):
@@ -46,7 +48,7 @@ def draw_spans(
     """
     check_rates(density, mean_span)
     _check_documents(lengths, seeds, width, word_starts)
-    backend = resolve(backend, lengths.device)
+    backend = resolve(backend, lengths.device, check_spans)
     return ops.draw(_packed(lengths), _packed(seeds), width, density, mean_span, word_starts, backend)
 
 
@@ -93,7 +95,7 @@ def corrupt_spans(
             f"first_sentinel={first_sentinel} down: shorten the rows, lower density or raise mean_span"
         )
 
-    backend = resolve(backend, tokens.device)
+    backend = resolve(backend, tokens.device, check_spans)
     packed = _packed(lengths)
     seeds = _seeds_by_place(seed, packed) if seeds is None else _packed(seeds)
     spans = ops.draw(packed, seeds, width, density, mean_span, word_starts, backend)
@@ -108,9 +110,9 @@ def _packed(values: Tensor) -> Tensor:
 
 
 def _seeds_by_place(seed: int, lengths: Tensor) -> Tensor:
-    """Consecutive seeds from a start that is far from every nearby `seed`'s, so that steps share no draws."""
-    start = seed % (2**61 - 1) * 0x9E3779B1 % (2**61 - 1)
-    return torch.arange(start, start + lengths.numel(), device=lengths.device).view(lengths.shape)
+    """Places lie far apart, as `seed + place` would give the next step this step's draws, one row up."""
+    places = torch.arange(0, lengths.numel() * _PLACE_STRIDE, _PLACE_STRIDE, device=lengths.device)
+    return (places ^ seed % (2**63 - 1)).view(lengths.shape)
 
 
 def _describe(value: object) -> str:
