@@ -11,7 +11,7 @@ from typing import TextIO
 
 from hybrid.errors import HybridError
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 SAMPLE_BYTES = 16 << 20
 
 
@@ -41,8 +41,6 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
 def _detect(sample: bytes, path: Path) -> str:
     import chardet
 
-    if not sample:
-        return "utf-8"
     encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=len(sample))["encoding"]
     if encoding is None:
         raise HybridError(
@@ -50,4 +48,4 @@ def _detect(sample: bytes, path: Path) -> str:
         )
     if encoding == "Windows-1252":  # nearly any bytes decode as this, so a wrong guess would go unseen
         logging.getLogger(__name__).warning("Reading %s as Windows-1252. If it isn't, give --encoding.", path)
-    return encoding
+    return "utf-8" if encoding == "ascii" else encoding  # ASCII so far may still be UTF-8 further on

@@ -2,9 +2,9 @@
 
 import dataclasses
 import difflib
-import math
 import numbers
 import os
+import sys
 import tomllib
 import types
 import typing
@@ -107,7 +107,7 @@ def _convert(value: Any, hint: Any, where: str) -> Any:
             return value
     elif kind is int or kind is float:
         number = numbers.Integral if kind is int else numbers.Real
-        if isinstance(value, number) and not isinstance(value, bool) and -math.inf < value < math.inf:
+        if isinstance(value, number) and not isinstance(value, bool) and abs(value) <= sys.float_info.max:
             return kind(value)
     elif kind is Path:
         return Path(value).expanduser()
@@ -132,5 +132,6 @@ def _describe(hint: Any) -> str:
     if kind is Literal:
         return "one of " + ", ".join(map(repr, arguments))
     if kind in (list, tuple, Sequence) and arguments and arguments[0] is not Any:
-        return f"a list, each item {_describe(arguments[0])}"
+        size = f" of {len(arguments)}" if kind is tuple and arguments[-1] is not ... else ""
+        return f"a list{size}, each item {_describe(arguments[0])}"
     return _DESCRIPTIONS.get(kind) or f"a {getattr(kind, '__name__', kind)}"

@@ -73,7 +73,9 @@ def read_records(
     wanted = [plain(column) for column in (*columns, *optional)]
     for file in corpus_files(Path(path)) or ():
         if format_of(file) in ("text", None):
-            raise HybridError(f"{file} should be a .jsonl, .json, .csv, .tsv or .parquet table of {', '.join(columns)}.")
+            raise HybridError(
+                f"{file} should be a .jsonl, .json, .csv, .tsv or .parquet table of {', '.join(columns)}."
+            )
         for place, row in _rows(file, encoding, wanted, set(wanted[: len(columns)]).issubset, advice):
             try:
                 row = _as_record(row)
@@ -130,7 +132,7 @@ def _texts(rows: Rows, column: str | None, on_broken: OnBroken) -> Iterator[str]
 
 def _text_column(record: Mapping[str, Any], place: str) -> str:
     likely = [key for key in record if plain(key) in TEXT_COLUMNS]
-    likely = likely or [key for key, value in record.items() if isinstance(value, str)]
+    likely = likely or [key for key, value in record.items() if not isinstance(value, int | float)]
     if len(likely) != 1:
         names = ", ".join(repr(key) for key in likely or record)
         raise HybridError(f"{place} has the columns {names}. Say which holds the text with --column.")

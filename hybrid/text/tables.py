@@ -77,7 +77,7 @@ def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bo
         first = next(line.strip() for line in top if line.strip())
         raise HybridError(f"{path} starts with {first[:80]!r}, and no row near its top {advice}")
     separator, above, header = found
-    reader = csv.reader(itertools.chain(top[above:], rest), delimiter=separator, strict=True)
+    reader = csv.reader(itertools.chain(top[above:], rest), delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         place = f"{path}, line {above + reader.line_num + 1}"
         try:
@@ -101,7 +101,7 @@ def _find_header(top: list[str], is_header: Callable[[Collection[str]], bool]) -
     """
     best = None
     for separator in SEPARATORS:
-        reader = csv.reader(top, delimiter=separator)
+        reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
         try:
             header = next((row for row in reader if is_header([plain(cell) for cell in row])), None)
             above = reader.line_num

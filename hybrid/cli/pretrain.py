@@ -1,0 +1,179 @@
+"""`hybrid pretrain` and `hybrid prepare`."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hybrid.errors import HybridError
+
+if TYPE_CHECKING:
+    from hybrid.checkpoints import Bundle
+    from hybrid.training import Run
+    from hybrid.training.recipe import Stage, Start
+
+
+def _option(panel: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False)
+
+
+Corpus = Annotated[
+    list[str] | None,
+    typer.Argument(help="Files, folders or patterns. With none, Python's own documentation.", show_default=False),
+]
+Config = Annotated[str | None, typer.Option(help="A TOML recipe, or a preset's name. Flags override it.")]
+ModelName = Annotated[str | None, _option("Model", "Train this model further: a hub name or a folder.")]
+Encoder = Annotated[str | None, _option("Model", "Pair this encoder with a decoder, and train the pair.")]
+Decoder = Annotated[str | None, _option("Model", "aligned (the default), cross, or a GPT-2's name.")]
+Preset = Annotated[str | None, _option("Model", "Start from scratch, as in t5-tiny.")]
+Column = Annotated[str | None, _option("Corpus", "The column that holds a table's text.")]
+Encoding = Annotated[str | None, _option("Corpus", "The files' encoding, if it isn't detected.")]
+Unit = Annotated[str | None, _option("Corpus", "One text of a plain file: line (the default), paragraph or file.")]
+SkipBroken = Annotated[bool | None, _option("Corpus", "Count broken rows and go on.", "--skip-broken")]
+MaxLength = Annotated[int | None, _option("Corpus", "Split texts into documents of at most this many tokens.")]
+EvalCorpus = Annotated[list[str] | None, _option("Corpus", "Held-out text, in place of a split. May be repeated.")]
+Cache = Annotated[Path | None, _option("Corpus", "Where tokenised corpora are kept.")]
+Quiet = Annotated[bool | None, _option("Reports", "Show no progress.", "--quiet")]
+
+
+def pretrain(
+    out: Annotated[Path, typer.Option(help="The run's folder. The same command resumes it.", show_default=False)],
+    corpus: Corpus = None,
+    config: Config = None,
+    model: ModelName = None,
+    encoder: Encoder = None,
+    decoder: Decoder = None,
+    preset: Preset = None,
+    train: Annotated[str | None, _option("Model", "Which weights: all, decoder or lora.")] = None,
+    lora_rank: Annotated[int | None, _option("Model", "The rank for --train lora.")] = None,
+    dropout: Annotated[float | None, _option("Model", "In place of the model's own rate.")] = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    unit: Unit = None,
+    skip_broken: SkipBroken = None,
+    max_length: MaxLength = None,
+    eval_corpus: EvalCorpus = None,
+    eval_tokens: Annotated[int | None, _option("Corpus", "The most tokens to hold out; 0 for none.")] = None,
+    cache: Cache = None,
+    steps: Annotated[int | None, _option("Training", "Train for this many steps.")] = None,
+    minutes: Annotated[float | None, _option("Training", "Or for about this long.")] = None,
+    epochs: Annotated[float | None, _option("Training", "Or for this many passes; one by default.")] = None,
+    objective: Annotated[str | None, _option("Training", "Such as span or mlm; the model's own by default.")] = None,
+    batch_tokens: Annotated[int | None, _option("Training", "Tokens in a step, over all processes.")] = None,
+    optimizer: Annotated[str | None, _option("Training", "adamw or scaled-adamw.")] = None,
+    lr: Annotated[float | None, _option("Training", "The peak learning rate.")] = None,
+    betas: Annotated[tuple[float, float] | None, _option("Training", "Adam's two decay rates.")] = None,
+    weight_decay: Annotated[float | None, _option("Training", "For matrices only.")] = None,
+    clip: Annotated[float | None, _option("Training", "The largest gradient norm; 0 for any.")] = None,
+    warmup: Annotated[int | None, _option("Training", "Steps over which the learning rate rises.")] = None,
+    decay: Annotated[float | None, _option("Training", "The last share of the run, over which it falls.")] = None,
+    seed: Annotated[int | None, _option("Training", "Decides the order, the blanks and dropout.")] = None,
+    device: Annotated[str | None, _option("Hardware", "auto, cpu or cuda.")] = None,
+    dtype: Annotated[str | None, _option("Hardware", "auto, float32, bfloat16 or float16.")] = None,
+    backend: Annotated[str | None, _option("Hardware", "auto, triton, sdpa or reference.")] = None,
+    micro_batch: Annotated[int | None, _option("Hardware", "Tokens in one pass. Lower it to save memory.")] = None,
+    activation_checkpointing: Annotated[
+        bool | None, _option("Hardware", "Recompute activations to save memory.", "--activation-checkpointing")
+    ] = None,
+    compile: Annotated[bool | None, _option("Hardware", "torch.compile; on by default on a GPU.")] = None,
+    parallel: Annotated[str | None, _option("Hardware", "Under torchrun: ddp (the default) or fsdp.")] = None,
+    save_every: Annotated[int | None, _option("Reports", "Steps between checkpoints; by default, minutes.")] = None,
+    eval_every: Annotated[int | None, _option("Reports", "Steps between held-out losses.")] = None,
+    prompts: Annotated[
+        list[str] | None,
+        _option("Reports", "A text with blanks to fill then. May be repeated.", "--prompt", "--prompts"),
+    ] = None,
+    tensorboard: Annotated[bool | None, _option("Reports", "Log to TensorBoard too.", "--tensorboard")] = None,
+    quiet: Quiet = None,
+) -> None:
+    """Pretrain a model on a corpus, by denoising."""
+    stages = _stages(locals())
+    from hybrid.checkpoints import save_bundle
+    from hybrid.training import folder
+    from hybrid.training import pretrain as run_stage
+    from hybrid.training.cluster import join
+
+    cluster, staged, previous = join(), bool(stages[0].start.name), None
+    with ExitStack() as stack:
+        if staged:
+            cluster.on_first(lambda: stack.enter_context(folder.claim(out)))
+            cluster.on_first(lambda: folder.begin(out, {"stages": [stage.start.name for stage in stages]}))
+        for number, stage in enumerate(stages, 1):
+            if staged and cluster.rank == 0 and not stage.settings.get("quiet"):
+                typer.echo(f"Stage {number} of {len(stages)}: {stage.start.name}", err=True)
+            bundle = _open(stage, previous)
+            run = run_stage(bundle, _corpus(stage.start), out=out / stage.start.name, **stage.settings)
+            previous = run.folder
+            if cluster.rank == 0:
+                typer.echo(_summary(run))
+        if staged and cluster.rank == 0:
+            save_bundle(bundle, out / "model")
+
+
+def prepare(
+    corpus: Corpus = None,
+    config: Config = None,
+    model: ModelName = None,
+    encoder: Encoder = None,
+    decoder: Decoder = None,
+    preset: Preset = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    unit: Unit = None,
+    skip_broken: SkipBroken = None,
+    max_length: MaxLength = None,
+    eval_corpus: EvalCorpus = None,
+    cache: Cache = None,
+    quiet: Quiet = None,
+) -> None:
+    """Tokenise a corpus ahead of time, on every core, so that `pretrain` with the same settings starts at once."""
+    stages = _stages(locals() | {"device": "cpu"})
+    from hybrid.training import prepare as prepare_stage
+
+    previous = None
+    for stage in stages:
+        previous = _open(stage, previous)
+        typer.echo(prepare_stage(previous, _corpus(stage.start), **stage.settings))
+
+
+def _stages(arguments: dict[str, Any]) -> list[Stage]:
+    from hybrid.training.recipe import read_recipe
+
+    flags = {name: value for name, value in arguments.items() if value is not None and name not in ("out", "config")}
+    return read_recipe(arguments["config"], flags)
+
+
+def _corpus(start: Start) -> list[Path] | None:
+    names = [start.corpus] if isinstance(start.corpus, str) else start.corpus
+    return None if names is None else [Path(name) for name in names]
+
+
+def _open(stage: Stage, previous: Path | Bundle | None) -> Bundle:
+    from hybrid import api
+
+    start = stage.start
+    placing: dict[str, Any] = {"device": start.device, "backend": start.backend}
+    if start.encoder:
+        return api.pair(start.encoder, start.decoder or "aligned", **placing).bundle
+    if start.model:
+        return api.load(start.model, **placing).bundle
+    if start.preset:
+        return api.create(start.preset, _corpus(start), **placing).bundle
+    if previous is None:
+        raise HybridError(
+            "Say what to train: --encoder to pair a masked model such as answerdotai/ModernBERT-base, --model to train "
+            "a model further, or --preset to start from scratch."
+        )
+    model = api.load(previous, **placing) if isinstance(previous, Path) else api.Model(previous)
+    model.bundle.name = "the last stage's model"  # a run compares names, and this one holds wherever the run moves
+    return (api.pair(model, start.decoder, **placing) if start.decoder else model).bundle
+
+
+def _summary(run: Run) -> str:
+    summary = f"{run.folder}: {len(run.losses):,} steps, loss {run.losses[0]:.3f} to {run.losses[-1]:.3f}"
+    if run.held_out:
+        summary += f", held-out loss {run.held_out[0]:.3f} to {run.held_out[len(run.losses)]:.3f}"
+    return summary

@@ -1,0 +1,108 @@
+"""Checkpoints, written whole or not at all. They hold the trained weights, the optimizer and the run's place."""
+
+import json
+import shutil
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+from torch.distributed import checkpoint as dcp
+
+from hybrid.checkpoints import save_bundle
+from hybrid.errors import HybridError
+from hybrid.training.folder import METRICS, cannot_write, flush, write_whole, writing
+from hybrid.training.trainer import Trainer
+
+
+@dataclass
+class State:
+    """Where a run stands. Its data and its randomness follow from these numbers, so resuming replays nothing."""
+
+    step: int = 0
+    steps: int | None = None  # None until a run by the minute has timed itself
+    position: int = 0  # documents drawn
+    tokens: int = 0
+    seconds: float = 0.0
+    held_out: list[tuple[int, float, float | None]] = field(default_factory=list)  # step, loss, with shuffled sources
+    scaler: dict[str, Any] = field(default_factory=dict)
+
+
+def save(folder: Path, trainer: Trainer, state: State) -> None:
+    """Write the model and then the checkpoint, so that the model is never the older. The last one goes only after."""
+    cluster, partial = trainer.cluster, folder / "checkpoint.partial"
+    trainer.publish()
+    if not all(torch.isfinite(trainer.bundle.network.get_parameter(name)).all() for name in trainer.weights):
+        raise FloatingPointError
+    state.scaler = trainer.scaler.state_dict()
+
+    def open_checkpoint() -> None:
+        shutil.rmtree(partial, ignore_errors=True)
+        with writing(folder):
+            save_bundle(trainer.bundle, folder / "model")
+            partial.mkdir()
+
+    def close_checkpoint() -> None:
+        with writing(folder):
+            flush(folder / METRICS)
+            write_whole(partial / "state.json", json.dumps(asdict(state)))
+            partial.rename(folder / f"checkpoint-{state.step}")
+            for older in _checkpoints(folder)[:-1]:
+                shutil.rmtree(older)
+
+    try:
+        cluster.on_first(open_checkpoint)
+        writer = dcp.HuggingFaceStorageWriter(str(partial), save_distributed=True)
+        _distributed(dcp.save, _tensors(trainer, state), storage_writer=writer)
+        cluster.on_first(close_checkpoint)
+    except (OSError, SafetensorError) as error:
+        raise cannot_write(folder, error) from None
+    finally:
+        if cluster.rank == 0:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def load(folder: Path, trainer: Trainer) -> State | None:
+    """Put the latest checkpoint into the trainer, however many processes wrote it. None when there is none."""
+    checkpoints = trainer.cluster.on_first(lambda: _checkpoints(folder))
+    if not checkpoints:
+        return None
+    latest = checkpoints[-1]
+    try:
+        state = State(**json.loads((latest / "state.json").read_bytes()))
+        _distributed(dcp.load, _tensors(trainer, state), storage_reader=dcp.HuggingFaceStorageReader(str(latest)))
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise HybridError(
+            f"{latest} is damaged ({error}). To go on from the run's model, give --model {folder} and another --out."
+        ) from None
+    if state.scaler:
+        trainer.scaler.load_state_dict(state.scaler)
+    return state
+
+
+def _checkpoints(folder: Path) -> list[Path]:
+    steps = (path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*"))
+    return [folder / f"checkpoint-{step}" for step in sorted(filter(str.isdecimal, steps), key=int)]
+
+
+def _tensors(trainer: Trainer, state: State) -> dict[str, Tensor]:
+    tensors = {}
+    for name, weight in trainer.weights.items():
+        tensors[name] = weight.detach()
+        if 0 < state.step != state.steps:  # before the first step it is all zeros, and after the last it has no use
+            tensors |= {f"{name}/{key}": value for key, value in trainer.optimizer.state[weight].items()}
+    return tensors
+
+
+def _distributed(action: Callable[..., object], tensors: dict[str, Tensor], **storage: object) -> None:
+    """Run a distributed save or load, and raise the first failure of any process as itself."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "torch.distributed is disabled")
+        try:
+            action(tensors, **storage)
+        except dcp.CheckpointException as error:
+            raise next(iter(error.failures.values()))[0] from None

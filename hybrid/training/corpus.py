@@ -1,0 +1,216 @@
+"""A corpus, tokenised once into a memory-mapped cache that only its owner can read."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from hybrid.errors import HybridError
+from hybrid.text.files import Corpus, read_texts
+from hybrid.text.paths import corpus_files
+from hybrid.text.tokenizer import Tokenizer
+from hybrid.training.settings import Settings
+
+VERSION = 1
+# The tokenizer spreads a batch over every core, and needs about a hundred bytes for each character.
+BATCH_CHARACTERS = 1 << 20
+SEGMENT_CHARACTERS = 1 << 16
+
+
+@dataclass
+class Summary:
+    """What became of a corpus. A text longer than `max_length` gives several documents."""
+
+    texts: int = 0
+    documents: int = 0
+    tokens: int = 0
+    unknown: int = 0  # tokens that the vocabulary can't spell
+    short: int = 0  # texts skipped for having under two tokens
+    broken: int = 0  # rows skipped on request
+    first_broken: str = ""
+    digest: str = ""
+    dtype: str = ""
+
+    def __str__(self) -> str:
+        skips = f"{self.short:,} skipped as under two tokens"
+        if self.broken:
+            skips += f", {self.broken:,} as broken (first: {self.first_broken})"
+        return (
+            f"{self.texts:,} texts make {self.documents:,} documents of {self.tokens:,} tokens; {skips}; "
+            f"{self.unknown / self.tokens:.2%} unknown tokens, 0% padding"
+        )
+
+
+class Documents:
+    """A cached corpus. Document i is `tokens[bounds[i] : bounds[i + 1]]`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self.summary = Summary(**json.loads((folder / "summary.json").read_text("utf-8")))
+            self.tokens = np.memmap(folder / "tokens.bin", self.summary.dtype, "r", shape=self.summary.tokens)
+            self.bounds = np.memmap(folder / "bounds.bin", "<i8", "r", shape=self.summary.documents + 1)
+        except (OSError, ValueError) as error:
+            raise HybridError(f"The cached corpus is damaged ({error}). Delete {folder} and start again.") from None
+
+    def __len__(self) -> int:
+        return self.summary.documents
+
+    def __getitem__(self, index: int) -> list[int]:
+        return self.tokens[self.bounds[index] : self.bounds[index + 1]].tolist()
+
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        return self.bounds[indices + 1] - self.bounds[indices]
+
+
+def tokenise(
+    corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, on_batch: Callable[[Summary], None]
+) -> Documents:
+    """Open the corpus's cache, and make it first if need be. With no corpus it is Python's documentation."""
+    source: Corpus = python_docs() if corpus is None else corpus
+    files = corpus_files(source)
+    root = settings.cache or Path(os.environ.get("HYBRID_CACHE") or Path.home() / ".cache" / "hybrid") / "corpora"
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if files is None:
+            # An iterable has no name, and is known only once it has been read.
+            with tempfile.TemporaryDirectory(".partial", dir=root) as scratch:
+                summary = _write(Path(scratch, "corpus"), source, tokenizer, settings, on_batch)
+                folder = root / _key(summary)
+                with FileLock(folder.with_suffix(".lock")):
+                    if not folder.exists():
+                        Path(scratch, "corpus").rename(folder)
+            return Documents(folder)
+
+        stamps = [(file.resolve(), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+        reading = settings.column, settings.encoding, settings.unit, settings.skip_broken, settings.max_length
+        folder = root / _key(stamps, reading, tokenizer.fingerprint)
+        if not folder.exists():
+            _write_once(folder, lambda partial: _write(partial, files, tokenizer, settings, on_batch))
+        return Documents(folder)
+    except OSError as error:
+        raise HybridError(f"Can't cache the corpus in {root}: {error}. Make room, or choose another --cache.") from None
+
+
+def python_docs() -> list[str]:
+    """The paragraphs of prose in Python's own help, which every installation has."""
+    from pydoc_data.topics import topics
+
+    blocks = (block for _, topic in sorted(topics.items()) for block in re.split(r"\n\s*\n", topic))
+    paragraphs = (" ".join(block.split()) for block in blocks if block[:1].isalpha() and block.rstrip()[-1] in ".:")
+    return list(dict.fromkeys(paragraphs))
+
+
+def _key(*parts: Any) -> str:
+    return hashlib.sha256(ascii((VERSION, parts)).encode()).hexdigest()[:24]
+
+
+def _write_once(folder: Path, write: Callable[[Path], object]) -> None:
+    """Of several processes, one writes and the others wait for it."""
+    partial = folder.with_suffix(".partial")
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
+            try:
+                write(partial)
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+
+
+def _write(
+    folder: Path, corpus: Corpus, tokenizer: Tokenizer, settings: Settings, on_batch: Callable[[Summary], None]
+) -> Summary:
+    summary = Summary(dtype="<u2" if tokenizer.size <= 1 << 16 else "<u4")
+
+    def count_broken(message: str) -> None:
+        summary.broken += 1
+        summary.first_broken = summary.first_broken or message
+
+    skip = count_broken if settings.skip_broken else None
+    texts = read_texts(corpus, column=settings.column, encoding=settings.encoding, unit=settings.unit, on_broken=skip)
+    digest = hashlib.sha256()
+    folder.mkdir(mode=0o700)
+    with (
+        open(folder / "tokens.bin", "wb", opener=_private) as tokens_file,
+        open(folder / "bounds.bin", "wb", opener=_private) as bounds_file,
+        open(folder / "summary.json", "wb", opener=_private) as summary_file,
+    ):
+        bounds_file.write(bytes(8))
+        for batch in _batches(texts, summary):
+            encoded = tokenizer.encode(batch)
+            kept = [tokens for tokens in encoded if len(tokens) >= 2]
+            lengths = [length for tokens in kept for length in split(tokens, settings.max_length, tokenizer)]
+            flat = np.array([token for tokens in kept for token in tokens], summary.dtype)
+            bounds = (summary.tokens + np.cumsum(lengths)).astype("<i8")
+            for file, array in (tokens_file, flat), (bounds_file, bounds):
+                file.write(array.tobytes())
+                digest.update(array.tobytes())
+            summary.short += len(encoded) - len(kept)
+            summary.documents += len(lengths)
+            summary.tokens += len(flat)
+            summary.unknown += 0 if tokenizer.unk is None else int((flat == tokenizer.unk).sum())
+            on_batch(summary)
+        if not summary.documents:
+            cause = f"all {summary.short:,} of its texts are under two tokens" if summary.short else "it is empty"
+            raise HybridError(f"The corpus has nothing to train on: {summary.first_broken or cause + '.'}")
+        summary.digest = digest.hexdigest()[:16]
+        summary_file.write(json.dumps(asdict(summary)).encode())
+        for file in tokens_file, bounds_file, summary_file:
+            file.flush()
+            os.fsync(file.fileno())
+    return summary
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _batches(texts: Iterable[str], summary: Summary) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for text in texts:
+        summary.texts += 1
+        if not text.isascii() and re.search("[\ud800-\udfff]", text):
+            raise HybridError(f"Text {summary.texts:,} of the corpus holds half of a surrogate pair: {text[:60]!a}.")
+        for segment in _segments(text.strip()):
+            batch.append(segment)
+            size += len(segment) + 16  # an empty text costs memory too
+            if size >= BATCH_CHARACTERS:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _segments(text: str) -> Iterator[str]:
+    """A huge text in parts that start at a space, none of them tiny."""
+    start = 0
+    while len(text) - start > 2 * SEGMENT_CHARACTERS:
+        limit = start + SEGMENT_CHARACTERS
+        space = text.rfind(" ", start + SEGMENT_CHARACTERS // 2, limit)
+        end = limit if space < 0 else space
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+def split(tokens: list[int], max_length: int, tokenizer: Tokenizer) -> list[int]:
+    """The lengths of a text's documents. They are about even, so that no scrap is left, and start at words."""
+    lengths, start = [], 0
+    while (rest := len(tokens) - start) > max_length:
+        even = -(-rest // -(-rest // max_length))
+        # Look as far ahead as fits, then back, for the word nearest to the even cut.
+        cuts = sorted(range(max(2, even - 16), min(max_length, even + 16, rest - 2) + 1), key=lambda n: abs(n - even))
+        lengths.append(next((cut for cut in cuts if tokenizer.starts_word[tokens[start + cut]]), even))
+        start += lengths[-1]
+    return [*lengths, rest]

@@ -1,0 +1,113 @@
+"""A run's folder: its lock, its settings and its metrics."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from hybrid.errors import HybridError
+
+VERSION = 1
+LOCK, RECORD, METRICS = ".lock", "run.json", "metrics.jsonl"
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Hold the folder, by a lock that dies with the process."""
+    with writing(folder):
+        if folder.is_file():
+            raise HybridError(f"{folder} is a file. Give a new folder as --out.")
+        folder.mkdir(parents=True, exist_ok=True)
+        strangers = sorted({path.name for path in folder.iterdir()} - {LOCK, f"{RECORD}.partial", ".DS_Store"})
+        if strangers and RECORD not in strangers:
+            raise HybridError(f"{folder} holds {strangers[0]}, and is not a run. Give a new or empty folder as --out.")
+        lock = FileLock(folder / LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise HybridError(f"Another run is using {folder}. Stop that one, or give another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """What decides the result of the run in `folder`; nothing, if there is no run."""
+    if not (folder / RECORD).exists():
+        return {}
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        version = record["hybrid_run"]
+    except (ValueError, KeyError, TypeError):
+        raise HybridError(f"{folder / RECORD} is not the record of a Hybrid run. Give another --out.") from None
+    if version != VERSION:
+        raise HybridError(f"The run in {folder} has format {version}, from a newer Hybrid. Upgrade to resume it.")
+    return record
+
+
+def begin(folder: Path, record: Mapping[str, Any]) -> None:
+    """Write a new run's record, or check that the earlier run is this one."""
+    record = json.loads(json.dumps({"hybrid_run": VERSION, **record}))
+    if not (earlier := read_record(folder)):
+        with writing(folder):
+            write_whole(folder / RECORD, json.dumps(record, indent=2) + "\n")
+    elif record.keys() != earlier.keys():
+        raise HybridError(f"{folder} holds a run of another kind, such as one with stages. Give another --out.")
+    elif changed := [
+        f"{key} was {earlier[key]} and is now {now}" for key, now in record.items() if earlier[key] != now
+    ]:
+        raise HybridError(
+            f"{folder} holds a run with other settings: {'; '.join(changed)}. Resume it with the settings it had, or "
+            f"give another --out. To train its model further, give --model {folder} and another --out."
+        )
+
+
+def append(path: Path, line: Mapping[str, Any]) -> None:
+    with writing(path.parent), path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(line) + "\n")
+
+
+def rewind(path: Path, step: int) -> None:
+    """Drop the lines that a killed run wrote after its checkpoint, and the half line that it may have left."""
+    if path.exists():
+        with writing(path.parent), path.open("r+b") as file:
+            file.truncate(sum(len(line) for line in file if line.endswith(b"\n") and json.loads(line)["step"] <= step))
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    if not (folder / METRICS).exists():
+        return []
+    with (folder / METRICS).open("rb") as file:
+        return [json.loads(line) for line in file]
+
+
+def write_whole(path: Path, text: str) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    flush(partial)
+    partial.replace(path)
+
+
+def flush(path: Path) -> None:
+    """Get a file onto the disk, so that a power cut can't leave a later rename without it."""
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_write(folder, error.strerror or error) from None
+
+
+def cannot_write(folder: Path, cause: object) -> HybridError:
+    return HybridError(
+        f"Can't write to {folder}: {cause}. Any checkpoint there is intact: make room, and the same command resumes."
+    )

@@ -1,0 +1,97 @@
+"""Which documents a step gets, and which are held out. It is all a function of the seed and a position."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid.training.corpus import Documents
+
+BLOCK = 1024
+MOST_HELD_OUT = 0.05
+
+
+class Batch(NamedTuple):
+    documents: list[list[int]]
+    seeds: list[int]
+
+    @property
+    def tokens(self) -> int:
+        return sum(map(len, self.documents))
+
+
+def derive(*parts: int | str) -> int:
+    """A 63-bit seed from any numbers and labels, the same on every machine."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little") >> 1
+
+
+def permute(indices: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Where a shuffle of `range(size)` sends `indices`, without holding the shuffle in memory.
+
+    A Feistel network permutes the next even power of two; what lands outside the range goes round again.
+    """
+    half = np.uint64(max(4, ((size - 1).bit_length() + 1) // 2))
+    low = (np.uint64(1) << half) - np.uint64(1)
+    keys = [np.uint64(derive(seed, turn)) for turn in range(6)]
+    values = indices.astype(np.uint64)
+    outside = np.ones(len(values), bool)
+    while outside.any():
+        left, right = values[outside] >> half, values[outside] & low
+        for key in keys:
+            mixed = (right + key) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+            left, right = right, left ^ (mixed >> (np.uint64(64) - half))
+        values[outside] = (left << half) | right
+        outside = values >= size
+    return values.astype(np.int64)
+
+
+def sample(documents: Documents, tokens: int) -> Batch:
+    """As many documents as fit in `tokens`. No run's seed changes them or their blanks, so losses compare."""
+    chosen, total = [], 0
+    for start in range(0, len(documents), BLOCK):
+        indices = _ranked(documents, np.arange(start, min(start + BLOCK, len(documents))))
+        totals = total + np.cumsum(documents.lengths(indices))
+        chosen += indices[totals <= tokens].tolist()
+        if (total := totals[-1]) > tokens:
+            break
+    return Batch([documents[index] for index in chosen], [derive("held out", rank) for rank in range(len(chosen))])
+
+
+def hold_out(documents: Documents, tokens: int) -> Batch:
+    """A sample that training can spare: none, when the corpus is tiny."""
+    held = sample(documents, min(tokens, int(MOST_HELD_OUT * documents.summary.tokens)))
+    return held if len(held.documents) > 1 else Batch([], [])
+
+
+def _ranked(documents: Documents, ranks: np.ndarray) -> np.ndarray:
+    """One fixed shuffle of the corpus. Its first documents are the ones held out."""
+    return permute(ranks, len(documents), derive("ranks"))
+
+
+class Stream:
+    """The corpus less its first `held` documents, in a new order each epoch, without end."""
+
+    def __init__(self, documents: Documents, held: int, seed: int, position: int = 0) -> None:
+        self.documents, self.held, self.seed, self.position = documents, held, seed, position
+        self._indices = self._walk(position)
+
+    def take(self, tokens: int) -> Batch:
+        """The next documents, until they hold `tokens`. There is always one."""
+        batch = Batch([], [])
+        while tokens > 0 or not batch.documents:
+            batch.documents.append(self.documents[next(self._indices)])
+            batch.seeds.append(derive(self.seed, "document", self.position))
+            tokens -= len(batch.documents[-1])
+            self.position += 1
+        return batch
+
+    def _walk(self, position: int) -> Iterator[int]:
+        size = len(self.documents) - self.held
+        first_epoch, first = divmod(position, size)
+        for epoch in itertools.count(first_epoch):
+            for start in range(first if epoch == first_epoch else 0, size, BLOCK):
+                ranks = permute(np.arange(start, min(start + BLOCK, size)), size, derive(self.seed, "epoch", epoch))
+                yield from _ranked(self.documents, self.held + ranks).tolist()

@@ -1,0 +1,80 @@
+"""What a run shows: messages and a progress bar on stderr, a loss plot, and TensorBoard."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from hybrid.errors import HybridError
+from hybrid.training.checkpoint import State
+from hybrid.training.folder import writing
+
+LOG_SECONDS = 30  # between lines of progress, where there is no terminal to draw a bar in
+
+
+class Report:
+    def __init__(self, quiet: bool) -> None:
+        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.bar = Progress(BarColumn(20), TextColumn("{task.description}"), console=self.console, transient=True)
+        self.task = self.bar.add_task("", total=None)
+        self.board: Any = None
+        self.logged = time.monotonic()
+
+    def say(self, message: str) -> None:
+        self.console.print(message)
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self.console.is_terminal:
+                stack.enter_context(self.bar)
+            stack.callback(lambda: self.board and self.board.close())
+            yield
+
+    def progress(self, text: str, done: int = 0, total: int | None = None) -> None:
+        self.bar.update(self.task, description=text, completed=done, total=total)
+        if not self.console.is_terminal and (time.monotonic() - self.logged > LOG_SECONDS or done in (1, total)):
+            self.logged = time.monotonic()
+            self.say(text)
+
+    def step(self, state: State, line: Mapping[str, Any]) -> None:
+        rate = f"loss {line['loss']:.3f}, {line['tokens'] / line['seconds']:,.0f} tokens/s"
+        if state.steps is None:
+            self.progress(f"step {state.step:,}: {rate}, timing the run", state.step)
+        else:
+            left = timedelta(seconds=math.ceil((state.steps - state.step) * state.seconds / state.step))
+            self.progress(f"step {state.step:,} of {state.steps:,}: {rate}, {left} left", state.step, state.steps)
+        if self.board:
+            for name in line.keys() - {"step"}:
+                if line[name] is not None:
+                    self.board.add_scalar(name, line[name], state.step)
+
+    def open_board(self, folder: Path, step: int) -> None:
+        try:
+            from torch.utils.tensorboard import SummaryWriter
+        except ImportError:
+            raise HybridError("--tensorboard needs that package: pip install tensorboard") from None
+        self.board = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
+
+
+def plot(folder: Path, losses: Sequence[float], state: State) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), layout="tight")
+    axes = figure.subplots()
+    axes.plot(range(1, len(losses) + 1), losses, linewidth=0.8, label="training")
+    if state.held_out:
+        steps, held_out, shuffled = zip(*state.held_out, strict=True)
+        axes.plot(steps, held_out, "o-", label="held out")
+        if shuffled[0] is not None:
+            axes.plot(steps, shuffled, "o:", label="held out, sources shuffled")
+    axes.set(xlabel="step", ylabel="nats for each predicted token")
+    axes.legend()
+    with writing(folder):
+        figure.savefig(folder / "loss.png", dpi=110)

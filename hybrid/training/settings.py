@@ -1,0 +1,118 @@
+"""The settings of a run, and their defaults for each kind of model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from hybrid.checkpoints import Bundle
+from hybrid.errors import HybridError
+from hybrid.objectives import Objective
+from hybrid.settings import build, spelled
+from hybrid.text.files import Unit
+
+LENGTHS = ("steps", "minutes", "epochs")
+SHORTEST_MAX_LENGTH = 4  # any longer document can then be cut into parts of at least two tokens
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults here suit a pretrained model. `choose` adapts them to the one at hand."""
+
+    steps: int | None = None
+    minutes: float | None = None
+    epochs: float | None = None
+    objective: str | Mapping[str, Any] | Objective | None = None
+    seed: int = 0
+    batch_tokens: int = 2048
+    max_length: int = 256
+    eval_tokens: int = 8192
+
+    train: Literal["all", "decoder", "lora"] = "all"
+    lora_rank: int = 8
+    dropout: float | None = None  # None is the model's own
+    optimizer: Literal["adamw", "scaled-adamw"] = "adamw"
+    lr: float = 1e-4
+    betas: tuple[float, float] = (0.9, 0.98)
+    weight_decay: float = 0.0
+    clip: float = 1.0
+    warmup: int | None = None
+    decay: float = 0.5  # the last share of the run, over which the learning rate falls to zero
+
+    # A run compares the tokens that these lead to, so its files may move.
+    eval_corpus: Any = None
+    column: str | None = None
+    encoding: str | None = None
+    unit: Unit = "line"
+    skip_broken: bool = False
+    cache: Path | None = None
+
+    # A run may go on with other values of these.
+    micro_batch: int = 4096
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    compile: bool | None = None  # None is on a GPU only
+    activation_checkpointing: bool = False
+    parallel: Literal["ddp", "fsdp"] = "ddp"
+    save_every: int | None = None
+    eval_every: int | None = None
+    prompts: tuple[str, ...] = ()
+    tensorboard: bool = False
+    quiet: bool = False
+
+    def __post_init__(self) -> None:
+        if len(given := [name for name in LENGTHS if getattr(self, name) is not None]) > 1:
+            raise HybridError(f"{' and '.join(given)} each set the length of the run. Give one of them.")
+        for name in (*LENGTHS, "lr", "lora_rank", "micro_batch", "save_every", "eval_every"):
+            self._require(name, lambda value: value > 0, "above 0")
+        for name in ("seed", "eval_tokens", "weight_decay", "clip", "warmup"):
+            self._require(name, lambda value: value >= 0, "0 or more")
+        for name in ("batch_tokens", "max_length"):
+            self._require(name, lambda value: value >= SHORTEST_MAX_LENGTH, f"{SHORTEST_MAX_LENGTH} tokens or more")
+        self._require("decay", lambda value: 0 <= value <= 1, "from 0 to 1")
+        self._require("dropout", lambda value: 0 <= value < 1, "from 0 to below 1")
+        self._require("betas", lambda betas: all(0 <= beta < 1 for beta in betas), "from 0 to below 1")
+
+    def _require(self, name: str, holds: Any, expected: str) -> None:
+        value = getattr(self, name)
+        if value is not None and not holds(value):
+            raise HybridError(f"{name} is {value}, but must be {expected}.")
+
+    def decisive(self) -> dict[str, Any]:
+        """The settings that decide a run's result: all those above `eval_corpus`."""
+        names = [field.name for field in fields(self)]
+        return {name: getattr(self, name) for name in names[: names.index("eval_corpus")]}
+
+
+def choose(bundle: Bundle, values: Mapping[str, Any], fresh: bool) -> Settings:
+    """Fill in what the user left out. `fresh` says whether the model was untrained when the run began."""
+    given = {name: value for name, value in spelled(values, "pretrain").items() if value is not None}
+    asked = build(Settings, given, "pretrain")
+    t5_like = bundle.network.config.norm == "rms"
+
+    defaults: dict[str, Any]
+    if bundle.kind == "aligned":
+        defaults = {"train": "decoder", "dropout": 0.0, "warmup": 5, "batch_tokens": 1024, "max_length": 128}
+        defaults["lr"] = 5e-5 if given.get("train") == "all" else 2e-3
+    elif fresh:
+        # T5 has no scale in its attention or its embeddings, and plain AdamW diverges on it from scratch.
+        scaled = given.get("optimizer", "scaled-adamw" if t5_like else "adamw") == "scaled-adamw"
+        defaults = {"optimizer": "scaled-adamw" if scaled else "adamw", "lr": 2e-2 if scaled else 1e-3}
+        defaults["max_length"] = 128
+    else:
+        defaults = {"lr": 1e-3 if asked.train == "lora" else 3e-4 if t5_like else 5e-5}
+    if not given.keys() & LENGTHS:
+        defaults["epochs"] = 1.0
+
+    likely = build(Settings, defaults | given, "pretrain")
+    longest = bundle.format.longest_document
+    defaults["max_length"] = min(likely.max_length, likely.batch_tokens, longest)
+    defaults["eval_tokens"] = 4 * likely.batch_tokens
+    settings = build(Settings, defaults | given, "pretrain")
+    if settings.max_length > longest:
+        raise HybridError(
+            f"max_length is {settings.max_length}, but this model has room for documents of {longest} tokens. "
+            "Lower it: longer documents are split, and no text is lost."
+        )
+    if settings.dtype == "float16" and t5_like:
+        raise HybridError("T5's activations overflow float16, and its loss becomes NaN. Use bfloat16 or float32.")
+    return settings

@@ -1,0 +1,201 @@
+"""One optimizer step and one held-out loss, over any number of micro-batches and processes."""
+
+import copy
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from hybrid.checkpoints import Bundle
+from hybrid.errors import HybridError
+from hybrid.model.layers import Block
+from hybrid.objectives import Example, Objective, Sampler, pack
+from hybrid.training.cluster import Cluster
+from hybrid.training.optimizer import make_optimizer
+from hybrid.training.order import Batch, derive
+from hybrid.training.settings import Settings
+
+SMALL_MODEL = 20_000_000  # weights; a smaller model is cheap enough on a CPU to keep fp32's exactness
+
+
+class Outcome(NamedTuple):
+    loss: float
+    grad_norm: float
+    data_seconds: float  # spent in corrupting and packing documents
+
+
+class Trainer:
+    """Trains the weights of `bundle.network` that require gradients."""
+
+    def __init__(
+        self, bundle: Bundle, objective: Objective, settings: Settings, cluster: Cluster, say: Callable[[str], None]
+    ) -> None:
+        self.bundle, self.objective, self.settings, self.cluster, self.say = bundle, objective, settings, cluster, say
+        self.device, self.micro_batch = bundle.device, settings.micro_batch
+        self.sampler = Sampler(self.device, bundle.backend)
+        self.dtype = choose_dtype(bundle) if settings.dtype == "auto" else getattr(torch, settings.dtype)
+        self.sharded = cluster.size > 1 and settings.parallel == "fsdp"
+
+        self.network = _shard(bundle.network, cluster) if self.sharded else bundle.network
+        self.weights = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
+        self.optimizer = make_optimizer(self.weights.values(), settings)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        self.ddp = None
+        if cluster.size > 1 and not self.sharded:
+            self.ddp = DistributedDataParallel(self.network, find_unused_parameters=True)
+        self.forward: Callable[..., Any] = self.ddp or self.network
+        if self.device.type == "cuda" if settings.compile is None else settings.compile:
+            self.forward = torch.compile(self.forward, dynamic=True)
+
+    def step(self, batch: Batch, step: int, lr: float) -> Outcome:
+        """Update the weights, unless the loss or its gradient isn't finite."""
+        self.network.train()
+        if self.settings.train == "decoder" and self.network.encoder is not None:
+            self.network.encoder.eval()
+        total, count, data_seconds = self._within_memory(lambda: self._accumulate(batch, step))
+        total, count = self.cluster.total([total, count])
+
+        # Processes average their gradients. Undo that, and divide by the whole step's predicted tokens.
+        factor = self.cluster.size * self.settings.batch_tokens / max(count, 1)
+        for weight in self.weights.values():
+            # A weight that this step didn't use must fare the same however the step was divided.
+            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad.mul_(factor)
+        self.scaler.unscale_(self.optimizer)
+        norm = float(_whole(nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip or math.inf)))
+        # In float16 an overflowing gradient is routine: the scaler passes over the step, and lowers its scale.
+        if not math.isfinite(total) or not (math.isfinite(norm) or self.scaler.is_enabled()):
+            raise FloatingPointError
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        # Inference keeps packed copies of the weights until their versions change, which a fused optimizer hides.
+        torch.autograd.graph.increment_version(list(self.weights.values()))
+        self.bundle.fresh = False
+        return Outcome(total / max(count, 1), norm, data_seconds)
+
+    def _accumulate(self, batch: Batch, step: int) -> tuple[float, float, float]:
+        torch.manual_seed(derive(self.settings.seed, "dropout", step, self.cluster.rank))
+        self.optimizer.zero_grad()
+        shares = self._shares(batch)
+        sums, data_seconds = torch.zeros(2, device=self.device), 0.0
+        for index, (share, counts) in enumerate(shares, 1):
+            began = time.perf_counter()
+            packed = self._pack(self.examples(Batch(batch.documents[share], batch.seeds[share])))
+            data_seconds += time.perf_counter() - began
+            with self.ddp.no_sync() if self.ddp and index < len(shares) else nullcontext():
+                with self._autocast():
+                    output = self.forward(**packed)
+                count = output.count * counts
+                self.scaler.scale(output.loss * count / self.settings.batch_tokens).backward()
+            sums += torch.stack([output.loss.detach() * count, count])
+        total, predicted = sums.tolist()
+        return total, predicted, data_seconds
+
+    def examples(self, batch: Batch) -> list[Example]:
+        examples = self.objective(batch.documents, batch.seeds, self.bundle.format, self.sampler)
+        if len(examples) != len(batch.documents):
+            raise HybridError(
+                f"The objective made {len(examples)} examples of {len(batch.seeds)} documents. Make one each."
+            )
+        return examples
+
+    @torch.no_grad()
+    def evaluate(self, batch: Batch, shuffled: bool = False) -> float:
+        """The loss on `batch`. If `shuffled`, each target gets the source of another document."""
+        self.network.eval()
+        examples = self.examples(batch)
+        if shuffled:
+            examples = [Example(examples[index - 1].source, each.target) for index, each in enumerate(examples)]
+
+        def sums() -> Iterator[tuple[float, float]]:
+            torch.manual_seed(derive("held out"))  # a network may sample even now, as ELECTRA's generator does
+            for share, counts in self._shares(batch):
+                with self._autocast():
+                    output = self.network(**self._pack(examples[share]))
+                yield float(output.loss * output.count) * counts, float(output.count) * counts
+
+        total, count = self.cluster.total(self._within_memory(lambda: np.sum(list(sums()), 0).tolist()))
+        if self.sharded:
+            self.network.reshard()  # with no backward pass, nothing else does
+        return total / max(count, 1)
+
+    @torch.no_grad()
+    def publish(self) -> None:
+        """Bring the bundle's own network up to date, when a sharded copy of it is what trains."""
+        if self.sharded:
+            for name, weight in self.weights.items():
+                self.bundle.network.get_parameter(name).copy_(_whole(weight))
+        self.bundle.network.eval()
+
+    def _shares(self, batch: Batch) -> list[tuple[slice, bool]]:
+        """This process's micro-batches, of about even size, and whether each counts.
+
+        Every process must run as many passes as the others. One that has no documents repeats the first, for nothing.
+        """
+        ends, size = np.cumsum([len(document) for document in batch.documents]), self.cluster.size
+        parts = size * math.ceil(ends[-1] / (size * self.micro_batch))
+        cuts = np.unique(np.searchsorted(ends, np.arange(parts + 1) * ends[-1] / parts, "right")).tolist()
+        shares = [(slice(start, end), True) for start, end in itertools.pairwise(cuts)]
+        shares += [(slice(0, 1), False)] * (-len(shares) % size)
+        return shares[self.cluster.rank :: size]
+
+    def _pack(self, examples: Sequence[Example]) -> dict[str, Tensor]:
+        return {name: tensor.to(self.device, non_blocking=True) for name, tensor in pack(examples).items()}
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)
+
+    def _within_memory(self, job: Callable[[], Any]) -> Any:
+        """Run `job`, with smaller micro-batches until it fits."""
+        while True:
+            try:
+                return job()
+            except torch.OutOfMemoryError:
+                share = min(self.micro_batch, math.ceil(self.settings.batch_tokens / self.cluster.size))
+                # The other processes are waiting inside a collective, and can't be told to start the step again.
+                if self.cluster.size > 1 or share <= self.settings.max_length:
+                    raise HybridError(
+                        f"Out of GPU memory on micro-batches of {share:,} tokens. Lower --micro-batch or "
+                        "--max-length, or use --activation-checkpointing, --train lora or --parallel fsdp."
+                    ) from None
+            self.micro_batch = share // 2
+            self.say(f"Out of GPU memory: halved the micro-batch to {self.micro_batch:,} tokens.")
+            torch.cuda.empty_cache()
+
+
+def choose_dtype(bundle: Bundle) -> torch.dtype:
+    """The dtype of the passes. Weights and optimizer stay in fp32."""
+    if bundle.device.type == "cuda":
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return torch.bfloat16
+        return torch.float32 if bundle.network.config.norm == "rms" else torch.float16
+    # Without these instructions bf16 is emulated, and far slower than fp32.
+    native = bundle.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    large = sum(weight.numel() for weight in bundle.network.parameters()) > SMALL_MODEL
+    return torch.bfloat16 if native and large else torch.float32
+
+
+def _shard(network: Any, cluster: Cluster) -> Any:
+    """A copy under FSDP2. The original waits in host memory, to be saved from."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh(network.device.type, (cluster.size,))
+    sharded = copy.deepcopy(network.cpu())
+    for module in sharded.modules():
+        if isinstance(module, Block):
+            fully_shard(module, mesh=mesh)
+    return fully_shard(sharded, mesh=mesh)
+
+
+def _whole(tensor: Tensor) -> Tensor:
+    """A sharded tensor gathered, or a plain one as it is."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor

@@ -1,0 +1,100 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hybrid.errors import HybridError
+from hybrid.settings import build, presets, read_toml
+
+
+@dataclass(frozen=True)
+class Inner:
+    depth: int
+
+
+@dataclass(frozen=True)
+class Options:
+    save_every: int | None = None
+    lr: float = 0.1
+    train: Literal["all", "lora"] = "all"
+    betas: tuple[float, float] = (0.9, 0.98)
+    prompts: tuple[str, ...] = ()
+    cache: Path | None = None
+    quiet: bool = False
+    objective: str | Mapping[str, Any] | None = None
+    inner: Inner | None = None
+
+
+def test_values_take_their_fields_types():
+    values = {"save-every": 3, "lr": 1, "betas": [0, 0.5], "prompts": ["a"], "cache": "c", "inner": {"depth": 2}}
+    options = build(Options, values, "here")
+    assert options == Options(3, 1.0, "all", (0.0, 0.5), ("a",), Path("c"), inner=Inner(2))
+    assert type(options.lr) is float
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"save_evry": 3}, "recipe.toml: there is no setting 'save_evry'. Did you mean 'save_every'?"),
+        ({"LR": 3}, "Did you mean 'lr'?"),
+        ({"zzz": 3}, "The choices are: save_every, lr, train"),
+        ({"save_every": "3"}, "save_every must be a whole number, not '3'"),
+        ({"save_every": 2.5}, "must be a whole number"),
+        ({"save_every": True}, "must be a whole number"),
+        ({"lr": float("nan")}, "lr must be a number"),
+        ({"lr": 10**400}, "lr must be a number"),
+        ({"quiet": 1}, "must be true or false"),
+        ({"train": "some"}, "must be one of 'all', 'lora'"),
+        ({"betas": [0.9]}, "betas must be a list of 2"),
+        ({"prompts": "one"}, "prompts must be a list"),
+        ({"objective": 3}, "must be text or a table"),
+        ({"inner": {}}, "recipe.toml, inner: depth is missing"),
+        ({"save_every": 1, "save-every": 2}, "given twice"),
+    ],
+)
+def test_a_slip_is_refused_by_name(values, message):
+    with pytest.raises(HybridError) as refusal:
+        build(Options, values, "recipe.toml")
+    assert message in str(refusal.value)
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)
+anything = st.recursive(
+    scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=4), inner), max_leaves=4
+)
+
+
+@given(st.sampled_from(list(Options.__annotations__)), anything)
+def test_any_value_is_taken_as_it_is_or_refused(name, value):
+    try:
+        taken = getattr(build(Options, {name: value}, "here"), name)
+    except HybridError as error:
+        assert name in str(error)
+    else:
+        assert type(taken) in (type(value), float, tuple, Path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_toml_reads_however_it_was_saved(tmp_path, encoding, end):
+    path = tmp_path / "my recipe.TOML"
+    path.write_bytes(end.join(['column = "résumé"', "", "steps = 4"]).encode(encoding))
+    assert read_toml(path) == {"column": "résumé", "steps": 4}
+
+
+def test_every_preset_opens_by_name():
+    assert {"domain", "story"} <= presets().keys()
+    for name in presets():
+        assert read_toml(name)
+
+
+def test_a_wrong_name_or_broken_toml_is_refused(tmp_path):
+    with pytest.raises(HybridError, match=r"neither a file nor a preset. Did you mean 'domain'"):
+        read_toml("domian")
+    (tmp_path / "bad.toml").write_text("steps = 1\nlr = = 2\n")
+    with pytest.raises(HybridError, match=r"bad.toml is not valid TOML.*line 2"):
+        read_toml(tmp_path / "bad.toml")

@@ -1,0 +1,188 @@
+import csv
+import gzip
+import io
+import itertools
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hybrid import charset
+from hybrid.errors import HybridError
+from hybrid.text import tables
+from hybrid.text.files import read_records, read_texts
+
+TEXTS = ["The café opened, and Zoë came first.", 'She said "it’s cold"; nobody answered.', "A plain one"]
+
+
+def table(rows, separator=","):
+    file = io.StringIO()
+    csv.writer(file, delimiter=separator, lineterminator="\n").writerows(rows)
+    return file.getvalue()
+
+
+ROWS = [["id", "text"], *enumerate(TEXTS)]
+RECORDS = [{"id": number, "text": text} for number, text in enumerate(TEXTS)]
+FILES = {
+    "plain.txt": "\n".join(TEXTS),
+    "empty lines.TXT": "\n" + "\n\n  \n".join(TEXTS) + "\n\n",
+    "no extension": "\n".join(TEXTS) + "\n",
+    "commas é.csv": table(ROWS),
+    "semicolons.CSV": table(ROWS, ";"),
+    "tabs.tsv": table(ROWS, "\t"),
+    "titled.csv": "Export, March; all\n\n" + table([[" ID", " Text "], *ROWS[1:], ["", ""]], ";"),
+    "one column.csv": table([["text"], *zip(TEXTS)], ";"),
+    "lines.jsonl": "\n\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS),
+    "lines.json": "\n".join(json.dumps({" TEXT": text}) for text in TEXTS),
+    "array.json": json.dumps(RECORDS, indent=2, ensure_ascii=False),
+    "strings.jsonl": json.dumps(TEXTS),
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_files_as_people_save_them(write, name):
+    for encoding, end in itertools.product(["utf-8", "utf-8-sig", "utf-16", "cp1252"], ["\n", "\r\n", "\r"]):
+        content = FILES[name].replace("\n", end).encode(encoding)
+        assert list(read_texts(write(name, content))) == TEXTS, (encoding, end)
+    assert list(read_texts(write(f"{name}.GZ", gzip.compress(content)))) == TEXTS
+
+
+def test_parquet(tmp_path, write):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    path = tmp_path / "rows.parquet"
+    parquet.write_table(pyarrow.Table.from_pylist(RECORDS), path, row_group_size=2)
+    assert list(read_texts(path)) == TEXTS
+    assert list(read_records(path, ["ID", "text"]))[2] == {"ID": 2, "text": TEXTS[2]}
+    with pytest.raises(HybridError, match="row 1 has no column 'abstract', only 'id', 'text'"):
+        list(read_texts(path, column="abstract"))
+    with pytest.raises(HybridError, match="as Parquet"):
+        list(read_texts(write("cut.parquet", path.read_bytes()[:40])))
+
+
+prose = st.text(st.sampled_from("ab é,;|\t\"'\n\u2028\f\x85😀"), min_size=1).map(lambda text: f"é{text}")
+
+
+@given(st.lists(prose, min_size=1, max_size=5), st.sampled_from(",;\t"))
+def test_any_texts_come_back_from_a_table(tmp_path_factory, texts, separator):
+    folder = tmp_path_factory.getbasetemp()
+    (folder / "any.csv").write_bytes(table([["n", "text"], *enumerate(texts)], separator).encode())
+    (folder / "any.jsonl").write_bytes("\n".join(json.dumps({"text": t}, ensure_ascii=False) for t in texts).encode())
+    assert list(read_texts(folder / "any.csv")) == list(read_texts(folder / "any.jsonl")) == texts
+
+
+def test_only_line_ends_split_a_plain_file(write):
+    assert list(read_texts(write("a.txt", "one\u2028two\fthree\nfour"))) == ["one\u2028two\fthree", "four"]
+
+
+def test_a_text_may_be_a_paragraph_or_a_file(write):
+    path = write("wrapped.txt", "One line\n  and its end.\n\n\nAnother.\n")
+    assert list(read_texts(path, unit="paragraph")) == ["One line and its end.", "Another."]
+    assert list(read_texts(path, unit="file")) == ["One line\n  and its end.\n\n\nAnother."]
+
+
+def test_folders_patterns_and_lists(write, tmp_path, caplog):
+    first, second = write("a [1].txt", "first"), write("sub/b.jsonl", '{"title": "t", "abstract": "second"}')
+    write(".hidden.txt", "hidden"), write("scan.pdf", "%PDF")
+    for corpus in tmp_path, [str(first), str(second)], [tmp_path / "a*.txt", str(tmp_path / "**" / "*.jsonl")]:
+        assert list(read_texts(corpus, column="abstract")) == ["first", "second"]
+    assert "Left out 1 of the files" in caplog.text
+    for corpus in "absent.txt", ["absent.txt"], [str(first), "absent"], tmp_path / "absent*":
+        with pytest.raises(HybridError, match=r"no file or folder.*absent"):
+            list(read_texts(corpus))
+
+
+def test_iterables_of_texts_and_of_records():
+    texts = ["Read the notes.txt", "x" * 5000, "and/or", "a\0b"]
+    assert list(read_texts(texts)) == list(read_texts(iter(texts))) == texts
+    assert list(read_texts(iter(RECORDS))) == TEXTS
+    with pytest.raises(HybridError, match="pass one split"):
+        list(read_texts({"train": TEXTS}))
+
+
+def test_an_empty_cell_keeps_its_place(write):
+    assert list(read_texts(write("a.csv", "id,text\n1,\n2, two\n3\n"))) == ["", "two", ""]
+    assert list(read_texts(write("a.jsonl", '{"text": null}\n{"text": 7}'))) == ["", "7"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "text,body\none,two", "'text', 'body'. Say which holds the text with --column"),
+        ("a.jsonl", '{"title": "t", "abstract": "a"}', "'title', 'abstract'. Say which holds the text with --column"),
+        ("a.csv", "title,abstract\nt,a", "starts with 'title,abstract'.*--column"),
+        ("a.json", '[{"text": "a"},\n{"text": }]', "a.json is not valid JSON.*line 2"),
+        ("a.jsonl", '{"text": ' + "[" * 100_000, "nested too deeply"),
+        ("a.txt", b"\x89PNG\r\n\x1a\n" + bytes(64), "doesn't look like text.*--encoding"),
+        ("a.txt.gz", gzip.compress(b"some text")[:-6], "not a whole gzip file"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_file_that_cannot_be_read_is_refused_with_the_cause(write, name, content, message):
+    with pytest.raises(HybridError, match=message):
+        list(read_texts(write(name, content)))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", '{"text": "one"}\n\n{"text": "cut\n{"text": "two"}', "a.jsonl, line 3 is not valid JSON"),
+        ("a.jsonl", '{"text": "one"}\n{"other": 1}\n{"text": "two"}', "line 2 has no column 'text', only 'other'"),
+        ("a.jsonl", '{"text": "one"}\n{"text": ["x"]}\n{"text": "two"}', "line 2 has a list in 'text'"),
+        ("a.csv", 'title\nid,text\n"1\n",one\n2,bare, comma\n3,two', "a.csv, line 5 has 3 cells under a header of 2"),
+        ("a.csv", 'id,text\n1,one\n2,"stray" quote\n3,two', "line 3 has a quotation mark out of place"),
+    ],
+)
+def test_a_broken_row_is_named_and_skipped_only_on_request(write, name, content, message):
+    path, skipped = write(name, content), []
+    with pytest.raises(HybridError, match=message):
+        list(read_texts(path))
+    assert list(read_texts(path, on_broken=skipped.append)) == ["one", "two"]
+    assert len(skipped) == 1 and message in skipped[0]
+
+
+def test_the_encoding_can_be_named(write, monkeypatch, caplog):
+    russian = write("ru.txt", "Привет, мир".encode("cp1251"))
+    assert list(read_texts(russian, encoding="cp1251")) == ["Привет, мир"]
+    list(read_texts(russian))
+    assert "as Windows-1252. If it isn't, give --encoding" in caplog.text
+    with pytest.raises(HybridError, match="'klingon' is not a known encoding"):
+        list(read_texts(russian, encoding="klingon"))
+
+    monkeypatch.setattr(charset, "SAMPLE_BYTES", 100)
+    with pytest.raises(HybridError, match=r"is not all utf-8.*--encoding"):
+        list(read_texts(write("late.txt", b"plain words\n" * 20 + "café\n".encode("cp1252"))))
+
+
+def test_an_endless_line_is_refused(write, monkeypatch):
+    monkeypatch.setattr(tables, "LONGEST_LINE", 20)
+    with pytest.raises(HybridError, match="line 2 has over 20 characters"):
+        list(read_texts(write("a.txt", "short\n" + "x" * 50)))
+
+
+def test_records(write):
+    path = write("a.csv", 'Reviews\nLabel; Text ;extra\ngood;"one;\ntwo";x\nbad;three;y\n')
+    records = list(read_records(path, ["text", "label"], optional=["extra", "absent"]))
+    assert records == [
+        {"text": "one;\ntwo", "label": "good", "extra": "x"},
+        {"text": "three", "label": "bad", "extra": "y"},
+    ]
+    assert records[1].place.endswith("a.csv, line 5")
+    assert list(read_records(write("a.jsonl", '{"Tags": [1, 2], "n": 0}'), ["tags"])) == [{"tags": [1, 2]}]
+    with pytest.raises(HybridError, match="names the columns text, score"):
+        list(read_records(path, ["text", "score"]))
+    with pytest.raises(HybridError, match="2 columns called 'text'"):
+        list(read_records(write("b.csv", "text,text\na,b"), ["text"]))
+    with pytest.raises(HybridError, match=r"should be a \.jsonl"):
+        list(read_records(write("a.txt", "text"), ["text"]))
