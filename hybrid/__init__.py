@@ -1,0 +1,24 @@
+"""Hybrid makes a masked language model write."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hybrid.errors import HybridError
+
+if TYPE_CHECKING:
+    from hybrid.api import Model, load, pair, pretrain
+    from hybrid.inference import Fill, Score
+
+__version__ = "0.1.0"
+__all__ = ["Fill", "HybridError", "Model", "Score", "load", "pair", "pretrain"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import the API, and with it torch, only when it is first used."""
+    if name in __all__:
+        return getattr(import_module("hybrid.api"), name)
+    raise AttributeError(f"module 'hybrid' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

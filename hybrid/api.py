@@ -1,0 +1,141 @@
+"""The public functions, and the Model that they give."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, overload
+
+from torch import Tensor
+
+from hybrid import inference, training
+from hybrid.checkpoints import Bundle, load_bundle, pair_bundle, save_bundle
+from hybrid.checkpoints.devices import place
+from hybrid.errors import HybridError
+from hybrid.inference import Fill, Score
+from hybrid.model.network import Network
+from hybrid.objectives.collator import Collator
+from hybrid.training import Run
+
+R = TypeVar("R")
+Name = str | os.PathLike[str]
+
+
+class Model:
+    """Each method that takes a text takes a list of texts too, and then gives a list."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+
+    def __repr__(self) -> str:
+        bundle = self.bundle
+        return f"<Model {bundle.name}: {bundle.kind}, {bundle.device}, {bundle.precision}, {bundle.backend} backend>"
+
+    @property
+    def network(self) -> Network:
+        """The `nn.Module`, for a loop of one's own: `model.network(**model.collator()(texts)).loss`."""
+        return self.bundle.network
+
+    def collator(self, objective: Any = None, max_length: int | None = None, seed: int | None = None) -> Collator:
+        """A `collate_fn` that corrupts texts, anew at each call, into the arguments of `network`."""
+        return Collator(self.bundle.format, objective, max_length, seed)
+
+    @overload
+    def fill(self, text: str, **settings: Any) -> list[Fill]: ...  # type: ignore[overload-overlap]
+    @overload
+    def fill(self, text: Iterable[str], **settings: Any) -> list[list[Fill]]: ...
+    def fill(self, text: str | Iterable[str], **settings: Any) -> list[Fill] | list[list[Fill]]:
+        """The best fills of the text's blanks, best first.
+
+        Settings: `top`, `beams`, `min_tokens` and `max_tokens` for each blank, `blank` (a marker in place of ___),
+        and `choices` (the only fills to rank; with several blanks, a list or None for each).
+        """
+        return _each(text, lambda texts: inference.fill(self.bundle, texts, **settings))
+
+    @overload
+    def generate(self, text: str, **settings: Any) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(self, text: Iterable[str], **settings: Any) -> list[str]: ...
+    def generate(self, text: str | Iterable[str], **settings: Any) -> str | list[str]:
+        """The new text only. A pairing continues the text; a T5 or a BART answers it, unless `mode="continue"`.
+
+        Settings: `max_tokens`, `min_tokens`, `temperature` (0 is greedy), `top_k`, `top_p`, `seed`, `beams`,
+        `length_penalty`, `repetition_penalty`, `no_repeat_ngram`, `stop` and `mode`. One that is left out is the
+        checkpoint's own.
+        """
+        return _each(text, lambda texts: inference.generate(self.bundle, texts, **settings))
+
+    @overload
+    def stream(self, text: str, **settings: Any) -> Iterator[str]: ...  # type: ignore[overload-overlap]
+    @overload
+    def stream(self, text: Iterable[str], **settings: Any) -> list[Iterator[str]]: ...
+    def stream(self, text: str | Iterable[str], **settings: Any) -> Iterator[str] | list[Iterator[str]]:
+        """What `generate` gives, in pieces as they are written."""
+        return _each(text, lambda texts: [inference.stream(self.bundle, each, **settings) for each in texts])
+
+    @overload
+    def score(self, text: str, given: str | None = None, whole_words: bool = False) -> Score: ...  # type: ignore[overload-overlap]
+    @overload
+    def score(
+        self, text: Iterable[str], given: Iterable[str] | None = None, whole_words: bool = False
+    ) -> list[Score]: ...
+    def score(
+        self, text: str | Iterable[str], given: str | Iterable[str] | None = None, whole_words: bool = False
+    ) -> Score | list[Score]:
+        """The encoder's pseudo-log-likelihood or, with `given`, the log-probability that `generate` writes the text."""
+
+        def run(texts: list[str]) -> list[Score]:
+            sources = None if given is None else [given] * len(texts) if isinstance(given, str) else list(given)
+            if sources is not None and len(sources) != len(texts):
+                raise HybridError(f"There are {len(texts)} texts and {len(sources)} in given. Give one, or one each.")
+            return inference.score(self.bundle, texts, sources, whole_words)
+
+        return _each(text, run)
+
+    def embed(self, texts: str | Iterable[str]) -> Tensor:
+        """A vector for each text: [N, D] for a list, and [D] for one text."""
+        return inference.embed(self.bundle, _listed(texts))[0 if isinstance(texts, str) else slice(None)]
+
+    def save(self, folder: Name, standalone: bool = False) -> None:
+        """With `standalone`, an aligned pairing holds its encoder even if the hub has it."""
+        save_bundle(self.bundle, folder, standalone)
+
+
+def load(
+    name: Name | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    backend: str = "auto",
+    quantize: str | None = None,
+) -> Model:
+    """Open a hub model, a saved model or a run folder; with no name, the shipped pairing."""
+    return Model(place(load_bundle(name), device, dtype, backend, quantize))
+
+
+def pair(
+    encoder: Name | Model,
+    decoder: str = "aligned",
+    rank: int = 8,
+    device: str = "auto",
+    dtype: str = "auto",
+    backend: str = "auto",
+) -> Model:
+    """Give a masked model an "aligned" decoder, with a LoRA of `rank`, or a "cross" one. Pretrain the result."""
+    bundle = encoder.bundle if isinstance(encoder, Model) else load_bundle(encoder)
+    return Model(place(pair_bundle(bundle, decoder, rank), device, dtype, backend))
+
+
+def pretrain(model: Model, corpus: Any = None, *, out: Name, **settings: Any) -> Run:
+    """Train `model` in place on a path, a list of paths or an iterable of texts, and keep the run in `out`."""
+    if not isinstance(model, Model):
+        raise HybridError(
+            f"pretrain takes a model, not {type(model).__name__}. Get one from hybrid.load or hybrid.pair."
+        )
+    return training.pretrain(model.bundle, corpus, out=out, **settings)
+
+
+def _listed(text: Any) -> list[str]:
+    return list(text) if isinstance(text, Iterable) and not isinstance(text, str | bytes) else [text]
+
+
+def _each(text: str | Iterable[str], run: Callable[[list[str]], list[R]]) -> R | list[R]:
+    results = run(_listed(text))
+    return results[0] if isinstance(text, str) else results

@@ -1,0 +1,80 @@
+"""Where a model runs, and in what precision."""
+
+import logging
+from functools import cache
+
+import torch
+
+from hybrid.checkpoints.bundle import Bundle
+from hybrid.errors import HybridError
+from hybrid.model.config import Config
+from hybrid.model.precision import int8_engine
+from hybrid.model.rows import Rows
+from hybrid.model.stack import Stack
+from hybrid_kernels.backends import resolve
+
+log = logging.getLogger("hybrid")
+
+DTYPES = ("auto", "float32", "bfloat16", "float16")
+
+
+def place(
+    bundle: Bundle, device: str = "auto", dtype: str = "auto", backend: str = "auto", quantize: str | None = None
+) -> Bundle:
+    if quantize not in (None, "int8"):
+        raise HybridError(f"quantize is {quantize!r}. Use 'int8', or leave it out.")
+    target = choose_device("cpu" if quantize and device == "auto" else device)
+    try:
+        resolve(backend, target)
+    except ValueError as error:
+        raise HybridError(str(error)) from None
+    bundle.precision = _precision(bundle, target, str(dtype).removeprefix("torch."), quantize)
+    bundle.network.to(target).use_backend(backend)
+    return bundle
+
+
+def choose_device(name: str) -> torch.device:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name == "auto":
+        return accelerator if accelerator and _agrees_with_cpu(accelerator) else torch.device("cpu")
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        raise HybridError(f"There is no device {name!r}. Use 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'.") from None
+    present = accelerator and accelerator.type == device.type and (device.index or 0) < torch.accelerator.device_count()
+    if device.type != "cpu" and not present:
+        raise HybridError(f"PyTorch finds no {name} device on this machine. Use device 'auto' or 'cpu'.")
+    return device
+
+
+@cache
+@torch.no_grad()
+def _agrees_with_cpu(device: torch.device) -> bool:
+    with torch.random.fork_rng([]):
+        stack = Stack(Config(16, 32, 1, 2, 16, 32, 8, positions="rotary")).eval()
+    stack.backend, texts = "sdpa", [[1, 2, 3, 4, 5], [6, 7]]
+    expected = stack.read(Rows.padded(texts, torch.device("cpu"))).hidden
+    try:
+        found = stack.to(device).read(Rows.padded(texts, device)).hidden.cpu()
+        torch.testing.assert_close(found, expected, atol=0.02, rtol=0.02)
+    except (AssertionError, RuntimeError) as error:
+        log.warning("Using the CPU, because %s failed a check against it: %s", device, str(error).splitlines()[0])
+        return False
+    return True
+
+
+def _precision(bundle: Bundle, device: torch.device, dtype: str, quantize: str | None) -> str:
+    if dtype not in DTYPES:
+        raise HybridError(f"dtype is {dtype!r}. Choose from {', '.join(DTYPES)}.")
+    if quantize:
+        if device.type != "cpu" or dtype not in ("auto", "float32"):
+            raise HybridError("quantize='int8' runs on a CPU, in place of a dtype. Leave out device and dtype.")
+        if int8_engine() is None:
+            raise HybridError("This build of PyTorch has no int8 kernels for this CPU. Leave out quantize.")
+        return quantize
+    if dtype == "float16" and bundle.network.config.norm == "rms":
+        raise HybridError(f"{bundle.name} is a T5, whose activations overflow float16. Use bfloat16 or float32.")
+    if dtype == "auto":
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return "bfloat16" if native else "float32"
+    return dtype

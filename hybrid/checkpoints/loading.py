@@ -1,0 +1,87 @@
+"""Open a model by hub name or folder."""
+
+import os
+from pathlib import Path
+
+import torch
+from transformers import AutoTokenizer
+
+from hybrid.checkpoints.blueprint import Blueprint
+from hybrid.checkpoints.bundle import Bundle, Origin
+from hybrid.checkpoints.folders import ADAPTER, read_json, read_manifest
+from hybrid.checkpoints.generation import read_generation
+from hybrid.checkpoints.hub import download, local_folder
+from hybrid.checkpoints.pairing import align
+from hybrid.checkpoints.weights import WEIGHTS, fingerprint, load_weights, read_tensors, weight_files
+from hybrid.errors import HybridError
+from hybrid.model.aligned import Aligned
+from hybrid.text.tokenizer import Tokenizer
+
+SHIPPED = Path(__file__).parent.parent / "shipped"
+
+
+def load_bundle(name: str | os.PathLike[str] | None = None) -> Bundle:
+    """Open a model on the CPU; with no name, the shipped pairing."""
+    local = SHIPPED if name is None else local_folder(name)
+    folder = local or download(str(name))
+    manifest = read_manifest(folder)
+    if "encoder" in manifest:
+        bundle = _open_origin(Origin(**manifest["encoder"]), folder)
+    else:
+        bundle = _open(folder, str(name), from_hub=not local)
+    if "rank" in manifest:
+        bundle = align(bundle, manifest["rank"])
+        _load_adapter(bundle, folder / ADAPTER)
+    bundle.name = "the shipped pairing" if name is None else str(name)
+    bundle.defaults = manifest.get("defaults", bundle.defaults)
+    bundle.fresh = manifest.get("fresh", False)
+    return bundle
+
+
+def _open(folder: Path, name: str, from_hub: bool) -> Bundle:
+    config = read_json(folder / "config.json")
+    generation = read_json(folder / "generation_config.json") or config
+    config |= {key: generation[key] for key in ("decoder_start_token_id",) if generation.get(key) is not None}
+    blueprint = Blueprint(config)
+    blueprint.family("encoder")  # refuse an unknown architecture before anything else is read
+    if not (files := weight_files(folder)):
+        raise HybridError(f"{name} has a config.json but no weights. Add its {WEIGHTS}.")
+    network, format = blueprint.build(_read_tokenizer(folder, name))
+    load_weights(network, blueprint, read_tensors(*files), name)
+    if format.tokenizer.size > network.config.vocabulary:
+        raise HybridError(
+            f"The tokenizer of {name} has {format.tokenizer.size} tokens, and its weights have room for "
+            f"{network.config.vocabulary}. Use the files that were saved together."
+        )
+    origin = Origin(name, folder.name, fingerprint(network)) if from_hub and network.kind == "encoder" else None
+    return Bundle(name, network.eval(), format, config, read_generation(generation), origin)
+
+
+def _open_origin(origin: Origin, adapter: Path) -> Bundle:
+    bundle = _open(download(origin.name, origin.revision), origin.name, from_hub=True)
+    if bundle.origin is None or bundle.origin.fingerprint != origin.fingerprint:
+        raise HybridError(
+            f"The adapter in {adapter} was trained on other weights than those now under the name {origin.name}. "
+            "Delete that model from the Hugging Face cache to download it again, or use a copy saved with "
+            "standalone=True."
+        )
+    return bundle
+
+
+def _read_tokenizer(folder: Path, name: str) -> Tokenizer:
+    if not any(any(folder.glob(pattern)) for pattern in ("tokenizer.json", "vocab.*", "*.model")):
+        raise HybridError(f"{name} has no tokenizer. Save the model's tokenizer into the same folder.")
+    try:
+        return Tokenizer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+    except Exception as error:  # the tokenizers library raises bare Exceptions
+        raise HybridError(f"The tokenizer of {name} can't be read ({error}). Copy or download it again.") from error
+
+
+@torch.no_grad()
+def _load_adapter(bundle: Bundle, file: Path) -> None:
+    assert isinstance(bundle.network, Aligned)
+    adapter, stored = bundle.network.adapter(), read_tensors(file)
+    if {name: weight.shape for name, weight in adapter.items()} != {name: each.shape for name, each in stored.items()}:
+        raise HybridError(f"{file} doesn't fit its encoder. Use the files that were saved together.")
+    for name, weight in adapter.items():
+        weight.copy_(stored[name])

@@ -1,0 +1,114 @@
+"""Weights between a checkpoint's files and a network."""
+
+import hashlib
+import json
+import pickle
+import re
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from hybrid.checkpoints.blueprint import Blueprint, Place
+from hybrid.errors import HybridError
+from hybrid.model.linear import Linear
+from hybrid.model.masked import Masked
+from hybrid.model.network import Network
+
+WEIGHTS, OLD_WEIGHTS = "model.safetensors", "pytorch_model.bin"
+# Weights that files may leave out, because they are zero.
+OPTIONAL = {"final_logits_bias"}
+
+
+def weight_files(folder: Path) -> list[Path]:
+    for name in (WEIGHTS, OLD_WEIGHTS):
+        if (folder / name).is_file():
+            return [folder / name]
+        if (index := folder / f"{name}.index.json").is_file():
+            shards = json.loads(index.read_bytes())["weight_map"].values()
+            return [folder / Path(shard).name for shard in sorted(set(shards))]
+    return []
+
+
+def read_tensors(*files: Path) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = {}
+    for file in files:
+        try:
+            tensors |= load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+        except pickle.UnpicklingError:
+            raise HybridError(f"{file} holds more than weights, and Hybrid runs no checkpoint's code.") from None
+        except (SafetensorError, RuntimeError, OSError, EOFError) as error:
+            raise HybridError(
+                f"{file} is missing, cut short or damaged ({error}). Copy or download it again."
+            ) from None
+    old = {"gamma": "weight", "beta": "bias"}
+    return {re.sub(r"(?<=\.)(gamma|beta)$", lambda m: old[m[0]], name): tensor for name, tensor in tensors.items()}
+
+
+def load_weights(network: Network, blueprint: Blueprint, tensors: dict[str, Tensor], where: str) -> None:
+    """Fill an empty network. An encoder that was saved without its MLM head loses its own."""
+    out = network.head.out
+    if isinstance(network, Masked) and _gather(tensors, blueprint.place("head.dense.weight")) is None:
+        del network.head
+    elif network.config.tied and (stored := _gather(tensors, blueprint.place("head.out.weight"))) is not None:
+        name = next(name for name, weight in network.named_parameters() if weight is out.weight)
+        if (shared := _gather(tensors, blueprint.place(name))) is not None and not torch.equal(stored, shared):
+            out.weight = nn.Parameter(torch.empty_like(out.weight))
+
+    faults = []
+    for name, weight in list(network.named_parameters()):
+        place = blueprint.place(name)
+        tensor = _gather(tensors, place)
+        if place.names[0] in OPTIONAL:
+            tensor = torch.zeros(weight.shape) if tensor is None else tensor.flatten()
+        if tensor is None:
+            faults.append(f"{', '.join(place.names)} is missing")
+        elif tensor.shape != weight.shape:
+            faults.append(f"{place.names[0]} is {list(tensor.shape)}, not {list(weight.shape)}")
+        else:
+            torch.utils.swap_tensors(weight, nn.Parameter(tensor.float().contiguous()))  # keeps tied weights tied
+    if faults:
+        more = f"; and {len(faults) - 8} more" if len(faults) > 8 else ""
+        raise HybridError(
+            f"The weights of {where} don't fit its config.json: {'; '.join(faults[:8])}{more}. "
+            "Use the files that were saved together."
+        )
+
+
+def export_weights(network: Network, blueprint: Blueprint) -> dict[str, Tensor]:
+    """The weights under transformers' names, with any LoRA folded in. An aligned decoder's are left out."""
+    tensors = {}
+    for name, weight in _plain_weights(network).items():
+        place = blueprint.place(name)
+        if place.names[0] in OPTIONAL:
+            weight = weight[None]
+        for theirs, part in zip(place.names, weight.chunk(len(place.names)), strict=True):
+            tensors[theirs] = (part.t() if place.transposed else part).to("cpu", copy=True).contiguous()
+    return tensors
+
+
+def fingerprint(network: Network) -> str:
+    """Changes with any weight of the encoder or the head. It sums each row's bits, which is quick and exact."""
+    digest = hashlib.sha256()
+    for _, weight in sorted(_plain_weights(network).items()):
+        digest.update(weight.float().view(torch.int32).sum(-1, dtype=torch.int32).cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _plain_weights(network: Network) -> dict[str, Tensor]:
+    weights = {}
+    for name, weight in network.named_parameters():
+        if "lora" not in name and not (network.kind == "aligned" and name.startswith("decoder.")):
+            owner = network.get_submodule(name.rpartition(".")[0])
+            weights[name] = owner.folded() if isinstance(owner, Linear) and weight is owner.weight else weight.detach()
+    return weights
+
+
+def _gather(tensors: dict[str, Tensor], place: Place) -> Tensor | None:
+    for names in (place.names, [name.removeprefix(place.base) for name in place.names]):
+        if all(name in tensors for name in names):
+            parts = [tensors[name].t() if place.transposed else tensors[name] for name in names]
+            return torch.cat(parts) if len(parts) > 1 else parts[0]
+    return None

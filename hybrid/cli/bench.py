@@ -1,0 +1,19 @@
+"""`hybrid bench`, which hands its arguments on to the benchmark that it names."""
+
+from enum import StrEnum
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
+KERNELS = ("attention", "spans", "loss")
+Benchmark = StrEnum("Benchmark", ["attention", "spans", "loss", "step", "decode", "prepare"])
+
+
+def bench(context: typer.Context, name: Annotated[Benchmark, typer.Argument(help="Add --help for its flags.")]) -> None:
+    """Time the kernels, a training step, decoding or corpus preparation, beside their peers."""
+    if name in KERNELS:
+        import_module("hybrid_kernels.bench").main([name.value, *context.args])
+    else:
+        import_module(f"hybrid.bench.{name}").main(context.args)

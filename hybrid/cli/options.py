@@ -1,0 +1,25 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(panel: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False)
+
+
+Text = Annotated[str | None, typer.Argument(help="The text. With none, --file or standard input.", show_default=False)]
+File = Annotated[Path | None, option("Input", "A file of one text a line, or a table with a text column.")]
+Column = Annotated[str | None, option("Input", "The column that holds a table's text.")]
+Encoding = Annotated[str | None, option("Input", "The file's encoding, if it isn't detected.")]
+Json = Annotated[bool, typer.Option("--json", help="Print a line of JSON for each result.")]
+
+ModelName = Annotated[
+    str | None, option("Model", "A hub name, a saved model or a run; the shipped pairing by default.")
+]
+Device = Annotated[str, option("Model", "auto, cpu, cuda or mps.")]
+Dtype = Annotated[str, option("Model", "auto, float32, bfloat16 or float16.")]
+Backend = Annotated[str, option("Model", "auto, triton, sdpa or reference.")]
+Quantize = Annotated[str | None, option("Model", "int8 is quicker on a CPU.")]

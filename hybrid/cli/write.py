@@ -1,0 +1,165 @@
+"""`hybrid fill`, `generate`, `score` and `embed`."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import hybrid
+from hybrid.cli.options import Backend, Column, Device, Dtype, Encoding, File, Json, ModelName, Quantize, Text, option
+from hybrid.cli.streams import Texts, show, show_json
+from hybrid.errors import HybridError
+from hybrid.text.blanks import Blanked
+
+Beams = Annotated[int | None, option("Search", "The width of the beam search.")]
+MinTokens = Annotated[int | None, option("Search", "The fewest tokens to write.")]
+MaxTokens = Annotated[int | None, option("Search", "The most tokens to write.")]
+
+
+def fill(
+    text: Text = None,
+    file: File = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    json: Json = False,
+    top: Annotated[int | None, option("Search", "Show this many fills, each after its log-probability.")] = None,
+    beams: Beams = None,
+    min_tokens: MinTokens = None,
+    max_tokens: MaxTokens = None,
+    blank: Annotated[str | None, option("Search", "What marks a blank, in place of ___.")] = None,
+    choices: Annotated[
+        list[str] | None, option("Search", "Rank only these, as in 'went|has gone'. Once for each blank; '' is free.")
+    ] = None,
+    model: ModelName = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    backend: Backend = "auto",
+    quantize: Quantize = None,
+) -> None:
+    """Fill the blanks (___) of a text."""
+    texts = Texts(text, file, column, encoding)
+    if text is not None:
+        Blanked.parse(text, blank)  # refuse it before a model is downloaded
+    run = partial(
+        hybrid.load(model, device, dtype, backend, quantize).fill,
+        top=top,
+        beams=beams,
+        min_tokens=min_tokens,
+        max_tokens=max_tokens,
+        blank=blank,
+        choices=[each.split("|") if each else None for each in choices] if choices else None,
+    )
+    for source, fills in texts.run(run):
+        if json:
+            show_json({"input": source, "fills": [asdict(each) for each in fills]})
+        else:
+            for each in fills:
+                show(f"{each.logprob:7.2f}  {each.text}" if (top or 1) > 1 or choices else each.text)
+
+
+def generate(
+    text: Text = None,
+    file: File = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    json: Json = False,
+    max_tokens: MaxTokens = None,
+    min_tokens: MinTokens = None,
+    mode: Annotated[str | None, option("Search", "continue or answer; by default, what the model learned.")] = None,
+    stop: Annotated[list[str] | None, option("Search", "Stop before this string. May be repeated.")] = None,
+    beams: Beams = None,
+    length_penalty: Annotated[float | None, option("Search", "Higher favours longer beams.")] = None,
+    temperature: Annotated[float | None, option("Sampling", "0 is greedy.")] = None,
+    top_k: Annotated[int | None, option("Sampling", "Sample from this many tokens; 0 for all.")] = None,
+    top_p: Annotated[float | None, option("Sampling", "Sample from this share of the probability.")] = None,
+    repetition_penalty: Annotated[float | None, option("Sampling", "Above 1 discourages repeated tokens.")] = None,
+    no_repeat_ngram: Annotated[int | None, option("Sampling", "Never repeat a run of this many tokens.")] = None,
+    seed: Annotated[int | None, option("Sampling", "Makes a sample repeatable.")] = None,
+    model: ModelName = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    backend: Backend = "auto",
+    quantize: Quantize = None,
+) -> None:
+    """Continue a text or, with a T5 or a BART, answer it. A setting that is left out is the model's own."""
+    texts = Texts(text, file, column, encoding)
+    settings = {
+        "max_tokens": max_tokens,
+        "min_tokens": min_tokens,
+        "mode": mode,
+        "stop": stop or None,
+        "beams": beams,
+        "length_penalty": length_penalty,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "repetition_penalty": repetition_penalty,
+        "no_repeat_ngram": no_repeat_ngram,
+        "seed": seed,
+    }
+    loaded = hybrid.load(model, device, dtype, backend, quantize)
+    if text is not None and not json:
+        for piece in loaded.stream(text, **settings):
+            show(piece, end="")
+        return show("")
+    for source, written in texts.run(partial(loaded.generate, **settings)):
+        if json:
+            show_json({"input": source, "text": written})
+        else:
+            show(written.replace("\n", "\\n"))  # a line for each input
+
+
+def score(
+    text: Text = None,
+    file: File = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    json: Json = False,
+    given: Annotated[str | None, typer.Option(help="Score the text as what the decoder writes for this one.")] = None,
+    whole_words: Annotated[bool, typer.Option("--whole-words", help="Mask the rest of a token's word too.")] = False,
+    model: ModelName = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    backend: Backend = "auto",
+    quantize: Quantize = None,
+) -> None:
+    """Print a text's pseudo-log-likelihood, in nats."""
+    texts = Texts(text, file, column, encoding)
+    run = partial(hybrid.load(model, device, dtype, backend, quantize).score, given=given, whole_words=whole_words)
+    for source, result in texts.run(run):
+        if json:
+            show_json({"input": source, "logprob": result.logprob, **asdict(result)})
+        else:
+            show(f"{result.logprob:.3f}\t{source}")
+
+
+def embed(
+    text: Text = None,
+    file: File = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    json: Json = False,
+    out: Annotated[Path | None, typer.Option(help="Save the vectors as one .npy file, a row each.")] = None,
+    model: ModelName = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    backend: Backend = "auto",
+    quantize: Quantize = None,
+) -> None:
+    """Print a vector for each text: the mean of the encoder's output."""
+    import numpy as np
+
+    texts = Texts(text, file, column, encoding)
+    if out and not out.parent.is_dir():
+        raise HybridError(f"There is no folder {out.parent} to save {out.name} in. Make it first.")
+    loaded = hybrid.load(model, device, dtype, backend, quantize)
+    results = texts.run(lambda chunk: list(loaded.embed(chunk).numpy()))
+    if out:
+        return np.save(out, np.stack([vector for _, vector in results]))
+    for source, vector in results:
+        if json:
+            show_json({"input": source, "embedding": vector.tolist()})
+        else:
+            show(" ".join(f"{value:.6g}" for value in vector))

@@ -1,0 +1,1 @@
+"""Search and sampling over a decoder's session. Nothing here knows about text."""

@@ -1,0 +1,58 @@
+"""Beam search for free text. It makes the same choices as transformers' does."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from hybrid.decoding.rules import Draft, Rules
+from hybrid.model.network import Session
+
+
+@dataclass
+class _Search:
+    draft: Draft
+    live: list[Draft]
+    totals: list[float]
+    finished: list[tuple[float, Draft]] = field(default_factory=list)
+
+
+@torch.inference_mode()
+def search(session: Session, drafts: Sequence[Draft], rules: Rules, steps: int) -> Iterator[None]:
+    """Add the best run of up to `steps` tokens to each draft, and then pause, as `sample` does after each token."""
+    settings, width = rules.settings, rules.settings.beams
+    searches = [_Search(draft, [draft] * width, [0.0] + [-torch.inf] * (width - 1)) for draft in drafts]
+    tokens = None
+    for length in range(1, steps + 1):
+        scores = rules.apply(session.step(tokens).log_softmax(1), [beam for each in searches for beam in each.live])
+        size, norm = scores.shape[1], length**settings.length_penalty
+        scores += scores.new_tensor([each.totals for each in searches]).view(-1, 1)
+        totals, picks = scores.view(len(searches), -1).topk(2 * width)
+
+        rows, going = [], []
+        for index, (each, its_totals, its_picks) in enumerate(
+            zip(searches, totals.tolist(), picks.tolist(), strict=True)
+        ):
+            kept = []
+            for rank, (total, pick) in enumerate(zip(its_totals, its_picks, strict=True)):
+                row, token = divmod(pick, size)
+                parent, ends = each.live[row], token == rules.end
+                child = replace(parent, done=True) if ends else replace(parent, tokens=[*parent.tokens, token])
+                if (ends or length == steps) and rank < width:
+                    each.finished.append((total / norm, child))
+                elif not ends and len(kept) < width:
+                    kept.append((total, child, index * width + row))
+            each.finished = sorted(each.finished, key=lambda entry: -entry[0])[:width]
+            full = len(each.finished) == width
+            if length == steps or (full and (settings.early_stopping or kept[0][0] / norm <= each.finished[-1][0])):
+                best = each.finished[0][1]
+                each.draft.tokens, each.draft.done = best.tokens, best.done
+            else:
+                each.totals, each.live, its_rows = map(list, zip(*kept, strict=True))
+                rows += its_rows
+                going.append(each)
+        if not (searches := going):
+            break
+        session.select(rows)
+        tokens = picks.new_tensor([beam.tokens[-1] for each in searches for beam in each.live])
+    yield

@@ -1,0 +1,142 @@
+"""Beam search over the blanks of a text, all together.
+
+A target is fixed literals with a blank between each two. A beam either copies a literal or stands in a blank, where
+it may write a token or close the blank by starting the next literal. So no blank is skipped or overrun.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from hybrid.model.network import Session
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Blank:
+    """What may stand in a blank."""
+
+    first: Tensor  # [V], added to the scores of its first token: −inf bars one
+    later: Tensor  # the same for its other tokens
+    min_tokens: int
+    max_tokens: int
+    spell: Callable[[Tokens], str | None]  # a fill's text, or None if these tokens can't end a fill
+    choices: dict[Tokens, str] | None = None  # if given, the only fills allowed
+
+
+@dataclass(frozen=True)
+class Template:
+    blanks: Sequence[Blank]
+    literals: Sequence[Sequence[int]]  # the one after each blank
+    other_ending: int | None = None  # closes the last blank as its literal does
+
+    @cached_property
+    def steps(self) -> int:
+        longest = (max(map(len, blank.choices)) if blank.choices else blank.max_tokens for blank in self.blanks)
+        return sum(longest) + sum(map(len, self.literals))
+
+
+@dataclass(frozen=True)
+class Beam:
+    logprob: float = 0.0
+    fills: tuple[str, ...] = ()  # of the blanks that it has closed
+    open: Tokens = ()  # the tokens of the blank that it stands in
+    copying: Sequence[int] = ()  # what is left of the literal that it stands in
+    token: int = 0  # its latest
+
+
+@dataclass
+class _Search:
+    template: Template
+    live: list[Beam] = field(default_factory=lambda: [Beam()])
+    found: dict[tuple[str, ...], float] = field(default_factory=dict)
+
+    def best(self, top: int) -> list[tuple[tuple[str, ...], float]]:
+        return sorted(self.found.items(), key=lambda entry: -entry[1])[:top]
+
+
+@torch.inference_mode()
+def fill_blanks(
+    session: Session, templates: Sequence[Template], width: int, top: int
+) -> list[list[tuple[tuple[str, ...], float]]]:
+    """For each template, its `top` fills with their log-probabilities. Fills that spell the same strings add up."""
+    searches = everything = [_Search(template) for template in templates]
+    tokens = None
+    while searches:
+        scores = session.step(tokens).log_softmax(1)
+        rows, going = [], []
+        for index, each in enumerate(searches):
+            first = index * width
+            parents = _advance(each, scores[first : first + width], width, top)
+            if parents:
+                # A search with fewer beams than its width repeats one, whose scores nobody reads.
+                rows += [first + parent for parent in (parents * width)[:width]]
+                going.append(each)
+        if searches := going:
+            session.select(rows)
+            written = [beam.token for each in searches for beam in (each.live * width)[:width]]
+            tokens = torch.tensor(written, device=scores.device)
+    return [each.best(top) for each in everything]
+
+
+def _advance(search: _Search, scores: Tensor, width: int, top: int) -> list[int]:
+    """Take one step. Gives the parent of each beam that is still worth following."""
+    options = [
+        (child, parent)
+        for parent, beam in enumerate(search.live)
+        for child in _children(beam, scores[parent], search.template, width)
+        if child.logprob > -math.inf
+    ]
+    unfinished = []
+    for beam, parent in sorted(options, key=lambda option: -option[0].logprob):
+        if beam.copying or len(beam.fills) < len(search.template.blanks):
+            unfinished.append((beam, parent))
+        else:
+            search.found[beam.fills] = _add(search.found.get(beam.fills, -math.inf), beam.logprob)
+    # Scores only fall, so a beam that is already behind the last fill wanted can't catch up.
+    best = search.best(top)
+    bar = best[-1][1] if len(best) == top else -math.inf
+    kept = [option for option in unfinished[:width] if option[0].logprob > bar]
+    search.live = [beam for beam, _ in kept]
+    return [parent for _, parent in kept]
+
+
+def _children(beam: Beam, scores: Tensor, template: Template, width: int) -> Iterator[Beam]:
+    if beam.copying:
+        token = beam.copying[0]
+        yield replace(beam, logprob=beam.logprob + scores[token].item(), copying=beam.copying[1:], token=token)
+        return
+    index, count = len(beam.fills), len(beam.open)
+    blank, literal = template.blanks[index], template.literals[index]
+
+    tokens: list[int] = []
+    if blank.choices:
+        fill = blank.choices.get(beam.open)
+        tokens = sorted({each[count] for each in blank.choices if each[:count] == beam.open and len(each) > count})
+    else:
+        fill = blank.spell(beam.open) if count >= blank.min_tokens else None
+        if count < blank.max_tokens:
+            bars = blank.later if count else blank.first
+            allowed, best = (scores[: len(bars)] + bars).topk(min(4 * width, len(bars)))
+            tokens = best[allowed > -math.inf].tolist()
+        if count == blank.max_tokens - 1:
+            tokens = [token for token in tokens if blank.spell((*beam.open, token))]
+        tokens = tokens[:width]
+    for token, score in zip(tokens, scores[tokens].tolist(), strict=True):
+        yield replace(beam, logprob=beam.logprob + score, open=(*beam.open, token), token=token)
+
+    if fill is not None:
+        score = scores[literal[0]].item()
+        if template.other_ending is not None and index == len(template.blanks) - 1:
+            score = _add(score, scores[template.other_ending].item())
+        yield Beam(beam.logprob + score, (*beam.fills, fill), (), literal[1:], literal[0])
+
+
+def _add(a: float, b: float) -> float:
+    """log(exp(a) + exp(b))"""
+    return max(a, b) + math.log1p(math.exp(-abs(a - b)))

@@ -1,0 +1,60 @@
+"""The settings of decoding."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hybrid.errors import HybridError
+
+MAX_BEAMS = 64
+
+
+def check_range(name: str, value: float, low: float, high: float = float("inf")) -> None:
+    if not low <= value <= high:
+        allowed = f"{low:g} or more" if high == float("inf") else f"a value from {low:g} to {high:g}"
+        raise HybridError(f"{name} is {value}. Use {allowed}.")
+
+
+def check_lengths(min_tokens: int, max_tokens: int) -> None:
+    check_range("max_tokens", max_tokens, 1)
+    check_range("min_tokens", min_tokens, 0)
+    if min_tokens > max_tokens:
+        raise HybridError(f"min_tokens is {min_tokens}, above max_tokens, {max_tokens}. Raise max_tokens.")
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The defaults are greedy search with no penalties."""
+
+    max_tokens: int = 60
+    min_tokens: int = 0
+    temperature: float = 0.0
+    top_k: int = 0  # 0 keeps all
+    top_p: float = 1.0
+    seed: int | None = None
+    beams: int = 1
+    length_penalty: float = 1.0  # a finished beam's log-probability is divided by its length to this power
+    early_stopping: bool = False  # stop as soon as `beams` beams have finished
+    repetition_penalty: float = 1.0
+    no_repeat_ngram: int = 0
+    stop: str | tuple[str, ...] = ()
+    mode: Literal["continue", "answer"] | None = None  # None is what the model was trained to do
+    first_token: int | None = None  # forced, as BART needs
+    last_token: int | None = None  # forced at `max_tokens`
+
+    def __post_init__(self) -> None:
+        check_lengths(self.min_tokens, self.max_tokens)
+        check_range("temperature", self.temperature, 0)
+        check_range("top_k", self.top_k, 0)
+        check_range("top_p", self.top_p, 0, 1)
+        check_range("beams", self.beams, 1, MAX_BEAMS)
+        check_range("length_penalty", self.length_penalty, -10, 10)
+        check_range("repetition_penalty", self.repetition_penalty, 0.01)
+        check_range("no_repeat_ngram", self.no_repeat_ngram, 0)
+        if self.beams > 1 and self.temperature > 0:
+            raise HybridError("Beam search doesn't sample. Use either beams above 1 or a temperature above 0.")
+        if "" in self.stops:
+            raise HybridError("A stop string is empty, which would stop at once. Leave it out.")
+
+    @property
+    def stops(self) -> tuple[str, ...]:
+        return (self.stop,) if isinstance(self.stop, str) else self.stop

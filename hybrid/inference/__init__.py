@@ -1,0 +1,8 @@
+"""What a model does with text, as functions of a Bundle. Each takes a list, and answers in the same order."""
+
+from hybrid.inference.embedding import embed
+from hybrid.inference.filling import Fill, fill
+from hybrid.inference.generating import generate, stream
+from hybrid.inference.scoring import Score, ScoredToken, score
+
+__all__ = ["Fill", "Score", "ScoredToken", "embed", "fill", "generate", "score", "stream"]

@@ -1,0 +1,149 @@
+"""Fill the blanks of texts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hybrid.checkpoints import Bundle
+from hybrid.decoding.blanks import Blank, Template, Tokens, fill_blanks
+from hybrid.decoding.settings import MAX_BEAMS, check_lengths, check_range
+from hybrid.errors import HybridError
+from hybrid.inference.running import check_fit, check_texts, in_batches, ready
+from hybrid.settings import build
+from hybrid.text.blanks import Blanked
+from hybrid.text.tokenizer import Tokenizer
+
+LONGEST_FILL = 12  # tokens, unless max_tokens says otherwise
+
+
+@dataclass(frozen=True)
+class Fill:
+    text: str  # the input, with each blank's marker replaced and nothing else changed
+    blanks: list[str]
+    logprob: float
+
+
+@dataclass(frozen=True)
+class Filling:
+    top: int = 1
+    beams: int = 4  # raised to `top`, and to the number of choices
+    min_tokens: int = 1
+    max_tokens: int | None = None
+    blank: str | None = None
+    choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None
+
+    def __post_init__(self) -> None:
+        check_range("top", self.top, 1, MAX_BEAMS)
+        check_range("beams", self.beams, 1, MAX_BEAMS)
+        check_lengths(self.min_tokens, self.longest)
+
+    @property
+    def longest(self) -> int:
+        return self.max_tokens if self.max_tokens is not None else max(LONGEST_FILL, 2 * self.min_tokens)
+
+
+@dataclass(frozen=True)
+class _Request:
+    text: Blanked
+    source: list[int]
+    prefix: list[int]
+    template: Template
+
+
+def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill]]:
+    """Each text's best fills, best first. Given choices and no `top`, it ranks as many as the longest list has."""
+    settings = build(Filling, {name: value for name, value in options.items() if value is not None}, "fill")
+    check_texts(bundle, texts)
+    network, bars = ready(bundle), _bars(bundle)
+    requests = [_request(bundle, Blanked.parse(text, settings.blank), settings, bars) for text in texts]
+    most = max((len(blank.choices or ()) for each in requests for blank in each.template.blanks), default=0)
+    top = options.get("top") or most or settings.top
+    width = max(settings.beams, top, most)
+
+    @torch.inference_mode()
+    def run(batch: list[_Request]) -> list[list[Fill]]:
+        steps = max(each.template.steps for each in batch)
+        session = network.start([each.source for each in batch], [each.prefix for each in batch], width, steps)
+        found = fill_blanks(session, [each.template for each in batch], width, top)
+        if not all(found):
+            raise HybridError("No fill fits between min_tokens and max_tokens. Widen that range, or raise beams.")
+        return [
+            [Fill(each.text.join(blanks), list(blanks), logprob) for blanks, logprob in fills]
+            for each, fills in zip(batch, found, strict=True)
+        ]
+
+    return in_batches(requests, lambda each: len(each.source) + width * each.template.steps, run)
+
+
+def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool | None, Tensor]) -> _Request:
+    """The model sees one space before a blank as part of the fill's first token."""
+    tokenizer, format = bundle.tokenizer, bundle.format
+    pieces = [*(piece.removesuffix(" ") for piece in text.pieces[:-1]), text.pieces[-1]]
+    kept = [*tokenizer.encode(pieces[:1]), *map(tokenizer.encode_piece, pieces[1:])]
+    source, (prefix, *literals) = format.source(kept), format.literals(kept)
+
+    longest = settings.longest
+    if bundle.kind == "encoder":
+        longest = 1
+        if settings.min_tokens > 1:
+            raise HybridError(f"{bundle.name} is a bare encoder, and fills one token a blank. Pair it to write more.")
+    blanks = []
+    for index, choices in enumerate(_choices(settings.choices, text.count)):
+        before = text.pieces[index] or ("a" if index else "")
+        spaced = tokenizer.spaced_after(before)
+        allowed = choices and _spelled_choices(bundle, choices, spaced)
+        spell = partial(_spell, tokenizer)
+        blanks.append(Blank(bars[spaced], bars[None], settings.min_tokens, longest, spell, allowed or None))
+    template = Template(blanks, literals, format.other_ending(text.count))
+
+    if bundle.kind == "aligned":  # a fill stands at its own blank's positions
+        check_fit(bundle, len(source), max(Template([blank], []).steps for blank in blanks))
+    else:
+        check_fit(bundle, len(source))
+        check_fit(bundle, len(prefix), template.steps)
+    return _Request(text, source, prefix, template)
+
+
+def _bars(bundle: Bundle) -> dict[bool | None, Tensor]:
+    """What is added to the scores of a token that must start with a space, must not, or may."""
+    writable, spaced = bundle.tokenizer.writable, bundle.tokenizer.spaced
+    allowed = {True: writable & spaced, False: writable & ~spaced, None: writable}
+    return {key: torch.from_numpy(tokens).to(bundle.device).float().log() for key, tokens in allowed.items()}
+
+
+def _spell(tokenizer: Tokenizer, tokens: Tokens) -> str | None:
+    """A fill brings no whitespace to its edges, and no half of a character."""
+    text = tokenizer.decode_piece(tokens).removeprefix(" ")
+    return text if text and text == text.strip() and "\ufffd" not in text else None
+
+
+def _choices(choices: Sequence[Any] | None, blanks: int) -> Sequence[Sequence[str] | None]:
+    if choices is None:
+        return [None] * blanks
+    each = [choices] if all(isinstance(choice, str) for choice in choices) else choices
+    if len(each) != blanks:
+        raise HybridError(
+            f"The text has {blanks} blank(s), and choices has {len(each)} list(s). Give a list, or None, for each blank."
+        )
+    for options in each:
+        if options is not None and not (0 < len(options) <= MAX_BEAMS and all(option.strip() for option in options)):
+            raise HybridError(f"A blank takes from 1 to {MAX_BEAMS} choices, none of them empty. Check choices.")
+    return each
+
+
+def _spelled_choices(bundle: Bundle, choices: Sequence[str], spaced: bool) -> dict[Tokens, str]:
+    check_texts(bundle, choices)
+    spelled: dict[Tokens, str] = {}
+    for choice in choices:
+        tokens = tuple(bundle.tokenizer.encode_piece(" " * spaced + choice))
+        if not tokens or spelled.setdefault(tokens, choice) != choice:
+            raise HybridError(f"{bundle.name} can't tell {choice!r} from {spelled.get(tokens, '')!r}. Leave it out.")
+        if bundle.kind == "encoder" and len(tokens) > 1:
+            raise HybridError(
+                f"{choice!r} is {len(tokens)} tokens, and a bare encoder fills one a blank. Pair it, or use a pairing."
+            )
+    return spelled

@@ -1,0 +1,163 @@
+"""Continue texts, or answer them."""
+
+import random
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from hybrid.checkpoints import Bundle
+from hybrid.decoding.beams import search
+from hybrid.decoding.rules import Draft, Rules
+from hybrid.decoding.sampling import sample
+from hybrid.decoding.settings import Decoding
+from hybrid.errors import HybridError
+from hybrid.inference.running import check_fit, check_texts, in_batches, ready
+from hybrid.model.cross import Cross
+from hybrid.objectives import Example
+from hybrid.settings import build
+
+CONTEXT = 160  # the latest tokens that a long continuation encodes anew, so that its speed holds
+NEAR_THE_LIMIT = 0.75  # past this share of max_tokens, a continuation stops at the end of a sentence
+SENTENCE_END = re.compile(r"(\w{3}|[^\w\s.])[.!?][\"'”’)]?$")
+ABBREVIATION = re.compile(r"\b(Mrs|Prof|Fig|etc)\.$|\d\.$")
+
+
+def generate(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[str]:
+    settings = decoding(bundle, options)
+    writers = [_Writer(bundle, text, settings) for text in texts]
+
+    def run(batch: list[_Writer]) -> list[str]:
+        for _ in _write(bundle, batch, settings):
+            pass
+        return [writer.text() for writer in batch]
+
+    return in_batches(writers, lambda writer: len(writer.prompt) + settings.max_tokens, run)
+
+
+def stream(bundle: Bundle, text: str, **options: Any) -> Iterator[str]:
+    """What `generate` gives, in pieces. Mistakes in the arguments are raised at once, not at the first piece."""
+    settings = decoding(bundle, options)
+    writer = _Writer(bundle, text, settings)
+
+    def pieces() -> Iterator[str]:
+        shown = 0
+        for _ in _write(bundle, [writer], settings):
+            if piece := writer.settled_text()[shown:]:
+                shown += len(piece)
+                yield piece
+
+    return pieces()
+
+
+def decoding(bundle: Bundle, options: dict[str, Any]) -> Decoding:
+    """The caller's settings over the checkpoint's own, less those of its own that they rule out."""
+    given = {name: value for name, value in options.items() if value is not None}
+    build(Decoding, {"max_tokens": 1 << 30} | given, "generate")  # the rest may then compare their values
+    own = dict(bundle.defaults)
+    mode = (
+        given.get("mode") or own.get("mode") or ("continue" if bundle.paired or bundle.kind == "causal" else "answer")
+    )
+    if mode == "continue" and not bundle.paired and bundle.kind == "cross":
+        own = {"no_repeat_ngram": 3}  # its own settings are for answers
+    if given.get("beams", 1) > 1:
+        own.pop("temperature", None)
+    elif "temperature" in given:
+        own.pop("beams", None)
+    elif ("top_k" in given or "top_p" in given) and not own.get("temperature"):
+        own |= {"temperature": 1.0, "beams": 1}
+    if "max_tokens" in given:
+        own["min_tokens"] = min(own.get("min_tokens", 0), given["max_tokens"])
+    else:
+        own["max_tokens"] = max(own.get("max_tokens", Decoding.max_tokens), given.get("min_tokens", 0))
+    return build(Decoding, own | given | {"mode": mode}, "generate")
+
+
+class _Writer:
+    """One text's prompt and draft, and how they turn into requests and into text."""
+
+    def __init__(self, bundle: Bundle, text: str, settings: Decoding) -> None:
+        check_texts(bundle, [text])
+        self.bundle, self.settings, self.continuing = bundle, settings, settings.mode == "continue"
+        # As in a blank, the model sees a last space as part of its first token.
+        self.spaced = self.continuing and text.endswith(" ")
+        self.prompt = bundle.tokenizer.encode([text.removesuffix(" ") if self.spaced else text])[0]
+        first = [bundle.network.first] if isinstance(bundle.network, Cross) else []
+        self.draft = Draft(self.prompt if self.continuing else first, random.Random(settings.seed))
+        source, prefix = self.request()
+        if not text.strip():
+            raise HybridError("The text is empty. Give the model some words to start from.")
+        check_fit(bundle, len(source), self.horizon if bundle.kind == "aligned" else 0)
+        check_fit(bundle, len(prefix), self.horizon)
+
+    @property
+    def horizon(self) -> int:
+        """How many tokens are written from one encoding."""
+        limit = self.settings.max_tokens
+        return min(limit, self.bundle.format.horizon or limit) if self.continuing else limit
+
+    def request(self) -> Example:
+        if not self.continuing:
+            return self.bundle.format.answer(self.prompt)
+        tokens = self.prompt + self.draft.tokens
+        room = max(1, min(CONTEXT, self.bundle.max_length - self.horizon - 8))
+        return self.bundle.format.continuation(tokens[-room:] if self.draft.tokens else tokens)
+
+    def whole_text(self) -> str:
+        tokenizer, tokens = self.bundle.tokenizer, self.draft.tokens
+        if not self.continuing:
+            return tokenizer.decode(tokens).removeprefix(" " if self.bundle.kind == "aligned" else "")
+        return tokenizer.decode_piece(tokens).removeprefix(" " if self.spaced else "")
+
+    def text(self) -> str:
+        text = self.whole_text().rstrip("\ufffd")  # a character whose last bytes are still to come
+        return text[: min((text.index(stop) for stop in self.settings.stops if stop in text), default=None)]
+
+    def settled_text(self) -> str:
+        """The text less any ending that could still grow into a stop string."""
+        text = self.text()
+        if self.draft.done:
+            return text
+        starts = (stop[:size] for stop in self.settings.stops for size in range(1, len(stop)))
+        return text[: len(text) - max((len(start) for start in starts if text.endswith(start)), default=0)]
+
+    def finished(self) -> bool:
+        settings, count = self.settings, len(self.draft.tokens)
+        if count >= settings.max_tokens or (
+            settings.stops and any(stop in self.whole_text() for stop in settings.stops)
+        ):
+            return True
+        endless = self.continuing and self.bundle.kind != "causal"
+        if not endless or count < max(settings.min_tokens, NEAR_THE_LIMIT * settings.max_tokens):
+            return False
+        ending = self.bundle.tokenizer.decode_piece(self.draft.tokens[-8:])
+        return bool(SENTENCE_END.search(ending)) and not ABBREVIATION.search(ending)
+
+
+@torch.inference_mode()
+def _write(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterator[None]:
+    """Write until all are done, pausing whenever the drafts have grown."""
+    network, rules = ready(bundle), _rules(bundle, settings)
+    extend = search if settings.beams > 1 else sample
+    while live := [writer for writer in writers if not writer.draft.done]:
+        steps = min(live[0].horizon, settings.max_tokens - len(live[0].draft.tokens))
+        sources, prefixes = zip(*(writer.request() for writer in live), strict=True)
+        session = network.start(sources, prefixes, settings.beams, steps)
+        for _ in extend(session, [writer.draft for writer in live], rules, steps):
+            for writer in live:
+                writer.draft.done = writer.draft.done or writer.finished()
+            yield
+
+
+def _rules(bundle: Bundle, settings: Decoding) -> Rules:
+    """A checkpoint that answers may write any token, as in transformers. Otherwise only text is written."""
+    size, end = bundle.network.config.vocabulary, bundle.format.end
+    banned = torch.ones(size, dtype=torch.bool)
+    banned[: bundle.tokenizer.size] = False
+    if bundle.kind == "causal" or (settings.mode == "answer" and not bundle.paired):
+        return Rules(settings, end, banned.nonzero()[:, 0].to(bundle.device))
+    banned[: bundle.tokenizer.size] = torch.from_numpy(~bundle.tokenizer.writable)
+    if settings.mode == "answer":
+        banned[end : end + 1] = False
+    return Rules(settings, end if settings.mode == "answer" else None, banned.nonzero()[:, 0].to(bundle.device))

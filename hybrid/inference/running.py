@@ -1,0 +1,56 @@
+"""What every kind of inference does first: check lengths, ready the network, and form batches."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from hybrid.checkpoints import Bundle
+from hybrid.errors import HybridError
+from hybrid.model.network import Network
+from hybrid.model.precision import use_precision
+from hybrid.text.tokenizer import check_text
+
+T, R = TypeVar("T"), TypeVar("R")
+
+BATCH_TOKENS = 4096  # bounds a batch's memory
+BATCH_ROWS = 32
+CHARACTERS_A_TOKEN = 32  # far above any real text, and lets a huge one be refused before it is tokenised
+
+
+def ready(bundle: Bundle, needs_head: bool = True) -> Network:
+    if needs_head and not hasattr(bundle.network, "head"):
+        raise HybridError(
+            f"{bundle.name} was saved without a language-model head, so it can embed but not predict words. "
+            "Use the model that it was tuned from."
+        )
+    use_precision(bundle.network, bundle.precision)
+    return bundle.network.eval() if bundle.network.training else bundle.network
+
+
+def check_texts(bundle: Bundle, texts: Sequence[str]) -> None:
+    for text in texts:
+        check_text(text)
+        if len(text) > CHARACTERS_A_TOKEN * bundle.max_length:
+            raise _too_long(bundle, f"The text has {len(text):,} characters")
+
+
+def check_fit(bundle: Bundle, tokens: int, to_write: int = 0) -> None:
+    if tokens > bundle.max_length:
+        raise _too_long(bundle, f"The text has {tokens:,} tokens")
+    if tokens + to_write > bundle.max_length:
+        cause = f"The text has {tokens:,} tokens and max_tokens asks for {to_write:,} more"
+        raise _too_long(bundle, cause, "Lower max_tokens, or shorten the text.")
+
+
+def _too_long(bundle: Bundle, cause: str, cure: str = "Split it into shorter passages.") -> HybridError:
+    return HybridError(f"{cause}, and {bundle.name} reads at most {bundle.max_length:,} tokens. {cure}")
+
+
+def in_batches(items: Sequence[T], size: Callable[[T], int], run: Callable[[list[T]], Sequence[R]]) -> list[R]:
+    """Run items of like size together, and give their results in the items' order."""
+    order = sorted(range(len(items)), key=lambda index: -size(items[index]))
+    results: dict[int, R] = {}
+    while len(results) < len(order):
+        rows = min(BATCH_ROWS, max(1, BATCH_TOKENS // max(1, size(items[order[len(results)]]))))
+        batch = order[len(results) : len(results) + rows]
+        results.update(zip(batch, run([items[index] for index in batch]), strict=True))
+    return [results[index] for index in range(len(items))]

@@ -1,0 +1,120 @@
+"""How likely a text is: by the encoder's pseudo-log-likelihood (Salazar et al. 2020), or as the decoder's output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import torch
+
+from hybrid.checkpoints import Bundle
+from hybrid.errors import HybridError
+from hybrid.inference.generating import decoding
+from hybrid.inference.running import check_fit, check_texts, in_batches, ready
+from hybrid.model.rows import Rows
+from hybrid.objectives import Example, pack
+
+
+@dataclass(frozen=True)
+class ScoredToken:
+    text: str
+    logprob: float
+    expected: str | None = None  # what the encoder would have put there
+
+
+@dataclass(frozen=True)
+class Score:
+    tokens: list[ScoredToken]  # their texts join to the input
+
+    @property
+    def logprob(self) -> float:
+        return sum(token.logprob for token in self.tokens)
+
+    @property
+    def words(self) -> list[ScoredToken]:
+        """The tokens joined into words. What a word expected is what its first token did."""
+        words: list[ScoredToken] = []
+        for token in self.tokens:
+            if words and (not token.text or (words[-1].text[-1:] + token.text[0]).isalnum()):
+                last = words.pop()
+                token = ScoredToken(last.text + token.text, last.logprob + token.logprob, last.expected)
+            words.append(token)
+        return words
+
+
+def score(
+    bundle: Bundle, texts: Sequence[str], given: Sequence[str] | None = None, whole_words: bool = False
+) -> list[Score]:
+    """With `whole_words` the rest of a token's word is masked too, so that it can't give the token away."""
+    check_texts(bundle, [*texts, *(given or ())])
+    if given is not None:
+        return _score_outputs(bundle, texts, given)
+    if bundle.kind not in ("encoder", "aligned"):
+        raise HybridError(
+            f"{bundle.name} has no masked-language head to score a text alone. Pass given= to score it as the "
+            "model's output, or use an encoder or an aligned pairing."
+        )
+    documents = bundle.tokenizer.encode(texts)
+    masked = []
+    for document in documents:
+        check_fit(bundle, len(bundle.tokenizer.wrap(document)))
+        starts = [*bundle.tokenizer.word_starts(document).tolist(), True]
+        masked += [(document, at, starts.index(True, at + 1) if whole_words else at + 1) for at in range(len(document))]
+    results = iter(in_batches(masked, lambda each: len(each[0]), lambda batch: _predict(bundle, batch)))
+    return [Score([ScoredToken(piece, *next(results)) for piece in _pieces(bundle, text)]) for text in texts]
+
+
+@torch.inference_mode()
+def _predict(bundle: Bundle, batch: list[tuple[list[int], int, int]]) -> list[tuple[float, str]]:
+    """Mask each document from a start to an end, and give the first hidden token's log-probability and the best."""
+    network, tokenizer = ready(bundle), bundle.tokenizer
+    assert network.encoder is not None and tokenizer.mask is not None
+    texts = [
+        tokenizer.wrap([*text[:start], *[tokenizer.mask] * (end - start), *text[end:]]) for text, start, end in batch
+    ]
+    hidden = network.encoder.read(Rows.padded(texts, bundle.device)).hidden
+    rows = list(range(len(batch)))
+    logprobs = network.head(hidden[rows, [len(tokenizer.opening) + start for _, start, _ in batch]]).log_softmax(1)
+    true = logprobs[rows, [text[start] for text, start, _ in batch]].tolist()
+    best = logprobs[:, : tokenizer.size].argmax(1).tolist()
+    return [(logprob, tokenizer.pieces[token]) for logprob, token in zip(true, best, strict=True)]
+
+
+def _pieces(bundle: Bundle, text: str) -> list[str]:
+    """The text cut into its tokens. What the tokenizer skips, such as a space, goes with the next one."""
+    ends = list(accumulate((end for _, end in bundle.tokenizer.offsets(text)), max))
+    return [text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)])] if ends else []
+
+
+def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -> list[Score]:
+    """Each text as what `generate` writes for its source: in the same stretches, each from a new encoding."""
+    tokenizer, format = bundle.tokenizer, bundle.format
+    settings = decoding(bundle, {})
+    stretches, outputs = [], []
+    for text, source in zip(texts, given, strict=True):
+        if settings.mode == "continue":
+            spaced = " " * source.endswith(" ")
+            prompt, tokens = tokenizer.encode([source.removesuffix(" ")])[0], tokenizer.encode_piece(spaced + text)
+            size = format.horizon or max(1, len(tokens))
+            parts = [(prompt + tokens[:at], tokens[at : at + size]) for at in range(0, len(tokens), size)]
+            stretches += [(format.continuation(before, part), len(part)) for before, part in parts]
+        else:
+            prompt, tokens = tokenizer.encode([source, text])
+            forced = [] if settings.first_token is None else [settings.first_token]
+            tokens = [*forced, *tokens, format.end]
+            stretches.append((format.answer(prompt, tokens), len(tokens)))
+        outputs.append(tokens)
+    for example, count in stretches:
+        check_fit(bundle, max(len(example.target), len(example.source) + count * (bundle.kind == "aligned")))
+    scored = in_batches(stretches, lambda each: sum(map(len, each[0])), lambda batch: _forced(bundle, batch))
+    logprobs = (logprob for stretch in scored for logprob in stretch)
+    pieces = [*tokenizer.pieces, ""]
+    return [Score([ScoredToken(pieces[min(t, tokenizer.size)], next(logprobs)) for t in tokens]) for tokens in outputs]
+
+
+@torch.inference_mode()
+def _forced(bundle: Bundle, batch: list[tuple[Example, int]]) -> list[list[float]]:
+    """The log-probabilities of each example's last so many tokens."""
+    examples = [example for example, _ in batch]
+    logprobs = ready(bundle).logprobs(**{name: each.to(bundle.device) for name, each in pack(examples).items()})
+    parts = logprobs.split([len(example.target) for example in examples])
+    return [part[-count:].tolist() for part, (_, count) in zip(parts, batch, strict=True)]

@@ -1,0 +1,84 @@
+"""A frozen encoder with its aligned decoder, and their teacher-forced pass."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from hybrid.model.aligned_decoder import MASKS, AlignedDecoder, Places
+from hybrid.model.aligned_session import AlignedSession
+from hybrid.model.masked import Masked
+from hybrid.model.network import IGNORED, Network, Output, Session
+from hybrid.model.rows import Rows, spans
+from hybrid.model.stack import Masks
+from hybrid_kernels import Mask
+
+
+class Aligned(Network):
+    kind = "aligned"
+
+    def __init__(self, masked: Masked, rank: int) -> None:
+        super().__init__()
+        self.config, self.mask, self.rank = masked.config, masked.mask, rank
+        self.encoder, self.head = masked.encoder, masked.head
+        self.requires_grad_(False)
+        self.decoder = AlignedDecoder(self.encoder, rank)
+        self.end = self.config.vocabulary
+
+    def adapter(self) -> dict[str, nn.Parameter]:
+        """The weights that the decoder adds to the encoder's."""
+        return {name: weight for name, weight in self.named_parameters() if name.startswith("decoder.")}
+
+    def forward(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Output:
+        count = (target != self.end).sum()
+        return Output(-self.logprobs(source, source_lengths, target, target_lengths).sum() / count.clamp(min=1), count)
+
+    def logprobs(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
+        hidden = self.predict(source, source_lengths, target, target_lengths)
+        places, ends = self.locate(source, source_lengths, target, target_lengths)[0], target == self.end
+        token, following = self.chosen(hidden, torch.stack([target.masked_fill(ends, IGNORED), places.following], 1)).T
+        end, go_on = self.decoder.ending(hidden, following, places)
+        return torch.where(ends, end, go_on + token)
+
+    def predict(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
+        encoded = self.encoder.read(Rows.packed(source, source_lengths), keep=True).keys
+        places, masks = self.locate(source, source_lengths, target, target_lengths)
+        x = torch.cat([self.decoder.content_rows(target, places), self.decoder.query_rows(self.mask, places)])
+        past = [partial(_after, keys) for keys in encoded]
+        return self.decoder.stack(x[None], places.positions.repeat(1, 2), masks, past).hidden[0, len(target) :]
+
+    def locate(
+        self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor
+    ) -> tuple[Places, Masks]:
+        """Match the targets' blanks to the sources' masks. Rows are content, then queries; keys have the source first."""
+        sources, targets = Rows.packed(source, source_lengths), Rows.packed(target, target_lengths)
+        index = targets.columns[0]
+        opens = (targets.positions[0] == 0) | (target.roll(1) == self.end)
+        k = index - (index * opens).cummax(0).values
+        blank = torch.searchsorted((source == self.mask).cumsum(0), MASKS * (opens.cumsum(0) - 1) + 1)
+        start, end = sources.start[0, blank], sources.end[0, blank]
+        following = source[(blank + MASKS).clamp(max=len(source) - 1)].masked_fill(blank + MASKS >= end, IGNORED)
+        places = Places(k, blank - start + k, following)
+
+        def mask(start: Tensor, end: Tensor, first: Tensor) -> Mask:
+            itself = len(source) + torch.arange(2 * len(target), device=target.device)[None]
+            start, end, first, last = (bound.repeat(1, 2) for bound in (start, end, first, index))
+            return spans((start, end), (len(source) + first, len(source) + last), (itself, itself + 1))
+
+        local = None
+        if self.config.local_layers:
+            # Positions restart at each blank and document. This order never falls, and keeps documents apart.
+            order = (targets.start[0] << 32) + places.positions
+            first = torch.searchsorted(order.cummax(0).values, order - self.config.window)
+            local = mask(*self.encoder.near(blank + k, start, end), first)
+        return places, Masks(mask(start, end, targets.start[0]), local)
+
+    def start(
+        self, sources: Sequence[Sequence[int]], prefixes: Sequence[Sequence[int]], beams: int, steps: int
+    ) -> Session:
+        return AlignedSession(self.encoder, self.decoder, self.head, self.mask, sources, beams, steps)
+
+
+def _after(encoded: Tensor, keys: Tensor) -> Tensor:
+    return torch.cat([encoded, keys], 3)

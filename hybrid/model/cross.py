@@ -1,0 +1,119 @@
+"""The cross decoder: causal self-attention, then attention to the encoder's last layer."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from hybrid.model.config import Config
+from hybrid.model.layers import Block
+from hybrid.model.network import Network
+from hybrid.model.rows import Rows, spans
+from hybrid.model.stack import Head, Masks, Stack
+
+
+class Cross(Network):
+    """With no encoder it is a causal language model, and its sources are empty.
+
+    The decoder reads `first`, then the target less its last token. That shift is made here and nowhere else.
+    """
+
+    def __init__(self, encoder: Config | None, decoder: Config, first: int, share_tokens: bool = True) -> None:
+        super().__init__()
+        self.kind = "cross" if encoder else "causal"
+        self.config, self.first = decoder, first
+        self.encoder = Stack(encoder) if encoder else None
+        self.decoder = Stack(decoder)
+        if self.encoder and share_tokens:
+            self.decoder.tokens = self.encoder.tokens
+        self.head = Head(self.decoder)
+
+    def predict(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
+        rows = Rows.packed(target, target_lengths)
+        encoded = source_mask = None
+        if self.encoder:
+            encoded = [self.encoder.read(Rows.packed(source, source_lengths)).hidden] * self.config.layers
+            ends = source_lengths.cumsum(0)
+            bounds = torch.stack([ends - source_lengths, ends])
+            start, end = bounds.repeat_interleave(target_lengths, 1, output_size=len(target))[:, None]
+            source_mask = spans((start, end))
+        positions = rows.positions
+        x = self.decoder.embed(torch.where(positions == 0, self.first, rows.tokens.roll(1, 1)), positions)
+        masks = self.decoder.masks(rows.columns, rows.start, rows.end, source_mask)
+        return self.decoder(x, positions, masks, source=encoded).hidden[0]
+
+    def start(
+        self, sources: Sequence[Sequence[int]], prefixes: Sequence[Sequence[int]], beams: int, steps: int
+    ) -> "CrossSession":
+        return CrossSession(self, sources, prefixes, beams, steps)
+
+
+class CrossSession:
+    """Prefixes are padded on the left, so that every row writes to the same column of the cache."""
+
+    def __init__(
+        self,
+        network: Cross,
+        sources: Sequence[Sequence[int]],
+        prefixes: Sequence[Sequence[int]],
+        beams: int,
+        steps: int,
+    ) -> None:
+        self.network, self.beams, self.length = network, beams, 0
+        config, decoder = network.config, network.decoder
+        # A causal model's prompt needs no first token, and transformers gives it none.
+        openings = [prefix if prefix and not network.encoder else [network.first, *prefix] for prefix in prefixes]
+        self.opening = Rows.padded(openings, network.device, left=True)
+        self.start = self.opening.start[:, :1]
+        self.masked = len(set(map(len, openings))) > 1 or bool(config.local_layers)
+
+        shape = config.layers, 2, len(sources) * beams, config.heads, self.opening.tokens.shape[1] + steps
+        self.cache = torch.empty(*shape, config.head_size, dtype=decoder.precision, device=network.device)
+        self.past = [partial(self.remember, layer) for layer in range(config.layers)]
+
+        self.source: list[Tensor] | None = None
+        self.source_end: Tensor | None = None  # None where no source is padded
+        if network.encoder:
+            rows = Rows.padded(sources, network.device)
+            hidden = network.encoder.read(rows).hidden
+            self.source = [block.cross.keys(hidden).contiguous() for block in cast(Sequence[Block], decoder.blocks)]
+            self.source_end = rows.end[:, :1] if len(set(map(len, sources))) > 1 else None
+
+    def step(self, tokens: Tensor | None) -> Tensor:
+        if tokens is not None:
+            return self.run(tokens[:, None])
+        # The prefix runs once for each source, and its beams then copy it.
+        logits = self.run(self.opening.tokens)
+        if self.beams == 1:
+            return logits
+        self.select([row for row in range(len(logits)) for _ in range(self.beams)], sources_too=False)
+        return logits.repeat_interleave(self.beams, 0)
+
+    def run(self, tokens: Tensor) -> Tensor:
+        decoder, (rows, count) = self.network.decoder, tokens.shape
+        columns = torch.arange(self.length, self.length + count, device=tokens.device)[None]
+        masks = decoder.masks(columns, self.start, columns + 1) if self.masked or count > 1 else Masks(None)
+        if self.source_end is not None:
+            end = self.source_end.expand(-1, rows * count // len(self.source_end))
+            masks = masks._replace(source=spans((torch.zeros_like(end), end)))
+        positions = (columns - self.start).clamp(min=0)
+        hidden = decoder(decoder.embed(tokens, positions), positions, masks, self.past, self.source).hidden
+        self.length += count
+        return self.network.head(hidden[:, -1])
+
+    def remember(self, layer: int, keys: Tensor) -> Tensor:
+        cache = self.cache[layer, :, : keys.shape[1], :, : self.length + keys.shape[3]]
+        cache[:, :, :, self.length :] = keys
+        return cache
+
+    def select(self, rows: Sequence[int], sources_too: bool = True) -> None:
+        if moved := [new for new, old in enumerate(rows) if new != old]:
+            written = self.cache[..., : self.length, :]
+            written[:, :, moved] = written[:, :, [rows[new] for new in moved]]
+        if sources_too and self.source and len(rows) < len(self.start):
+            staying = [row // self.beams for row in rows[:: self.beams]]
+            self.source = [keys[:, staying] for keys in self.source]
+            self.source_end = None if self.source_end is None else self.source_end[staying]
+        self.start = self.start[list(rows)]

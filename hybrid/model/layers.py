@@ -1,0 +1,151 @@
+"""A transformer block and its parts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from hybrid.model.config import Config
+from hybrid.model.linear import Linear
+from hybrid_kernels import Mask, RelativeBias, attention
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_new": partial(F.gelu, approximate="tanh"),
+    "gelu_pytorch_tanh": partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+    "silu": F.silu,
+}
+
+# Takes a layer's new keys and values, [2, B, H, L, D], and gives all those that its rows may attend to.
+Past = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What a layer's rows may see, and where they stand. Layers of one kind share it."""
+
+    mask: Mask | None
+    bias: RelativeBias | None
+    rotation: tuple[Tensor, Tensor] | None
+    source_mask: Mask | None
+    backend: str
+
+
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.dropout(x, self.p) if self.training and self.p else x
+
+
+def make_norm(config: Config) -> nn.Module:
+    if config.norm == "rms":
+        return nn.RMSNorm(config.width, config.norm_eps)
+    return nn.LayerNorm(config.width, config.norm_eps, bias=config.norm_bias)
+
+
+class Attention(nn.Module):
+    """What self-attention and cross-attention have in common."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.heads, self.head_size, self.scale = config.heads, config.head_size, config.score_scale
+        self.dropout = config.attention_dropout
+        self.out = Linear(config.heads * config.head_size, config.width, config.bias)
+
+    def split(self, x: Tensor) -> Tensor:
+        """[B, L, n·H·D] → [n, B, H, L, D]"""
+        return x.unflatten(-1, (-1, self.heads, self.head_size)).permute(2, 0, 3, 1, 4)
+
+    def attend(self, q: Tensor, keys: Tensor, mask: Mask | None, bias: RelativeBias | None, backend: str) -> Tensor:
+        k, v = keys.unbind()
+        mixed = attention(q, k, v, mask, bias, self.scale, self.dropout if self.training else 0.0, backend)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+class SelfAttention(Attention):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.qkv = Linear(config.width, 3 * config.heads * config.head_size, config.bias)
+
+    def forward(self, x: Tensor, sight: Sight, past: Past | None) -> tuple[Tensor, Tensor]:
+        qkv = self.split(self.qkv(x))
+        if sight.rotation is not None:
+            cos, sin = sight.rotation
+            qkv = torch.addcmul(qkv * cos, qkv.roll(self.head_size // 2, -1), sin).to(qkv.dtype)
+        q, keys = qkv.split((1, 2))
+        return self.attend(q[0], past(keys) if past else keys, sight.mask, sight.bias, sight.backend), keys
+
+
+class CrossAttention(Attention):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.q = Linear(config.width, config.heads * config.head_size, config.bias)
+        self.kv = Linear(config.width, 2 * config.heads * config.head_size, config.bias)
+
+    def keys(self, source: Tensor) -> Tensor:
+        return self.split(self.kv(source))
+
+    def forward(self, x: Tensor, sight: Sight, source: Tensor) -> Tensor:
+        """`source` is the encoder's output or, in decoding, the `keys` made from it once."""
+        keys = self.keys(source) if source.dim() == 3 else source
+        # A source's beams lie along the query axis, so that they share its keys.
+        q = self.split(self.q(x).view(keys.shape[1], -1, self.heads * self.head_size))[0]
+        return self.attend(q, keys, sight.source_mask, None, sight.backend).view_as(x)
+
+
+class Mlp(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.gated, self.activation = config.gated, ACTIVATIONS[config.activation]
+        self.up = Linear(config.width, config.inner * (2 if config.gated else 1), config.bias)
+        self.dropout = Dropout(config.inner_dropout)
+        self.down = Linear(config.inner, config.width, config.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.up(x)
+        if self.gated:
+            x, gate = x.chunk(2, -1)
+            return self.down(self.dropout(self.activation(x) * gate))
+        return self.down(self.dropout(self.activation(x)))
+
+
+class Block(nn.Module):
+    def __init__(self, config: Config, index: int) -> None:
+        super().__init__()
+        self.pre_norm, self.local = config.pre_norm, index in config.local_layers
+        already_normed = index == 0 and config.pre_norm and config.embedding_norm
+        self.attention = SelfAttention(config)
+        self.attention_norm = nn.Identity() if already_normed else make_norm(config)
+        if config.cross:
+            self.cross = CrossAttention(config)
+            self.cross_norm = make_norm(config)
+        self.mlp = Mlp(config)
+        self.mlp_norm = make_norm(config)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, x: Tensor, sight: Sight, past: Past | None, source: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The new rows [B, L, W], and their keys and values [2, B, H, L, D]."""
+        change, keys = self.attention(self.enter(x, self.attention_norm), sight, past)
+        x = self.leave(x, change, self.attention_norm)
+        if source is not None:
+            x = self.leave(x, self.cross(self.enter(x, self.cross_norm), sight, source), self.cross_norm)
+        return self.leave(x, self.mlp(self.enter(x, self.mlp_norm)), self.mlp_norm), keys
+
+    def enter(self, x: Tensor, norm: nn.Module) -> Tensor:
+        return norm(x) if self.pre_norm else x
+
+    def leave(self, x: Tensor, change: Tensor, norm: nn.Module) -> Tensor:
+        x = x + self.dropout(change)
+        return x if self.pre_norm else norm(x)
+
+
+def set_dropout(network: nn.Module, p: float) -> None:
+    """Use one rate wherever the network has dropout."""
+    for module in network.modules():
+        if isinstance(module, Attention):
+            module.dropout = p
+        elif isinstance(module, Dropout):
+            module.p = p

@@ -1,0 +1,134 @@
+"""The transformer: embeddings, a stack of blocks, and the head that turns its output into logits."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from hybrid.model.config import Config
+from hybrid.model.layers import ACTIVATIONS, Block, Dropout, Past, Sight, make_norm
+from hybrid.model.linear import Linear
+from hybrid.model.rows import Rows, spans
+from hybrid_kernels import Mask, RelativeBias
+
+
+class Pass(NamedTuple):
+    hidden: Tensor  # [B, L, W]
+    keys: list[Tensor]  # if they were kept, each layer's keys and values, [2, B, H, L, D]
+
+
+class Masks(NamedTuple):
+    """For the layers that see everything, for the local ones, and for cross-attention. None hides nothing."""
+
+    whole: Mask | None
+    local: Mask | None = None
+    source: Mask | None = None
+
+
+class Stack(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.backend = "auto"
+        self.checkpointing = False
+        self.precision = torch.float32  # of keys and values in inference
+        self.tokens = nn.Embedding(config.vocabulary, config.width)
+        if config.positions == "learned":
+            self.positions = nn.Embedding(config.max_length + config.position_offset, config.width)
+        if config.positions == "relative":
+            self.distances = nn.Embedding(config.buckets, config.heads)
+        if config.token_types:
+            self.types = nn.Embedding(config.token_types, config.width)
+        self.embedding_norm = make_norm(config) if config.embedding_norm else nn.Identity()
+        self.dropout = Dropout(config.dropout)
+        self.blocks = nn.ModuleList(Block(config, index) for index in range(config.layers))
+        self.final_norm = make_norm(config) if config.pre_norm else nn.Identity()
+        self.final_dropout = Dropout(config.final_dropout)
+
+    def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        x = self.tokens(tokens) * self.config.embedding_scale
+        if self.config.token_types:
+            x = x + self.types.weight[0]
+        if self.config.positions == "learned":
+            x = x + self.positions(positions + self.config.position_offset)
+        return self.dropout(self.embedding_norm(x))
+
+    def forward(
+        self,
+        x: Tensor,
+        positions: Tensor,
+        masks: Masks,
+        past: Sequence[Past] | None = None,
+        source: Sequence[Tensor] | None = None,
+        keep: bool = False,
+    ) -> Pass:
+        """Run embedded rows [B, L, W] through the blocks. `past` and `source` have an entry for each block."""
+        config, bias = self.config, None
+        if config.positions == "relative":
+            bias = RelativeBias(self.distances.weight, not config.causal, config.max_distance)
+        whole = local = Sight(masks.whole, bias, self.rotation(positions, config.theta), masks.source, self.backend)
+        if config.local_layers:
+            local = Sight(masks.local, bias, self.rotation(positions, config.local_theta), masks.source, self.backend)
+
+        kept = []
+        for index, block in enumerate(cast(Sequence[Block], self.blocks)):
+            inputs = x, local if block.local else whole, past and past[index], source and source[index]
+            if self.checkpointing and self.training:
+                x, keys = checkpoint(block, *inputs, use_reentrant=False)
+            else:
+                x, keys = block(*inputs)
+            if keep:
+                kept.append(keys)
+        return Pass(self.final_dropout(self.final_norm(x)), kept)
+
+    def read(self, rows: Rows, keep: bool = False) -> Pass:
+        """Run whole documents, each seeing only itself."""
+        positions = rows.positions
+        masks = self.masks(rows.columns, rows.start, rows.end)
+        return self(self.embed(rows.tokens, positions), positions, masks, keep=keep)
+
+    def masks(self, columns: Tensor, start: Tensor, end: Tensor, source: Mask | None = None) -> Masks:
+        """For rows at `columns` of documents that run from `start` to `end`."""
+        if self.config.causal:
+            end = torch.minimum(end, columns + 1)
+        local = spans(self.near(columns, start, end)) if self.config.local_layers else None
+        return Masks(spans((torch.minimum(start, end), end)), local, source)
+
+    def near(self, columns: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
+        """The part of each interval that a local layer sees from `columns`."""
+        end = torch.minimum(end, columns + self.config.window + 1)
+        return torch.maximum(start, columns - self.config.window).minimum(end), end
+
+    def rotation(self, positions: Tensor, theta: float) -> tuple[Tensor, Tensor] | None:
+        """Cosines and signed sines, [3, B, 1, L, D], that turn queries and keys and leave values as they are."""
+        if self.config.positions != "rotary":
+            return None
+        size = self.config.head_size
+        rates = 1 / theta ** (torch.arange(0, size, 2, device=positions.device) / size)
+        angles = positions[:, None, :, None] * rates
+        angles = torch.stack([angles, angles, torch.zeros_like(angles)])
+        cos, sin = angles.cos(), angles.sin()
+        return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
+
+
+class Head(nn.Module):
+    def __init__(self, stack: Stack) -> None:
+        super().__init__()
+        config = self.config = stack.config
+        if config.head_transform:
+            self.dense = Linear(config.width, config.width, config.bias)
+            self.norm = make_norm(config)
+        self.out = Linear(config.width, config.vocabulary, config.head_bias)
+        if config.tied:
+            self.out.weight = cast(nn.Parameter, stack.tokens.weight)
+
+    def features(self, hidden: Tensor) -> Tensor:
+        """What the output layer reads. The loss takes these, and never holds all the logits."""
+        if self.config.head_transform:
+            hidden = self.norm(ACTIVATIONS[self.config.activation](self.dense(hidden)))
+        return hidden * self.config.head_scale
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.out(self.features(hidden)).float()

@@ -1,0 +1,158 @@
+"""Blank formats: how a text with blanks is spelled to each kind of model.
+
+A text with n blanks is n + 1 runs of `kept` tokens. A format makes the source from them, and the n + 1 *literals*:
+the fixed tokens of the target, between which the blanks' tokens stand. Training and search both go by these.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import ClassVar
+
+from hybrid.errors import HybridError
+from hybrid.model.aligned_decoder import HORIZON, MASKS
+from hybrid.objectives.examples import Example
+from hybrid.text.blanks import MAX_BLANKS
+from hybrid.text.tokenizer import Tokenizer
+
+Runs = Sequence[Sequence[int]]
+
+
+def weave(outer: Runs, inner: Runs) -> list[int]:
+    """outer[0], inner[0], outer[1], … outer[-1]"""
+    return list(chain.from_iterable(chain(*zip(outer, [*inner, ()], strict=True))))
+
+
+@dataclass(frozen=True)
+class BlankFormat:
+    tokenizer: Tokenizer
+    max_length: int
+    end: int  # the token that ends a target or, for masks, a blank
+
+    name: ClassVar[str]
+    horizon: ClassVar[int | None] = None  # how far a continuation is written before its text is encoded anew
+
+    @property
+    def longest_document(self) -> int:
+        """The most tokens that a document may have, for its corrupted forms to fit."""
+        return self.max_length - 3
+
+    @property
+    def max_blanks(self) -> int:
+        return MAX_BLANKS
+
+    def source(self, kept: Runs) -> list[int]:
+        raise HybridError("This model reads from left to right, so it can't fill blanks. Use generate, or a pairing.")
+
+    def literals(self, kept: Runs) -> list[list[int]]:
+        return [[], *([self.end] for _ in kept[1:])]
+
+    def other_ending(self, blanks: int) -> int | None:
+        """A token that closes the last blank as well as the last literal does."""
+        return None
+
+    def example(self, kept: Runs, hidden: Runs) -> Example:
+        return Example(self.source(kept), weave(self.literals(kept), hidden))
+
+    def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
+        """`text` goes on with `rest`. With no rest, the target is what search starts from."""
+        return Example(self.source([text, []]), [*self.literals([text, []])[0], *rest])
+
+    def answer(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
+        """`text` is answered with `rest`."""
+        return Example(self.tokenizer.wrap(text), list(rest))
+
+    def masked(self, kept: Runs, masks: int) -> list[int]:
+        assert self.tokenizer.mask is not None
+        return self.tokenizer.wrap(weave(kept, [[self.tokenizer.mask] * masks] * (len(kept) - 1)))
+
+
+class OneMask(BlankFormat):
+    """A bare encoder's: a blank is one mask, and takes one token."""
+
+    name = "one mask"
+
+    def source(self, kept: Runs) -> list[int]:
+        return self.masked(kept, 1)
+
+    def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
+        raise HybridError(
+            "A bare encoder fills one token a blank, and can't write. Pair it with a decoder first: "
+            "hybrid.pair(encoder) and hybrid.pretrain, or `hybrid pretrain --encoder ENCODER --out DIR`."
+        )
+
+    answer = continuation
+
+
+class Masks(BlankFormat):
+    """The aligned decoder's: a blank is three masks, and its tokens are followed by END."""
+
+    name = "masks"
+    horizon = HORIZON
+
+    @property
+    def longest_document(self) -> int:
+        return (self.max_length - 3) // 2  # every other token could become three masks
+
+    def source(self, kept: Runs) -> list[int]:
+        return self.masked(kept, MASKS)
+
+    def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
+        source = self.source([text, []])
+        return Example(source[: len(source) - len(self.tokenizer.closing)], list(rest))
+
+    def answer(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
+        return Example(self.source([text, []]), list(rest))
+
+
+class Sentinels(BlankFormat):
+    """T5's: each blank is its own sentinel, which also stands before its tokens in the target."""
+
+    name = "sentinels"
+    horizon = 8
+
+    @property
+    def max_blanks(self) -> int:
+        return len(self.tokenizer.sentinels)
+
+    def source(self, kept: Runs) -> list[int]:
+        if len(kept) - 1 > self.max_blanks:
+            raise HybridError(
+                f"The text has {len(kept) - 1} blanks, and this model has sentinel tokens for {self.max_blanks}. "
+                "Use fewer blanks, or another model."
+            )
+        return self.tokenizer.wrap(weave(kept, self.literals(kept)[:-1]))
+
+    def literals(self, kept: Runs) -> list[list[int]]:
+        return [*([sentinel] for sentinel in self.tokenizer.sentinels[: len(kept) - 1]), [self.end]]
+
+    def other_ending(self, blanks: int) -> int | None:
+        # Published T5s always had a text's ending hidden, so they close a blank before it with the next sentinel.
+        return self.tokenizer.sentinels[blanks] if blanks < self.max_blanks else None
+
+
+class Rewrite(BlankFormat):
+    """BART's: a blank is one mask, and the target is the whole text."""
+
+    name = "rewrite"
+    horizon = 16
+
+    def source(self, kept: Runs) -> list[int]:
+        return self.masked(kept, 1)
+
+    def literals(self, kept: Runs) -> list[list[int]]:
+        literals = [list(run) for run in kept]
+        literals[0] = self.tokenizer.opening + literals[0]
+        literals[-1].append(self.end)
+        return literals
+
+
+class Plain(BlankFormat):
+    """A causal model's: no source, and no blanks."""
+
+    name = "plain"
+
+    def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
+        return Example([], [*text, *rest])
+
+    answer = continuation

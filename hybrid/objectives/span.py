@@ -1,0 +1,83 @@
+"""Objectives that hide runs of tokens behind blanks: T5's span corruption, and continuing a prefix."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+
+from hybrid.errors import HybridError
+from hybrid.objectives.examples import Example, Sampler
+from hybrid.objectives.formats import BlankFormat, Sentinels
+from hybrid_kernels.spans import span_counts
+
+
+@dataclass(frozen=True)
+class Span:
+    """Hide `density` of a document in spans of mean length `mean_span`, counted in tokens or in whole words."""
+
+    density: float = 0.15
+    mean_span: float = 3.0
+    whole_words: bool = False
+
+    formats: ClassVar = ("masks", "sentinels", "rewrite")
+
+    def __post_init__(self) -> None:
+        if not 0 < self.density < 1:
+            raise HybridError(f"density is {self.density}, but it is the share to hide. Use a value between 0 and 1.")
+        if not self.mean_span >= 1:
+            raise HybridError(f"mean_span is {self.mean_span}, but a span is never empty. Use 1 or more.")
+
+    def check(self, format: BlankFormat, max_length: int) -> None:
+        _, spans = span_counts(max_length, self.density, self.mean_span)
+        if isinstance(format, Sentinels) and spans > format.max_blanks:
+            raise HybridError(
+                f"A document of {max_length} tokens gets {spans} spans, and the model has {format.max_blanks} "
+                "sentinels. Lower max_length or density, or raise mean_span."
+            )
+
+    def __call__(
+        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
+    ) -> list[Example]:
+        units = [unit_starts(document, format, self.whole_words) for document in documents]
+        drawn = sampler.spans(units, seeds, self.density, self.mean_span)
+        examples = []
+        for document, hidden in zip(documents, drawn, strict=True):
+            edges = [0, *np.flatnonzero(np.diff(hidden, prepend=False, append=False)), len(document)]
+            runs = [document[start:end] for start, end in pairwise(edges)]
+            examples.append(format.example(runs[::2], runs[1::2]))
+        return examples
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """Cut a document at a word, and predict what follows: up to `max_tokens` of it, or all."""
+
+    max_tokens: int | None = None
+
+    formats: ClassVar = ("masks", "sentinels", "rewrite")
+
+    def __post_init__(self) -> None:
+        if self.max_tokens is not None and self.max_tokens < 1:
+            raise HybridError(f"max_tokens is {self.max_tokens}, which leaves nothing to predict. Use 1 or more.")
+
+    def __call__(
+        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
+    ) -> list[Example]:
+        examples = []
+        for document, seed in zip(documents, seeds, strict=True):
+            cuts = np.flatnonzero(unit_starts(document, format, whole_words=True))[1:]
+            # Leave room for a full-length target where the document has it.
+            roomy = cuts[cuts <= max(len(document) - (self.max_tokens or 1), len(document) // 2)]
+            cut = random.Random(seed).choice(roomy if len(roomy) else cuts)
+            examples.append(format.continuation(document[:cut], document[cut:][: self.max_tokens]))
+        return examples
+
+
+def unit_starts(document: Sequence[int], format: BlankFormat, whole_words: bool) -> np.ndarray:
+    """Where a span may start. A document of one word is cut between its tokens, so that it still teaches something."""
+    if whole_words and (starts := format.tokenizer.word_starts(document)).sum() > 1:
+        return starts
+    return np.ones(len(document), dtype=bool)

@@ -1,0 +1,1 @@
+"""Files, tokenizers and the syntax of blanks."""
