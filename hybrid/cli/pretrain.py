@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hybrid.cli.options import option
 from hybrid.errors import HybridError
 
 if TYPE_CHECKING:
@@ -16,27 +17,23 @@ if TYPE_CHECKING:
     from hybrid.training.recipe import Stage, Start
 
 
-def _option(panel: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False)
-
-
 Corpus = Annotated[
     list[str] | None,
     typer.Argument(help="Files, folders or patterns. With none, Python's own documentation.", show_default=False),
 ]
 Config = Annotated[str | None, typer.Option(help="A TOML recipe, or a preset's name. Flags override it.")]
-ModelName = Annotated[str | None, _option("Model", "Train this model further: a hub name or a folder.")]
-Encoder = Annotated[str | None, _option("Model", "Pair this encoder with a decoder, and train the pair.")]
-Decoder = Annotated[str | None, _option("Model", "aligned (the default), cross, or a GPT-2's name.")]
-Preset = Annotated[str | None, _option("Model", "Start from scratch, as in t5-tiny.")]
-Column = Annotated[str | None, _option("Corpus", "The column that holds a table's text.")]
-Encoding = Annotated[str | None, _option("Corpus", "The files' encoding, if it isn't detected.")]
-Unit = Annotated[str | None, _option("Corpus", "One text of a plain file: line (the default), paragraph or file.")]
-SkipBroken = Annotated[bool | None, _option("Corpus", "Count broken rows and go on.", "--skip-broken")]
-MaxLength = Annotated[int | None, _option("Corpus", "Split texts into documents of at most this many tokens.")]
-EvalCorpus = Annotated[list[str] | None, _option("Corpus", "Held-out text, in place of a split. May be repeated.")]
-Cache = Annotated[Path | None, _option("Corpus", "Where tokenised corpora are kept.")]
-Quiet = Annotated[bool | None, _option("Reports", "Show no progress.", "--quiet")]
+ModelName = Annotated[str | None, option("Model", "Train this model further: a hub name or a folder.")]
+Encoder = Annotated[str | None, option("Model", "Pair this encoder with a decoder, and train the pair.")]
+Decoder = Annotated[str | None, option("Model", "aligned (the default), cross, or a GPT-2's name.")]
+Preset = Annotated[str | None, option("Model", "Start from scratch, as in t5-tiny.")]
+Column = Annotated[str | None, option("Corpus", "The column that holds a table's text.")]
+Encoding = Annotated[str | None, option("Corpus", "The files' encoding, if it isn't detected.")]
+Unit = Annotated[str | None, option("Corpus", "One text of a plain file: line (the default), paragraph or file.")]
+SkipBroken = Annotated[bool | None, option("Corpus", "Count broken rows and go on.", "--skip-broken")]
+MaxLength = Annotated[int | None, option("Corpus", "Split texts into documents of at most this many tokens.")]
+EvalCorpus = Annotated[list[str] | None, option("Corpus", "Held-out text, in place of a split. May be repeated.")]
+Cache = Annotated[Path | None, option("Corpus", "Where tokenised corpora are kept.")]
+Quiet = Annotated[bool | None, option("Reports", "Show no progress.", "--quiet")]
 
 
 def pretrain(
@@ -47,46 +44,46 @@ def pretrain(
     encoder: Encoder = None,
     decoder: Decoder = None,
     preset: Preset = None,
-    train: Annotated[str | None, _option("Model", "Which weights: all, decoder or lora.")] = None,
-    lora_rank: Annotated[int | None, _option("Model", "The rank for --train lora.")] = None,
-    dropout: Annotated[float | None, _option("Model", "In place of the model's own rate.")] = None,
+    train: Annotated[str | None, option("Model", "Which weights: all, decoder or lora.")] = None,
+    lora_rank: Annotated[int | None, option("Model", "The rank for --train lora.")] = None,
+    dropout: Annotated[float | None, option("Model", "In place of the model's own rate.")] = None,
     column: Column = None,
     encoding: Encoding = None,
     unit: Unit = None,
     skip_broken: SkipBroken = None,
     max_length: MaxLength = None,
     eval_corpus: EvalCorpus = None,
-    eval_tokens: Annotated[int | None, _option("Corpus", "The most tokens to hold out; 0 for none.")] = None,
+    eval_tokens: Annotated[int | None, option("Corpus", "The most tokens to hold out; 0 for none.")] = None,
     cache: Cache = None,
-    steps: Annotated[int | None, _option("Training", "Train for this many steps.")] = None,
-    minutes: Annotated[float | None, _option("Training", "Or for about this long.")] = None,
-    epochs: Annotated[float | None, _option("Training", "Or for this many passes; one by default.")] = None,
-    objective: Annotated[str | None, _option("Training", "Such as span or mlm; the model's own by default.")] = None,
-    batch_tokens: Annotated[int | None, _option("Training", "Tokens in a step, over all processes.")] = None,
-    optimizer: Annotated[str | None, _option("Training", "adamw or scaled-adamw.")] = None,
-    lr: Annotated[float | None, _option("Training", "The peak learning rate.")] = None,
-    betas: Annotated[tuple[float, float] | None, _option("Training", "Adam's two decay rates.")] = None,
-    weight_decay: Annotated[float | None, _option("Training", "For matrices only.")] = None,
-    clip: Annotated[float | None, _option("Training", "The largest gradient norm; 0 for any.")] = None,
-    warmup: Annotated[int | None, _option("Training", "Steps over which the learning rate rises.")] = None,
-    decay: Annotated[float | None, _option("Training", "The last share of the run, over which it falls.")] = None,
-    seed: Annotated[int | None, _option("Training", "Decides the order, the blanks and dropout.")] = None,
-    device: Annotated[str | None, _option("Hardware", "auto, cpu or cuda.")] = None,
-    dtype: Annotated[str | None, _option("Hardware", "auto, float32, bfloat16 or float16.")] = None,
-    backend: Annotated[str | None, _option("Hardware", "auto, triton, sdpa or reference.")] = None,
-    micro_batch: Annotated[int | None, _option("Hardware", "Tokens in one pass. Lower it to save memory.")] = None,
+    steps: Annotated[int | None, option("Training", "Train for this many steps.")] = None,
+    minutes: Annotated[float | None, option("Training", "Or for about this long.")] = None,
+    epochs: Annotated[float | None, option("Training", "Or for this many passes; one by default.")] = None,
+    objective: Annotated[str | None, option("Training", "Such as span or mlm; the model's own by default.")] = None,
+    batch_tokens: Annotated[int | None, option("Training", "Tokens in a step, over all processes.")] = None,
+    optimizer: Annotated[str | None, option("Training", "adamw or scaled-adamw.")] = None,
+    lr: Annotated[float | None, option("Training", "The peak learning rate.")] = None,
+    betas: Annotated[tuple[float, float] | None, option("Training", "Adam's two decay rates.")] = None,
+    weight_decay: Annotated[float | None, option("Training", "For matrices only.")] = None,
+    clip: Annotated[float | None, option("Training", "The largest gradient norm; 0 for any.")] = None,
+    warmup: Annotated[int | None, option("Training", "Steps over which the learning rate rises.")] = None,
+    decay: Annotated[float | None, option("Training", "The last share of the run, over which it falls.")] = None,
+    seed: Annotated[int | None, option("Training", "Decides the order, the blanks and dropout.")] = None,
+    device: Annotated[str | None, option("Hardware", "auto, cpu or cuda.")] = None,
+    dtype: Annotated[str | None, option("Hardware", "auto, float32, bfloat16 or float16.")] = None,
+    backend: Annotated[str | None, option("Hardware", "auto, triton, sdpa or reference.")] = None,
+    micro_batch: Annotated[int | None, option("Hardware", "Tokens in one pass. Lower it to save memory.")] = None,
     activation_checkpointing: Annotated[
-        bool | None, _option("Hardware", "Recompute activations to save memory.", "--activation-checkpointing")
+        bool | None, option("Hardware", "Recompute activations to save memory.", "--activation-checkpointing")
     ] = None,
-    compile: Annotated[bool | None, _option("Hardware", "torch.compile; on by default on a GPU.")] = None,
-    parallel: Annotated[str | None, _option("Hardware", "Under torchrun: ddp (the default) or fsdp.")] = None,
-    save_every: Annotated[int | None, _option("Reports", "Steps between checkpoints; by default, minutes.")] = None,
-    eval_every: Annotated[int | None, _option("Reports", "Steps between held-out losses.")] = None,
+    compile: Annotated[bool | None, option("Hardware", "torch.compile; on by default on a GPU.")] = None,
+    parallel: Annotated[str | None, option("Hardware", "Under torchrun: ddp (the default) or fsdp.")] = None,
+    save_every: Annotated[int | None, option("Reports", "Steps between checkpoints; by default, minutes.")] = None,
+    eval_every: Annotated[int | None, option("Reports", "Steps between held-out losses.")] = None,
     prompts: Annotated[
         list[str] | None,
-        _option("Reports", "A text with blanks to fill then. May be repeated.", "--prompt", "--prompts"),
+        option("Reports", "A text with blanks to fill then. May be repeated.", "--prompt", "--prompts"),
     ] = None,
-    tensorboard: Annotated[bool | None, _option("Reports", "Log to TensorBoard too.", "--tensorboard")] = None,
+    tensorboard: Annotated[bool | None, option("Reports", "Log to TensorBoard too.", "--tensorboard")] = None,
     quiet: Quiet = None,
 ) -> None:
     """Pretrain a model on a corpus, by denoising."""
@@ -156,8 +153,9 @@ def _open(stage: Stage, previous: Path | Bundle | None) -> Bundle:
 
     start = stage.start
     placing: dict[str, Any] = {"device": start.device, "backend": start.backend}
+    pairing = placing | {"decoder": start.decoder or "aligned", "rank": stage.settings.get("lora_rank", 8)}
     if start.encoder:
-        return api.pair(start.encoder, start.decoder or "aligned", **placing).bundle
+        return api.pair(start.encoder, **pairing).bundle
     if start.model:
         return api.load(start.model, **placing).bundle
     if start.preset:
@@ -169,7 +167,7 @@ def _open(stage: Stage, previous: Path | Bundle | None) -> Bundle:
         )
     model = api.load(previous, **placing) if isinstance(previous, Path) else api.Model(previous)
     model.bundle.name = "the last stage's model"  # a run compares names, and this one holds wherever the run moves
-    return (api.pair(model, start.decoder, **placing) if start.decoder else model).bundle
+    return (api.pair(model, **pairing) if start.decoder else model).bundle
 
 
 def _summary(run: Run) -> str:

@@ -75,12 +75,14 @@ def load(folder: Path, trainer: Trainer) -> State | None:
     try:
         state = State(**json.loads((latest / "state.json").read_bytes()))
         _distributed(dcp.load, _tensors(trainer, state), storage_reader=dcp.HuggingFaceStorageReader(str(latest)))
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, AssertionError, SafetensorError) as error:
         raise HybridError(
             f"{latest} is damaged ({error}). To go on from the run's model, give --model {folder} and another --out."
         ) from None
     if state.scaler:
         trainer.scaler.load_state_dict(state.scaler)
+    if state.step:
+        trainer.bundle.fresh = False
     return state
 
 

@@ -133,11 +133,14 @@ def _write(
     summary = Summary(dtype="<u2" if tokenizer.size <= 1 << 16 else "<u4")
 
     def count_broken(message: str) -> None:
+        if not settings.skip_broken:
+            raise HybridError(f"{message} Mend it, or give --skip-broken to count such rows and go on.") from None
         summary.broken += 1
         summary.first_broken = summary.first_broken or message
 
-    skip = count_broken if settings.skip_broken else None
-    texts = read_texts(corpus, column=settings.column, encoding=settings.encoding, unit=settings.unit, on_broken=skip)
+    texts = read_texts(
+        corpus, column=settings.column, encoding=settings.encoding, unit=settings.unit, on_broken=count_broken
+    )
     digest = hashlib.sha256()
     folder.mkdir(mode=0o700)
     with (

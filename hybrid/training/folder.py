@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from hybrid.errors import HybridError
 
 VERSION = 1
-LOCK, RECORD, METRICS = ".lock", "run.json", "metrics.jsonl"
+LOCK, RECORD, METRICS, SAMPLES = ".lock", "run.json", "metrics.jsonl", "samples.jsonl"
 
 
 @contextmanager
@@ -72,18 +72,22 @@ def append(path: Path, line: Mapping[str, Any]) -> None:
         file.write(json.dumps(line) + "\n")
 
 
-def rewind(path: Path, step: int) -> None:
+def rewind(folder: Path, step: int) -> None:
     """Drop the lines that a killed run wrote after its checkpoint, and the half line that it may have left."""
-    if path.exists():
-        with writing(path.parent), path.open("r+b") as file:
-            file.truncate(sum(len(line) for line in file if line.endswith(b"\n") and json.loads(line)["step"] <= step))
+    for path in filter(Path.exists, [folder / METRICS, folder / SAMPLES]):
+        with writing(folder), path.open("r+b") as file:
+            kept = 0
+            with suppress(ValueError):
+                for line in file:
+                    if not line.endswith(b"\n") or json.loads(line)["step"] > step:
+                        break
+                    kept += len(line)
+            file.truncate(kept)
 
 
-def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    if not (folder / METRICS).exists():
-        return []
+def read_losses(folder: Path) -> list[float]:
     with (folder / METRICS).open("rb") as file:
-        return [json.loads(line) for line in file]
+        return [json.loads(line)["loss"] for line in file]
 
 
 def write_whole(path: Path, text: str) -> None:

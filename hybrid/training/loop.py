@@ -5,12 +5,12 @@ import os
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
-from hybrid.inference import fill
 from hybrid.model.lora import merge_lora
 from hybrid.objectives import Objective, resolve_objective
 from hybrid.text.files import Corpus
@@ -18,16 +18,14 @@ from hybrid.training import checkpoint, signals, weights
 from hybrid.training.checkpoint import State
 from hybrid.training.cluster import join
 from hybrid.training.data import Data, load_data
-from hybrid.training.folder import METRICS, append, begin, claim, read_metrics, read_record, rewind
+from hybrid.training.evaluation import measure, show_samples
+from hybrid.training.folder import METRICS, append, begin, claim, read_losses, read_record, rewind
 from hybrid.training.optimizer import learning_rate
 from hybrid.training.order import Stream
 from hybrid.training.pace import Pace
 from hybrid.training.report import Report, plot
 from hybrid.training.settings import Settings, choose
 from hybrid.training.trainer import Trainer
-
-SAMPLES = "samples.jsonl"
-ALIKE = 0.05  # nats; a decoder that loses less than this to shuffled sources is ignoring them
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def pretrain(bundle: Bundle, corpus: Corpus | None = None, *, out: str | os.Path
     fresh = read_record(folder).get("fresh", bundle.fresh)
     settings = choose(bundle, values, fresh)
     objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
-    report = Report(settings.quiet or cluster.rank > 0)
+    report = Report(settings.quiet, cluster.rank)
 
     with ExitStack() as stack:
         cluster.on_first(lambda: stack.enter_context(claim(folder)))
@@ -80,7 +78,7 @@ def pretrain(bundle: Bundle, corpus: Corpus | None = None, *, out: str | os.Path
                 f"The loss or the weights are no longer finite, so the run stopped. {folder} holds its last good "
                 f"checkpoint. Start from there with a lower --lr: give --model {folder} and another --out."
             ) from None
-        losses = cluster.on_first(lambda: [line["loss"] for line in read_metrics(folder)])
+        losses = cluster.on_first(lambda: read_losses(folder))
 
     if bundle.kind != "aligned":
         merge_lora(bundle.network)
@@ -89,65 +87,54 @@ def pretrain(bundle: Bundle, corpus: Corpus | None = None, *, out: str | os.Path
 
 
 def _train(folder: Path, trainer: Trainer, data: Data, report: Report) -> State:
-    settings, cluster = trainer.settings, trainer.cluster
-    pace = Pace(settings)
+    settings, cluster, pace = trainer.settings, trainer.cluster, Pace(trainer.settings)
     saved = checkpoint.load(folder, trainer)
     state = saved or State(steps=settings.steps)
     if settings.epochs:
         state.steps = math.ceil(settings.epochs * data.tokens / settings.batch_tokens)
-    if cluster.rank == 0:
-        rewind(folder / METRICS, state.step)
-        rewind(folder / SAMPLES, state.step if saved else -1)
-        if settings.tensorboard:
-            report.open_board(folder, state.step)
+    cluster.on_first(lambda: rewind(folder, state.step if saved else -1))
+    if settings.tensorboard:
+        cluster.on_first(lambda: report.open_board(folder, state.step))
+
+    def evaluate() -> dict[str, float]:
+        with pace.evaluating():
+            metrics = measure(trainer, data.held_out, state, report)
+            show_samples(folder, trainer, state.step, report)
+        return metrics
 
     def save() -> None:
         with pace.saving():
             checkpoint.save(folder, trainer, state)
-            if state.step:
-                cluster.on_first(lambda: plot(folder, [line["loss"] for line in read_metrics(folder)], state))
 
     with signals.deferred() as received:
         if saved:
-            trainer.bundle.fresh &= not state.step
             finished = state.step == state.steps
             report.say(f"The run in {folder} is already finished." if finished else f"Resuming at step {state.step:,}.")
         else:
-            with pace.evaluating():
-                _evaluate(folder, trainer, data, state, report)
+            evaluate()
             save()
 
         stream = Stream(data.documents, data.withheld, settings.seed, state.position)
         while state.step != state.steps:
-            began = time.perf_counter()
-            state.step += 1
-            # A step makes up for the last one's overshoot, so that steps average exactly `batch_tokens`.
-            batch = stream.take(state.step * settings.batch_tokens - state.tokens)
-            waited = time.perf_counter() - began
-            lr = learning_rate(settings, state.step, state.steps)
-            outcome = trainer.step(batch, state.step, lr)
-            seconds = time.perf_counter() - began
-            state.position, state.tokens = stream.position, state.tokens + batch.tokens
-            state.seconds += seconds
+            metrics = _step(trainer, stream, state)
+            timing = state.steps is None
+            if timing:
+                state.steps = cluster.on_first(partial(pace.fit, state, metrics["seconds"]))
+                if state.steps:
+                    report.say(f"That time is enough for {state.steps:,} steps.")
 
-            timed = state.steps is None and (steps := cluster.on_first(lambda: pace.fit(state, seconds)))  # noqa: B023
-            if timed:
-                state.steps = steps
-                report.say(f"{settings.minutes:g} minutes make {state.steps:,} steps.")
             last = state.step == state.steps
-
-            line = {"step": state.step, "loss": outcome.loss, "lr": lr, "tokens": batch.tokens, "seconds": seconds}
-            line["data_seconds"] = waited + outcome.data_seconds
-            line["grad_norm"] = outcome.grad_norm if math.isfinite(outcome.grad_norm) else None
-            if last or pace.evaluation_is_due(state):
-                with pace.evaluating():
-                    line |= _evaluate(folder, trainer, data, state, report)
-            if cluster.rank == 0:
-                append(folder / METRICS, line)
-            report.step(state, line)
+            evaluating = last or pace.evaluation_is_due(state)
+            if evaluating:
+                metrics |= evaluate()
+            cluster.on_first(partial(append, folder / METRICS, metrics))
+            report.step(state, metrics)
 
             stopping, due = cluster.total([len(received), pace.save_is_due(state)])
-            if last or timed or due or stopping:
+            if evaluating or stopping:
+                cluster.on_first(lambda: plot(folder, state))
+            # The length that timing found is saved at once, so that a restart keeps to it.
+            if last or due or stopping or (timing and state.steps):
                 save()
             if stopping:
                 report.say(f"Stopped and saved at step {state.step:,}. The same command resumes.")
@@ -156,31 +143,26 @@ def _train(folder: Path, trainer: Trainer, data: Data, report: Report) -> State:
     return state
 
 
-def _evaluate(folder: Path, trainer: Trainer, data: Data, state: State, report: Report) -> dict[str, float]:
-    """Measure the held-out loss and fill the prompts. No text of the corpus is ever shown."""
-    bundle, prompts, measured = trainer.bundle, trainer.settings.prompts, {}
-    if data.held_out.documents:
-        loss = measured["held_out"] = trainer.evaluate(data.held_out)
-        message, shuffled = f"Held-out loss at step {state.step:,}: {loss:.3f}", None
-        if bundle.kind == "cross" and len(data.held_out.documents) > 1:
-            shuffled = measured["held_out_shuffled"] = trainer.evaluate(data.held_out, shuffled=True)
-            message += f" ({shuffled:.3f} with sources shuffled)"
-        if not math.isfinite(loss):
-            raise FloatingPointError
-        state.held_out.append((state.step, loss, shuffled))
-        report.say(f"{message}.")
-        if state.step == state.steps and shuffled is not None and shuffled - loss < ALIKE:
-            report.say(
-                "Warning: the decoder does as well with the wrong source, so it ignores the encoder. Train longer."
-            )
-    if prompts:
-        trainer.publish()
-        fills = trainer.cluster.on_first(lambda: [best.text for best, *_ in fill(bundle, list(prompts))])
-        for prompt, text in zip(prompts, fills, strict=True):
-            report.say(f"  {text!r}")
-            if trainer.cluster.rank == 0:
-                append(folder / SAMPLES, {"step": state.step, "prompt": prompt, "fill": text})
-    return measured
+def _step(trainer: Trainer, stream: Stream, state: State) -> dict[str, Any]:
+    """Take one step, and give its line of metrics."""
+    began = time.perf_counter()
+    state.step += 1
+    # A step makes up for the last one's overshoot, so that steps average exactly `batch_tokens`.
+    batch = stream.take(state.step * trainer.settings.batch_tokens - state.tokens)
+    waited = time.perf_counter() - began
+    lr = learning_rate(trainer.settings, state.step, state.steps)
+    outcome = trainer.step(batch, state.step, lr)
+    seconds = time.perf_counter() - began
+    state.position, state.tokens, state.seconds = stream.position, state.tokens + batch.tokens, state.seconds + seconds
+    return {
+        "step": state.step,
+        "loss": outcome.loss,
+        "lr": lr,
+        "grad_norm": outcome.grad_norm if math.isfinite(outcome.grad_norm) else None,
+        "tokens": batch.tokens,
+        "seconds": round(seconds, 6),
+        "data_seconds": round(waited + outcome.data_seconds, 6),
+    }
 
 
 def _record(bundle: Bundle, names: list[str], objective: Objective, data: Data, settings: Settings) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """What a run shows: messages and a progress bar on stderr, a loss plot, and TensorBoard."""
 
+import logging
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -13,13 +14,15 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from hybrid.errors import HybridError
 from hybrid.training.checkpoint import State
-from hybrid.training.folder import writing
+from hybrid.training.folder import read_losses, writing
 
 LOG_SECONDS = 30  # between lines of progress, where there is no terminal to draw a bar in
 
 
 class Report:
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, quiet: bool, rank: int = 0) -> None:
+        self.speaks = rank == 0
+        quiet = quiet or not self.speaks
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.bar = Progress(BarColumn(20), TextColumn("{task.description}"), console=self.console, transient=True)
         self.task = self.bar.add_task("", total=None)
@@ -28,6 +31,11 @@ class Report:
 
     def say(self, message: str) -> None:
         self.console.print(message)
+
+    def warn(self, message: str) -> None:
+        """Unlike progress, a warning is shown in a quiet run too."""
+        if self.speaks:
+            logging.getLogger(__name__).warning(message)
 
     @contextmanager
     def showing(self) -> Iterator[None]:
@@ -63,9 +71,10 @@ class Report:
         self.board = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
 
 
-def plot(folder: Path, losses: Sequence[float], state: State) -> None:
+def plot(folder: Path, state: State) -> None:
     from matplotlib.figure import Figure
 
+    losses = read_losses(folder)
     figure = Figure(figsize=(7, 4), layout="tight")
     axes = figure.subplots()
     axes.plot(range(1, len(losses) + 1), losses, linewidth=0.8, label="training")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
+from hybrid.model.aligned import Aligned
 from hybrid.objectives import Objective
 from hybrid.settings import build, spelled
 from hybrid.text.files import Unit
@@ -90,7 +91,9 @@ def choose(bundle: Bundle, values: Mapping[str, Any], fresh: bool) -> Settings:
     t5_like = bundle.network.config.norm == "rms"
 
     defaults: dict[str, Any]
-    if bundle.kind == "aligned":
+    if isinstance(bundle.network, Aligned):
+        if given.setdefault("lora_rank", bundle.network.rank) != bundle.network.rank:
+            raise HybridError(f"This pairing's adapter has rank {bundle.network.rank}. For another, pair it anew.")
         defaults = {"train": "decoder", "dropout": 0.0, "warmup": 5, "batch_tokens": 1024, "max_length": 128}
         defaults["lr"] = 5e-5 if given.get("train") == "all" else 2e-3
     elif fresh:
@@ -106,7 +109,7 @@ def choose(bundle: Bundle, values: Mapping[str, Any], fresh: bool) -> Settings:
     likely = build(Settings, defaults | given, "pretrain")
     longest = bundle.format.longest_document
     defaults["max_length"] = min(likely.max_length, likely.batch_tokens, longest)
-    defaults["eval_tokens"] = 4 * likely.batch_tokens
+    defaults["eval_tokens"] = min(4 * likely.batch_tokens, 100_000)
     settings = build(Settings, defaults | given, "pretrain")
     if settings.max_length > longest:
         raise HybridError(
