@@ -8,13 +8,14 @@ from typing import Annotated
 import typer
 
 from hybrid import __version__
-from hybrid.cli import bench, evaluate, pretrain, write
+from hybrid.cli import bench, corrupt, evaluate, pretrain, write
 from hybrid.cli.streams import printable
 from hybrid.errors import HybridError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (write.fill, write.generate, write.score, write.embed, pretrain.pretrain, pretrain.prepare):
     app.command()(command)
+app.command()(corrupt.corrupt)
 app.add_typer(evaluate.app, name="eval")
 app.command(context_settings=bench.FORWARDING)(bench.bench)
 

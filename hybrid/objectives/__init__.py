@@ -1,9 +1,32 @@
 """Clean tokens in, a source and a target out."""
 
-from hybrid.objectives.choosing import resolve_objective
+from hybrid.objectives.causal import Clm
+from hybrid.objectives.choosing import NAMES, build_objective, format_for, resolve_objective, suits
+from hybrid.objectives.custom import Custom
 from hybrid.objectives.examples import Example, Objective, Sampler, pack
 from hybrid.objectives.formats import BlankFormat
+from hybrid.objectives.masking import Mlm, Rtd
 from hybrid.objectives.mixture import Mixture
+from hybrid.objectives.rewriting import Bart
 from hybrid.objectives.span import Prefix, Span
 
-__all__ = ["BlankFormat", "Example", "Mixture", "Objective", "Prefix", "Sampler", "Span", "pack", "resolve_objective"]
+__all__ = [
+    "NAMES",
+    "Bart",
+    "BlankFormat",
+    "Clm",
+    "Custom",
+    "Example",
+    "Mixture",
+    "Mlm",
+    "Objective",
+    "Prefix",
+    "Rtd",
+    "Sampler",
+    "Span",
+    "build_objective",
+    "format_for",
+    "pack",
+    "resolve_objective",
+    "suits",
+]

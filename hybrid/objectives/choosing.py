@@ -1,55 +1,140 @@
 """From what a user asked for to an objective that suits the model."""
 
-from collections.abc import Mapping
+import inspect
+import tomllib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hybrid.errors import HybridError
+from hybrid.objectives.causal import Clm
+from hybrid.objectives.custom import Custom
 from hybrid.objectives.examples import Objective
-from hybrid.objectives.formats import BlankFormat
+from hybrid.objectives.formats import BlankFormat, OneMask, Plain, Rewrite, Sentinels
+from hybrid.objectives.masking import Mlm, Rtd
 from hybrid.objectives.mixture import Mixture
+from hybrid.objectives.rewriting import Bart
 from hybrid.objectives.span import Prefix, Span
-from hybrid.settings import build
+from hybrid.settings import build, presets, read_toml, suggest
+from hybrid.text.tokenizer import Tokenizer
 
-OBJECTIVES: dict[str, Any] = {"span": Span, "prefix": Prefix}
+Spec = str | Mapping[str, Any] | Objective
+
+OBJECTIVES: dict[str, Any] = {"mlm": Mlm, "span": Span, "bart": Bart, "prefix": Prefix, "clm": Clm, "rtd": Rtd}
+NAMES = (*OBJECTIVES, "ul2")  # the last is a mixture, which its preset spells out
 
 # Mostly whole words, some spans that start or end inside a word, and continuations.
 PAIRING = Mixture((Span(whole_words=True), Span(mean_span=2.0), Prefix(max_tokens=32)), (0.6, 0.07, 0.33))
+OWN: dict[str, Objective] = {
+    "one mask": Mlm(),
+    "detection": Rtd(),
+    "masks": PAIRING,
+    "sentinels": Span(),
+    "rewrite": Bart(),
+    "plain": Clm(),
+}
 
 
-def resolve_objective(
-    spec: str | Mapping[str, Any] | Objective | None, format: BlankFormat, max_length: int
-) -> Objective:
-    """`spec` is a name, a table of a `name` and settings, a table whose `mix` lists such tables, or an objective."""
-    objective = _own(format) if spec is None else _build(spec)
-    _check(objective, format, max_length)
+def resolve_objective(spec: Spec | None, format: BlankFormat, max_length: int) -> Objective:
+    """The objective, or with no `spec` the model's own, checked for documents of up to `max_length` tokens."""
+    paired = format.name == "sentinels" and format.tokenizer.mask is not None
+    objective = (PAIRING if paired else OWN[format.name]) if spec is None else build_objective(spec)
+    if not suits(objective, format):
+        raise _unsuitable(spec, "model", [format])
+    for part in _parts(objective):
+        if hasattr(part, "check"):
+            part.check(format, max_length)
     return objective
 
 
-def _own(format: BlankFormat) -> Objective:
-    paired = format.tokenizer.mask is not None and format.name in ("masks", "sentinels")
-    return PAIRING if paired else Span()
+def format_for(spec: Spec, tokenizer: Tokenizer, max_length: int) -> BlankFormat:
+    """How the objective is spelled when there is a tokenizer but no model."""
+    objective, end = build_objective(spec), next(iter(tokenizer.closing), tokenizer.raw.eos_token_id)
+    kinds: list[type[BlankFormat]] = [Sentinels] if tokenizer.sentinels else []
+    kinds += [Rewrite, OneMask] if tokenizer.mask is not None else []
+    formats = [kind(tokenizer, max_length, end) for kind in (*kinds, Plain) if end is not None or kind is OneMask]
+    for format in formats:
+        if suits(objective, format):
+            return format
+    raise _unsuitable(spec, "tokenizer", formats)
 
 
-def _build(spec: str | Mapping[str, Any] | Objective) -> Objective:
+def suits(objective: Objective, format: BlankFormat) -> bool:
+    """An objective that lists no `formats` suits them all."""
+    return all(format.name in getattr(part, "formats", [format.name]) for part in _parts(objective))
+
+
+def build_objective(spec: Spec) -> Objective:
+    """`spec` is any of these:
+
+    - a name, a name with settings ("mlm:density=0.3,unit=word"), or a TOML file with an [objective] table;
+    - a table of a `name` and settings, or one whose `mix` lists such tables, each with a `weight`;
+    - an objective, or a function of one document as `Custom` takes.
+    """
     if callable(spec):
-        return spec
-    table = {"name": spec} if isinstance(spec, str) else dict(spec)
+        return _own_code(spec)
+    if not isinstance(spec, str | Mapping):
+        raise HybridError(f"The objective is {spec!r}. Give a name, a table of settings or a function.")
+    table = _read(spec) if isinstance(spec, str) else dict(spec)
     if "mix" in table:
-        parts = [dict(part) for part in table["mix"]]
-        weights = tuple(part.pop("weight", 1.0) for part in parts)
-        return Mixture(tuple(map(_build, parts)), weights)
-    name = table.pop("name", None)
+        return _mixture(table)
+    name = str(table.pop("name", ""))
+    if name not in NAMES:
+        raise HybridError(f"There is no objective {name!r}. {suggest(name, NAMES)}")
     if name not in OBJECTIVES:
-        raise HybridError(f"There is no objective {name!r}. Choose from {', '.join(OBJECTIVES)}.")
+        if table:
+            raise HybridError(f"{name} is a mixture, and has no settings. Copy {presets()[name]} and change its parts.")
+        return build_objective(str(presets()[name]))
     objective: Objective = build(OBJECTIVES[name], table, f"the {name} objective")
     return objective
 
 
-def _check(objective: Any, format: BlankFormat, max_length: int) -> None:
-    for part in getattr(objective, "parts", ()):
-        _check(part, format, max_length)
-    if format.name not in getattr(objective, "formats", [format.name]):
-        suitable = ", ".join(name for name, kind in OBJECTIVES.items() if format.name in kind.formats)
-        raise HybridError(f"The objective {objective} doesn't suit this model. Choose from {suitable}.")
-    if hasattr(objective, "check"):
-        objective.check(format, max_length)
+def _read(spec: str) -> dict[str, Any]:
+    if spec.endswith(".toml"):
+        if not isinstance(table := read_toml(spec).get("objective"), dict):
+            raise HybridError(f"{spec} has no [objective] table. Add one, with a name or a mix.")
+        return table
+    name, _, settings = spec.partition(":")
+    pairs = (setting.partition("=") for setting in settings.split(",") if setting.strip())
+    return {key.strip(): _value(value.strip()) for key, _, value in pairs} | {"name": name}
+
+
+def _value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text  # a word needs no quotes
+
+
+def _mixture(table: dict[str, Any]) -> Mixture:
+    mix = table.pop("mix")
+    if table or not isinstance(mix, list | tuple):
+        raise HybridError("A mixture has only the setting mix, a list of objectives. Put other settings in its parts.")
+    parts = [dict(part) if isinstance(part, Mapping) else part for part in mix]
+    weights = tuple(part.pop("weight", 1.0) if isinstance(part, dict) else 1.0 for part in parts)
+    return Mixture(tuple(map(build_objective, parts)), weights)
+
+
+def _own_code(function: Any) -> Objective:
+    if isinstance(function, type):
+        raise HybridError(f"The objective is the class {function.__name__}. Pass {function.__name__}() instead.")
+    for count, objective in (4, function), (3, Custom(function)):
+        if _takes(function, count):
+            return objective
+    raise HybridError("An objective's function takes (tokens, rng, format), or (documents, seeds, format, sampler).")
+
+
+def _takes(function: Any, count: int) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return sum(parameter.default is parameter.empty for parameter in parameters) == count
+
+
+def _parts(objective: Objective) -> list[Objective]:
+    if isinstance(objective, Mixture):
+        return [leaf for part in objective.parts for leaf in _parts(part)]
+    return [objective]
+
+
+def _unsuitable(spec: Spec | None, what: str, formats: Sequence[BlankFormat]) -> HybridError:
+    names = [name for name in NAMES if any(suits(build_objective(name), format) for format in formats)]
+    advice = f"Choose from {', '.join(names)}." if names else "It needs a mask token, sentinels or an end token."
+    return HybridError(f"The objective {spec} doesn't suit this {what}. {advice}")

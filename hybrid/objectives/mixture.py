@@ -1,5 +1,6 @@
 """A weighted mixture of objectives."""
 
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example, Objective, Sampler
 from hybrid.objectives.formats import BlankFormat
+from hybrid.objectives.masking import Rtd
 
 
 @dataclass(frozen=True)
@@ -17,8 +19,11 @@ class Mixture:
     weights: tuple[float, ...]
 
     def __post_init__(self) -> None:
-        if not self.parts or len(self.parts) != len(self.weights) or not all(weight > 0 for weight in self.weights):
+        positive = all(isinstance(weight, int | float) and 0 < weight < math.inf for weight in self.weights)
+        if not self.parts or len(self.parts) != len(self.weights) or not positive:
             raise HybridError(f"A mixture has the weights {self.weights}. Give each of its parts one above 0.")
+        if any(isinstance(part, Rtd) for part in self.parts):
+            raise HybridError("rtd trains a network of its own, so it can't be part of a mixture. Use it alone.")
 
     def __call__(
         self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler

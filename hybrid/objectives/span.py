@@ -1,6 +1,8 @@
 """Objectives that hide runs of tokens behind blanks: T5's span corruption, and continuing a prefix."""
 
+import math
 import random
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -25,17 +27,18 @@ class Span:
     formats: ClassVar = ("masks", "sentinels", "rewrite")
 
     def __post_init__(self) -> None:
-        if not 0 < self.density < 1:
-            raise HybridError(f"density is {self.density}, but it is the share to hide. Use a value between 0 and 1.")
-        if not self.mean_span >= 1:
-            raise HybridError(f"mean_span is {self.mean_span}, but a span is never empty. Use 1 or more.")
+        check_rates(self.density, self.mean_span)
 
     def check(self, format: BlankFormat, max_length: int) -> None:
-        _, spans = span_counts(max_length, self.density, self.mean_span)
-        if isinstance(format, Sentinels) and spans > format.max_blanks:
+        def spans(length: int) -> int:
+            return span_counts(length, self.density, self.mean_span)[1]
+
+        if isinstance(format, Sentinels) and spans(max_length) > format.max_blanks:
+            fitting = bisect_right(range(max_length), format.max_blanks, key=spans) - 1
             raise HybridError(
-                f"A document of {max_length} tokens gets {spans} spans, and the model has {format.max_blanks} "
-                "sentinels. Lower max_length or density, or raise mean_span."
+                f"At density {self.density} and mean_span {self.mean_span}, a document of {max_length} tokens gets "
+                f"{spans(max_length)} spans, and the model has {format.max_blanks} sentinels. "
+                f"Lower max_length to {fitting}, lower density, or raise mean_span."
             )
 
     def __call__(
@@ -81,3 +84,15 @@ def unit_starts(document: Sequence[int], format: BlankFormat, whole_words: bool)
     if whole_words and (starts := format.tokenizer.word_starts(document)).sum() > 1:
         return starts
     return np.ones(len(document), dtype=bool)
+
+
+def share_of(units: int, density: float, draw: np.random.Generator) -> int:
+    """At least one unit. Rounding is by chance, so that short documents lose the stated share too."""
+    return max(1, int(units * density + draw.random()))
+
+
+def check_rates(density: float, mean_span: float = 1.0) -> None:
+    if not 0 < density < 1:
+        raise HybridError(f"density is {density}, but it is the share to hide. Use a value between 0 and 1.")
+    if not 1 <= mean_span < math.inf:
+        raise HybridError(f"mean_span is {mean_span}, but a span is never empty or endless. Use 1 or more.")

@@ -1,0 +1,71 @@
+"""`hybrid corrupt`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hybrid.cli.options import Column, Encoding, File, Json, Text, option
+from hybrid.cli.streams import Texts, printable, show_json
+
+if TYPE_CHECKING:
+    from hybrid.objectives.preview import Piece, Preview
+
+COLOURS = {"hidden": "green", "blank": "magenta", "replaced": "red", "unchanged": "yellow", "marker": "bright_black"}
+LONGEST = 4096  # tokens, when no model sets a limit
+OBJECTIVE = (
+    "mlm, span, bart, prefix, ul2, clm or rtd; with settings, as in mlm:density=0.3,unit=word; or a TOML file. "
+    "By default the model's own, or span."
+)
+
+
+def corrupt(
+    text: Text = None,
+    objective: Annotated[str | None, option("Objective", OBJECTIVE)] = None,
+    seed: Annotated[int, option("Objective", "Another seed hides other parts.")] = 0,
+    model: Annotated[str | None, option("Model", "Use this model's tokens. With none, each word is a token.")] = None,
+    file: File = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    json: Json = False,
+) -> None:
+    """Show what a model would see of a text in training, and what it would predict."""
+    texts = Texts(text, file, column, encoding)
+    from hybrid.checkpoints import load_bundle
+    from hybrid.objectives import format_for
+    from hybrid.objectives.preview import preview
+    from hybrid.text.words import word_tokenizer
+
+    own = None if model is None else load_bundle(model).format
+
+    def one(text: str) -> Preview:
+        return preview(text, own or format_for(objective or "span", word_tokenizer(text), LONGEST), objective, seed)
+
+    for _, shown in texts.run(lambda chunk: [one(each) for each in chunk]):
+        if json:
+            sides = {"source": shown.source, "target": shown.target}
+            show_json({side: [piece._asdict() for piece in pieces] for side, pieces in sides.items()})
+        else:
+            _show(shown)
+
+
+def _show(shown: Preview) -> None:
+    from hybrid.objectives import Mlm, Rtd
+
+    scattered = isinstance(shown.objective, Mlm | Rtd)
+    target = " | ".join(_paint([piece]) for piece in shown.target) if scattered else _paint(shown.target)
+    typer.echo(f"sees      {_paint(shown.source) or 'the tokens before each one'}")
+    typer.echo(f"predicts  {target}")
+    if isinstance(shown.objective, Rtd):
+        typer.echo("That is the generator. The encoder reads its guesses, and says of every token if it was replaced.")
+
+
+def _paint(pieces: list[Piece]) -> str:
+    """A special token is set off by a space, as it spells none of its own."""
+    painted = ""
+    for text, label in pieces:
+        spaced = f" {text}" if label in ("blank", "marker") else text
+        spaced = printable(spaced if painted else spaced.lstrip(" "))
+        painted += typer.style(spaced, fg=COLOURS[label]) if label in COLOURS else spaced
+    return painted

@@ -1,0 +1,27 @@
+"""A causal model's objective: predict each token from those before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from hybrid.objectives.examples import Example, Sampler
+from hybrid.objectives.formats import BlankFormat
+from hybrid.objectives.sentences import ends_sentence
+
+
+@dataclass(frozen=True)
+class Clm:
+    """The end token follows a document that ends a sentence or, with `always_end`, every document.
+
+    Long texts are split into documents, and an end token after each would teach the model to stop in mid-sentence.
+    """
+
+    always_end: bool = False
+
+    formats: ClassVar = ("plain",)
+
+    def __call__(
+        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
+    ) -> list[Example]:
+        ends = (self.always_end or ends_sentence(document, format.tokenizer) for document in documents)
+        return [Example([], [*document, *[format.end] * end]) for document, end in zip(documents, ends, strict=True)]

@@ -1,0 +1,56 @@
+"""A user's own objective, written as a function of one document."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from hybrid.errors import HybridError
+from hybrid.model.network import IGNORED
+from hybrid.objectives.examples import Example, Sampler
+from hybrid.objectives.formats import BlankFormat, OneMask, Plain
+
+
+@dataclass(frozen=True)
+class Custom:
+    """Makes an objective of `function(tokens, rng, format)`, which gives a source and a target.
+
+    Draw from `rng` alone, so that a resumed run repeats the unbroken one.
+    """
+
+    function: Callable[[list[int], random.Random, BlankFormat], tuple[Sequence[int], Sequence[int]]]
+
+    def __repr__(self) -> str:
+        """A run records this, so it holds no address."""
+        return f"Custom({getattr(self.function, '__qualname__', type(self.function).__qualname__)})"
+
+    def __call__(
+        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
+    ) -> list[Example]:
+        examples = []
+        for document, seed in zip(documents, seeds, strict=True):
+            made = self.function(list(document), random.Random(seed), format)
+            if fault := _fault(made, format):
+                raise HybridError(f"The objective {self} {fault}.")
+            examples.append(Example(*map(list, made)))
+        return examples
+
+
+def _fault(made: Any, format: BlankFormat) -> str | None:
+    """What would otherwise surface as a shape or index error deep in the network."""
+    if not (isinstance(made, tuple) and len(made) == 2 and all(isinstance(side, Sequence) for side in made)):
+        return f"gave a {type(made).__name__}. Return two lists of tokens, as `format.example(kept, hidden)` does"
+    source, target = made
+    in_place, size = isinstance(format, OneMask), format.tokenizer.size
+    beyond = IGNORED if in_place else format.end
+    for token in [*source, *(token for token in target if token != beyond)]:
+        if not (isinstance(token, Integral) and 0 <= int(token) < size):
+            return f"gave {token!r} as a token. Use whole numbers from 0 to {size - 1:,}"
+    if not target or bool(source) == isinstance(format, Plain):
+        return "gave an empty side, or a source to a causal model. Give a target, and a source if there is an encoder"
+    if in_place and len(source) != len(target):
+        return f"gave an encoder {len(source)} tokens and {len(target)} targets. Give one each, {IGNORED} for none"
+    if (longest := max(len(source), len(target))) > format.max_length:
+        return f"gave {longest:,} tokens, and the model has room for {format.max_length:,}. Lower max_length"
+    return None

@@ -1,0 +1,122 @@
+"""What a model would see of a text and what it would predict, as labelled pieces of text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+from typing import Literal, NamedTuple, Self
+
+from hybrid.errors import HybridError
+from hybrid.model.network import IGNORED
+from hybrid.objectives.choosing import Spec, resolve_objective
+from hybrid.objectives.examples import Objective, Sampler
+from hybrid.objectives.formats import BlankFormat, OneMask
+
+# kept       text that the model is given
+# hidden     text that it has to predict
+# blank      a mask or a sentinel
+# replaced   a token that isn't the text's
+# unchanged  text that it is given and has to predict all the same
+# marker     any other special token
+Label = Literal["kept", "hidden", "blank", "replaced", "unchanged", "marker"]
+
+
+class Piece(NamedTuple):
+    text: str
+    label: Label
+
+
+@dataclass(frozen=True)
+class Preview:
+    """`kept` and `hidden` are the text in its own order, cut at the blanks: kept[0], hidden[0], … kept[-1]."""
+
+    objective: Objective
+    source: list[Piece]
+    target: list[Piece]
+    kept: list[str]
+    hidden: list[str]
+    continues: bool  # whether the model goes on from kept[0] with no set end, as `generate` does
+
+    def blanked(self, marker: str = "___") -> str | None:
+        """The text for `fill`, whose right answers are `hidden`. None if there is no blank to fill."""
+        return marker.join(self.kept) if self.hidden and not self.continues else None
+
+
+class _Placed(int):
+    """A token that remembers its place in the text, wherever an objective moves it."""
+
+    place: int
+
+    def __new__(cls, token: int, place: int) -> Self:
+        self = super().__new__(cls, token)
+        self.place = place
+        return self
+
+
+def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed: int = 0) -> Preview:
+    """Corrupt the text once, as training would. With no model at hand, `format_for` gives a format."""
+    tokens = format.tokenizer.encode([text])[0]
+    if len(tokens) < 2:
+        raise HybridError("The text has under 2 tokens, too few to hide one. Give a sentence or more.")
+    if len(tokens) > format.longest_document:
+        raise HybridError(f"The text has {len(tokens):,} tokens. Shorten it to {format.longest_document:,} or fewer.")
+    if not (isinstance(seed, int) and 0 <= seed < 1 << 63):
+        raise HybridError(f"seed is {seed!r}. Use a whole number from 0 to below 2**63.")
+    resolved = resolve_objective(objective, format, len(tokens))
+    source, target = resolved([[_Placed(token, at) for at, token in enumerate(tokens)]], [seed], format, Sampler())[0]
+
+    spellings = _spellings(text, format.tokenizer.offsets(text))
+    seen, asked = ({token.place for token in side if isinstance(token, _Placed)} for side in (source, target))
+    in_place = isinstance(format, OneMask)
+
+    def piece(token: int) -> Piece:
+        if not isinstance(token, _Placed):
+            return _foreign(token, format)
+        given: Label = "unchanged" if in_place and token.place in asked else "kept"
+        return Piece(spellings[token.place], given if token.place in seen else "hidden")
+
+    # An encoder's targets are scattered, so neighbours in the list needn't be neighbours in the text.
+    runs = [list(run) for ignored, run in groupby(target, lambda token: token == IGNORED) if not ignored]
+    predicted = [each for run in runs for each in _joined(map(piece, run))]
+    kept, hidden = _cut([(spellings[place], place not in seen) for place in sorted(seen | asked)])
+    continues = not source or not (in_place or target[-1] == format.end)
+    return Preview(resolved, _joined(map(piece, source)), predicted, kept, hidden, continues)
+
+
+def _spellings(text: str, offsets: Sequence[tuple[int, int]]) -> list[str]:
+    """Each token's part of the text, with the space before it. They join into the text, which decoding may not."""
+    ends = [*accumulate((end for _, end in offsets[:-1]), max), len(text)]
+    return [text[start:end] for start, end in pairwise([0, *ends])]
+
+
+def _foreign(token: int, format: BlankFormat) -> Piece:
+    tokenizer = format.tokenizer
+    if token >= tokenizer.size:  # the aligned decoder's END, which has no spelling
+        return Piece("<end>", "marker")
+    if token not in tokenizer.special:
+        return Piece(tokenizer.pieces[token], "replaced")
+    blank = token == tokenizer.mask or token in tokenizer.sentinels
+    return Piece(tokenizer.raw.convert_ids_to_tokens(token), "blank" if blank else "marker")
+
+
+def _joined(pieces: Iterable[Piece]) -> list[Piece]:
+    runs = groupby(pieces, lambda piece: piece.label)
+    return [Piece("".join(piece.text for piece in run), label) for label, run in runs]
+
+
+def _cut(spellings: Iterable[tuple[str, bool]]) -> tuple[list[str], list[str]]:
+    """As in `fill`, the white space around a blank stays outside it."""
+    kept, hidden = [""], []
+    for is_hidden, run in groupby(spellings, lambda pair: pair[1]):
+        text = "".join(spelling for spelling, _ in run)
+        if not (is_hidden and text.strip()):
+            kept[-1] += text
+            continue
+        before, core, after = text.partition(text.strip())
+        if hidden and not kept[-1] + before:  # only a part of a character lay between the two
+            hidden[-1] += core
+            kept[-1] = after
+        else:
+            kept[-1] += before
+            hidden.append(core)
+            kept.append(after)
+    return kept, hidden
