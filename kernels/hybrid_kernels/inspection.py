@@ -44,6 +44,11 @@ class Compiled:
     def tensor_cores(self) -> bool:
         return self.count("HMMA|HGMMA") > 0
 
+    @property
+    def serialised(self) -> bool:
+        """Whether ptxas gave up overlapping sm_90's matrix instructions, and waits after each one."""
+        return 1 < self.count("HGMMA") <= self.count("WARPGROUP.DEPBAR")
+
     def count(self, opcodes: str) -> int:
         """How many instructions have one of these opcodes, such as "ATOMG|RED"."""
         return len(re.findall(rf"\*/\s+(?:@!?U?P\d+\s+)?(?:{opcodes})\b", self.sass))
@@ -51,7 +56,7 @@ class Compiled:
     @property
     def longest_loop(self) -> int:
         """The instructions in the longest loop, all of its branches included."""
-        jumps = re.findall(r"/\*([0-9a-f]+)\*/[^;]*\bBRA\b[^;]*0x([0-9a-f]+)\s*;", self.sass.split(" EXIT")[0])
+        jumps = re.findall(r"/\*([0-9a-f]+)\*/[^;]*\bBRA\b[^;]*0x([0-9a-f]+)\s*;", self.sass)
         return max([0] + [(int(source, 16) - int(target, 16)) // 16 + 1 for source, target in jumps])
 
 

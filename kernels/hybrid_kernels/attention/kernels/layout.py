@@ -1,0 +1,72 @@
+"""Reading and writing tiles of `[B, H, L, D]` tensors with any strides. Every offset is 64-bit."""
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+class Strided(NamedTuple):
+    """A tensor as a kernel argument. The first three strides are in units of `unit` elements, times 16.
+
+    Triton compiles anew whenever an integer starts or stops being a multiple of 16, which a stride may do with each new
+    length. These always are, and the constant `unit` says instead what alignment the loads can count on.
+    """
+
+    data: Tensor
+    batch: int
+    head: int
+    row: int
+    column: int
+    unit: Any
+    size: Any
+
+
+def strided(x: Tensor) -> Strided:
+    batch, head, row = (stride if size > 1 else 0 for size, stride in zip(x.shape[:3], x.stride()[:3], strict=True))
+    unit = 1 if (x.shape[3] | batch | head | row) % 8 else 8
+    step = 16 // unit
+    return Strided(x, batch * step, head * step, row * step, x.stride(3), tl.constexpr(unit), tl.constexpr(x.shape[3]))
+
+
+def padded_size(x: Tensor) -> int:
+    """The head size that kernels compute with: a power of two, and wide enough for a matrix instruction."""
+    return max(16, triton.next_power_of_2(x.shape[3]))
+
+
+@triton.jit
+def locate(program, tiles, heads):
+    """The batch row, head and tile of a program. The grid is flat, since its other axes end at 65,535."""
+    return (program // tiles // heads).to(tl.int64), (program // tiles % heads).to(tl.int64), program % tiles
+
+
+@triton.jit
+def _address(x, batch, head, first, length, ROWS: tl.constexpr, D: tl.constexpr):
+    rows, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, D)[None, :]
+    row_stride = (x.row // 16).to(tl.int64) * x.unit
+    corner = (batch * (x.batch // 16) + head * (x.head // 16)) * x.unit + first * row_stride
+    within = rows * row_stride + columns.to(tl.int64) * x.column
+    inside = rows < length - first
+    if x.size < D:
+        inside &= columns < x.size
+    return x.data + corner + within, inside
+
+
+@triton.jit
+def load_tile(x, batch, head, first, length, ROWS: tl.constexpr, D: tl.constexpr):
+    """`[ROWS, D]` from row `first` of one head, with zeros past its `length` rows and past its head size."""
+    pointers, inside = _address(x, batch, head, first, length, ROWS, D)
+    return tl.load(pointers, inside, 0.0)
+
+
+@triton.jit
+def store_tile(x, batch, head, first, length, tile):
+    pointers, inside = _address(x, batch, head, first, length, tile.shape[0], tile.shape[1])
+    tl.store(pointers, tile.to(x.data.dtype.element_ty), inside)
+
+
+@triton.jit
+def dot(a, b, total=None):
+    """`total + a b` in fp32. Without "ieee", a GPU would round fp32 inputs to tf32."""
+    return tl.dot(a.to(b.dtype), b, total, input_precision="ieee")

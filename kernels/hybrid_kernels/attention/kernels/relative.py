@@ -1,0 +1,122 @@
+"""The relative bias as a line of values by distance, and its gradient as sums along the diagonals of the scores.
+
+T5's buckets stop changing at some distance, the reach. Only tiles within the reach of the diagonal read the line
+element by element, and only they sum by diagonal. Each program writes its sums to a place of its own, and these are
+added in a fixed order, so the gradient needs no atomics and has the same bits on every run.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from hybrid_kernels.attention.bias import buckets_by_distance
+
+LOG2_E = tl.constexpr(math.log2(math.e))
+
+
+class Line(NamedTuple):
+    """`values` is fp32 `[H, 2·radius]`: each head's bias, in base 2, at distances from −radius up."""
+
+    values: Tensor
+    reach: int
+    radius: int
+    edges: tuple[int, ...]
+    bidirectional: bool
+
+
+def spread(table: Tensor, bidirectional: bool, max_distance: int, margin: int) -> Line:
+    """The line of a table `[buckets, H]`, running `margin` past the reach so that a tile reads it with no clamp."""
+    edges = _edges(len(table), bidirectional, max_distance)
+    heads, radius = table.shape[1], edges[-1] + margin
+    values = table.new_empty(heads, 2 * radius, dtype=torch.float32)
+    _spread_table[(heads,)](
+        table, *table.stride(), values, edges, bidirectional, radius, _width(radius), enable_fp_fusion=True
+    )
+    return Line(values, edges[-1], radius, edges, bidirectional)
+
+
+def collect(sums: Tensor, line: Line, table: Tensor) -> Tensor:
+    """The table's gradient from the programs' sums by distance, `[B, H, parts, 2·radius]`."""
+    grad = table.new_empty(table.shape)
+    _collect_gradient[(table.shape[1],)](
+        sums.sum((0, 2)),
+        grad,
+        *table.shape,
+        line.edges,
+        line.bidirectional,
+        line.radius,
+        _width(line.radius),
+        enable_fp_fusion=True,
+    )
+    return grad
+
+
+def _width(radius: int) -> int:
+    return triton.next_power_of_2(2 * radius)
+
+
+@functools.cache
+def _edges(count: int, bidirectional: bool, max_distance: int) -> tuple[int, ...]:
+    """The distance at which each bucket after the first begins. From these, no kernel takes a logarithm."""
+    behind = buckets_by_distance(count, bidirectional, max_distance, torch.device("cpu")).tolist()[max_distance::-1]
+    return tuple(next(d for d, b in enumerate(behind) if b >= bucket) for bucket in range(1, behind[-1] + 1))
+
+
+@triton.jit
+def _buckets(distances, EDGES: tl.constexpr, BIDIRECTIONAL: tl.constexpr):
+    buckets = tl.zeros_like(distances)
+    if BIDIRECTIONAL:
+        buckets = tl.where(distances > 0, len(EDGES) + 1, 0)
+        distances = -tl.abs(distances)
+    for i in tl.static_range(len(EDGES)):
+        buckets += (-distances >= EDGES[i]).to(tl.int32)
+    return buckets
+
+
+@triton.jit
+def _spread_table(
+    table, bucket_stride, head_stride, line,
+    EDGES: tl.constexpr, BIDIRECTIONAL: tl.constexpr, RADIUS: tl.constexpr, WIDTH: tl.constexpr,
+):  # fmt: skip
+    head, places = tl.program_id(0).to(tl.int64), tl.arange(0, WIDTH)
+    buckets = _buckets(places - RADIUS, EDGES, BIDIRECTIONAL).to(tl.int64)
+    values = tl.load(table + buckets * bucket_stride + head * head_stride).to(tl.float32)
+    tl.store(line + head * 2 * RADIUS + places, values * LOG2_E, places < 2 * RADIUS)
+
+
+@triton.jit
+def _collect_gradient(
+    sums, grad, count, heads,
+    EDGES: tl.constexpr, BIDIRECTIONAL: tl.constexpr, RADIUS: tl.constexpr, WIDTH: tl.constexpr,
+):  # fmt: skip
+    head, places = tl.program_id(0).to(tl.int64), tl.arange(0, WIDTH)
+    buckets = _buckets(places - RADIUS, EDGES, BIDIRECTIONAL)
+    values = tl.load(sums + head * 2 * RADIUS + places, places < 2 * RADIUS, 0.0)
+    for bucket in range(count):
+        tl.store(grad + bucket * heads + head, tl.sum(tl.where(buckets == bucket, values, 0.0)))
+
+
+def bands(tile_queries: int, tile_keys: int) -> int:
+    """How many runs of `tile_keys` diagonals cross one tile."""
+    return 1 + triton.cdiv(tile_queries - 1, tile_keys)
+
+
+@triton.jit
+def store_diagonal_sums(tile, corner, BANDS: tl.constexpr, RADIUS: tl.constexpr):
+    """Write the sum of each diagonal of `tile` `[M, N]` into lines `[BANDS, 2·RADIUS]`, counting from `corner`.
+
+    Rotating row i left by i turns diagonals into columns. A column then holds several diagonals N apart, one for each
+    time the rotation wrapped. Each of those bands has a line of its own, so tiles side by side never write one place.
+    """
+    M: tl.constexpr = tile.shape[0]
+    N: tl.constexpr = tile.shape[1]
+    unwrapped = tl.arange(0, M)[:, None] + tl.arange(0, N)[None, :]
+    rotated = tl.gather(tile, unwrapped % N, 1)
+    for band in tl.static_range(BANDS):
+        sums = tl.sum(tl.where(unwrapped // N == band, rotated, 0.0), 0)
+        tl.store(corner + band * (2 * RADIUS - N) + tl.arange(0, N), sums)
