@@ -116,6 +116,8 @@ def choose(bundle: Bundle, values: Mapping[str, Any], fresh: bool) -> Settings:
             f"max_length is {settings.max_length}, but this model has room for documents of {longest} tokens. "
             "Lower it: longer documents are split, and no text is lost."
         )
+    if settings.parallel == "fsdp" and bundle.kind == "aligned":
+        raise HybridError("FSDP can't shard the weights that an aligned decoder shares with its encoder. Use ddp.")
     if settings.dtype == "float16" and t5_like:
         raise HybridError("T5's activations overflow float16, and its loss becomes NaN. Use bfloat16 or float32.")
     return settings

@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -49,7 +50,7 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.ddp = None
         if cluster.size > 1 and not self.sharded:
-            self.ddp = DistributedDataParallel(self.network, find_unused_parameters=True)
+            self.ddp = DistributedDataParallel(self.network)
         self.forward: Callable[..., Any] = self.ddp or self.network
         if self.device.type == "cuda" if settings.compile is None else settings.compile:
             self.forward = torch.compile(self.forward, dynamic=True)
@@ -188,6 +189,8 @@ def _shard(network: Any, cluster: Cluster) -> Any:
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
+    # A block's keys are a view, but nothing changes them in place, which is all that FSDP fears.
+    warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
     mesh = init_device_mesh(network.device.type, (cluster.size,))
     sharded = copy.deepcopy(network.cpu())
     for module in sharded.modules():

@@ -20,7 +20,6 @@ RUNS = {
     "ddp-idle": ("modernbert", "aligned", {"batch_tokens": 16}),
     "fsdp": ("t5", None, {"parallel": "fsdp", "micro_batch": 40, "optimizer": "scaled-adamw"}),
     "fsdp-lora": ("bert", "cross", {"parallel": "fsdp", "train": "lora", "activation_checkpointing": True}),
-    "fsdp-aligned": ("modernbert", "aligned", {"parallel": "fsdp"}),
     "two-then-one": ("t5", None, {"parallel": "fsdp", "stop_at": 2}),
     "one-then-two": ("t5", None, {"parallel": "fsdp"}),
     "taken": ("t5", None, {}),
@@ -72,7 +71,7 @@ def outcomes(job, root):
     return {name: [json.loads((root / f"{name}-{rank}.json").read_text()) for rank in (0, 1)] for name in RUNS}
 
 
-@pytest.mark.parametrize("name", ["ddp", "ddp-idle", "fsdp", "fsdp-lora", "fsdp-aligned", "one-then-two"])
+@pytest.mark.parametrize("name", ["ddp", "ddp-idle", "fsdp", "fsdp-lora", "one-then-two"])
 def test_two_processes_give_one_processs_run(outcomes, job, root, name):
     model, run = alone(job(name, f"{name}-alone"))
     logprob = model.fill("The ___ is.")[0].logprob

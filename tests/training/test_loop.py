@@ -230,6 +230,7 @@ def test_only_given_prompts_reach_the_logs(train, capsys):
         ("t5", {"save_evry": 1}, "Did you mean 'save_every'"),
         ("t5", {"corpus": "absent.txt"}, "no file or folder 'absent.txt'"),
         ("roberta+aligned", {"lora_rank": 2}, "has rank 8"),
+        ("roberta+aligned", {"parallel": "fsdp"}, "Use ddp"),
     ],
 )
 def test_a_mistake_is_refused_before_the_first_step(train, monkeypatch, tmp_path, name, settings, message):

@@ -68,8 +68,9 @@ def test_a_kill_at_any_moment_loses_nothing(train, tmp_path, monkeypatch):
     assert any(".model.old" in moment and "model" not in moment for moment in copies)
     monkeypatch.setattr("hybrid.training.loop.plot", lambda *_: None)  # it would take most of the time
     for copy in copies.values():
-        with (copy / "metrics.jsonl").open("a") if (copy / "run.json").exists() else open(os.devnull, "w") as file:
-            file.write('{"step": 3, "lo')
+        if (copy / "metrics.jsonl").exists():
+            with (copy / "metrics.jsonl").open("a") as file:
+                file.write('{"step": 3, "lo')
         assert train(out=copy.name, **settings).losses == unbroken.losses
         assert (copy / "model" / "model.safetensors").read_bytes() == final
 
@@ -86,7 +87,8 @@ def test_a_live_run_holds_its_folder_and_a_killed_one_does_not(train, tiny, corp
             return real(trainer, batch, number, lr)
         Trainer.step = step
         sizes = {"batch_tokens": 128, "max_length": 32, "eval_tokens": 64}
-        hybrid.pretrain(hybrid.load(sys.argv[1], device="cpu"), sys.argv[2], out=sys.argv[3], steps=4, save_every=2, **sizes)
+        model = hybrid.load(sys.argv[1], device="cpu")
+        hybrid.pretrain(model, sys.argv[2], out=sys.argv[3], steps=4, save_every=2, **sizes)
     """
     command = [sys.executable, "-c", script, tiny("t5"), corpus, tmp_path / "run"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
