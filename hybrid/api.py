@@ -8,12 +8,15 @@ from torch import Tensor
 
 from hybrid import inference, training
 from hybrid.checkpoints import Bundle, load_bundle, pair_bundle, save_bundle
+from hybrid.checkpoints.creating import create_bundle
 from hybrid.checkpoints.devices import place
 from hybrid.errors import HybridError
 from hybrid.inference import Fill, Score
 from hybrid.model.network import Network
 from hybrid.objectives.collator import Collator
+from hybrid.objectives.collator import Denoiser as Denoiser
 from hybrid.training import Run
+from hybrid.training.corpus import python_docs
 
 R = TypeVar("R")
 Name = str | os.PathLike[str]
@@ -121,6 +124,18 @@ def pair(
     """Give a masked model an "aligned" decoder, with a LoRA of `rank`, or a "cross" one. Pretrain the result."""
     bundle = encoder.bundle if isinstance(encoder, Model) else load_bundle(encoder)
     return Model(place(pair_bundle(bundle, decoder, rank), device, dtype, backend))
+
+
+def create(
+    preset: Name, corpus: Any = None, device: str = "auto", dtype: str = "auto", backend: str = "auto", **settings: Any
+) -> Model:
+    """A model with random weights, and a vocabulary learned from the corpus: with none, from Python's documentation.
+
+    Settings: `seed`, `vocabulary` (its size), `architecture` (changes to the preset's), and how the corpus is read:
+    `column`, `encoding`, `unit`, `skip_broken` and `cache`.
+    """
+    bundle = create_bundle(preset, python_docs() if corpus is None else corpus, **settings)
+    return Model(place(bundle, device, dtype, backend))
 
 
 def pretrain(model: Model, corpus: Any = None, *, out: Name, **settings: Any) -> Run:

@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from transformers import AutoConfig
 
-from hybrid.checkpoints.families import FAMILIES, Family, Names
+from hybrid.checkpoints.families import DETECTOR, FAMILIES, Family, Names
 from hybrid.errors import HybridError
 from hybrid.model.config import Config
 from hybrid.model.cross import Cross
@@ -87,6 +87,8 @@ class Blueprint:
     def place(self, name: str) -> Place:
         """Where our weight `name` stands in a checkpoint."""
         part, name = name.split(".", 1)
+        if part == "detector":
+            return Place(_look_up(DETECTOR, name))
         side = "decoder" if part == "head" else part
         family, prefix = self.family(side), f"{side}." if self.paired else ""
         if part == "head":

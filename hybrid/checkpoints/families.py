@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from hybrid.errors import HybridError
 from hybrid.model.config import Config
 
 Names = dict[str, str | list[str]]
@@ -84,6 +85,23 @@ ROBERTA = Family(
     encoder_names=_BERT,
 )
 XLM_ROBERTA = replace(ROBERTA, architecture="XLMRobertaForMaskedLM")
+
+
+def _electra(c: Any) -> Config:
+    if c.embedding_size != c.hidden_size:
+        raise HybridError("Hybrid runs an ELECTRA only if its embedding_size equals its hidden_size. Use such a one.")
+    return _bert(c)
+
+
+ELECTRA = Family(
+    "ElectraForMaskedLM",
+    "electra.",
+    {"dense": "generator_predictions.dense", "norm": "generator_predictions.LayerNorm", "out": "generator_lm_head"},
+    encoder=_electra,
+    encoder_names=_BERT,
+)
+# The head that detects replaced tokens has ELECTRA's names, on an encoder of any family.
+DETECTOR: Names = {"dense": "discriminator_predictions.dense", "out": "discriminator_predictions.dense_prediction"}
 
 
 def _modernbert(c: Any) -> Config:
@@ -296,6 +314,7 @@ FAMILIES = {
     "bert": BERT,
     "roberta": ROBERTA,
     "xlm-roberta": XLM_ROBERTA,
+    "electra": ELECTRA,
     "modernbert": MODERNBERT,
     "t5": T5,
     "bart": BART,

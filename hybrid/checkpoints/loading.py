@@ -8,6 +8,7 @@ from transformers import AutoTokenizer
 
 from hybrid.checkpoints.blueprint import Blueprint
 from hybrid.checkpoints.bundle import Bundle, Origin
+from hybrid.checkpoints.detection import load_detector
 from hybrid.checkpoints.folders import ADAPTER, read_json, read_manifest
 from hybrid.checkpoints.generation import read_generation
 from hybrid.checkpoints.hub import download, local_folder
@@ -32,6 +33,8 @@ def load_bundle(name: str | os.PathLike[str] | None = None) -> Bundle:
     if "rank" in manifest:
         bundle = align(bundle, manifest["rank"])
         _load_adapter(bundle, folder / ADAPTER)
+    if "generator" in manifest:
+        load_detector(bundle, folder, manifest["generator"])
     bundle.name = "the shipped pairing" if name is None else str(name)
     bundle.defaults = manifest.get("defaults", bundle.defaults)
     bundle.fresh = manifest.get("fresh", False)

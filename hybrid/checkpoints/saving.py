@@ -10,12 +10,14 @@ from safetensors.torch import save_file
 
 from hybrid.checkpoints.blueprint import Blueprint
 from hybrid.checkpoints.bundle import Bundle
+from hybrid.checkpoints.detection import save_generator
 from hybrid.checkpoints.folders import ADAPTER, replacing, write_json
 from hybrid.checkpoints.generation import write_generation
 from hybrid.checkpoints.weights import WEIGHTS, export_weights, fingerprint
 from hybrid.errors import HybridError
 from hybrid.model.aligned import Aligned
 from hybrid.model.cross import Cross
+from hybrid.model.detecting import Detecting
 
 
 def save_bundle(bundle: Bundle, folder: str | os.PathLike[str], standalone: bool = False) -> None:
@@ -28,8 +30,12 @@ def save_bundle(bundle: Bundle, folder: str | os.PathLike[str], standalone: bool
         manifest["rank"] = network.rank
         if not standalone and bundle.origin and bundle.origin.fingerprint == fingerprint(network):
             manifest["encoder"] = asdict(bundle.origin)
+    if isinstance(network, Detecting):
+        manifest["generator"] = network.share
     try:
         with replacing(Path(folder), manifest) as new:
+            if isinstance(network, Detecting):
+                save_generator(network, new)
             if isinstance(network, Aligned):
                 save_file({name: weight.detach().cpu() for name, weight in network.adapter().items()}, new / ADAPTER)
             if "encoder" not in manifest:

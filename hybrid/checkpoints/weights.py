@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -57,9 +58,10 @@ def load_weights(network: Network, blueprint: Blueprint, tensors: dict[str, Tens
         if (shared := _gather(tensors, blueprint.place(name))) is not None and not torch.equal(stored, shared):
             out.weight = nn.Parameter(torch.empty_like(out.weight))
 
-    faults = []
+    places = {name: blueprint.place(name) for name, _ in network.named_parameters()}
+    faults = [f"{name} has no place" for name in _spare_layers(tensors, places.values())]
     for name, weight in list(network.named_parameters()):
-        place = blueprint.place(name)
+        place = places[name]
         tensor = _gather(tensors, place)
         if place.names[0] in OPTIONAL:
             tensor = torch.zeros(weight.shape) if tensor is None else tensor.flatten()
@@ -100,10 +102,17 @@ def fingerprint(network: Network) -> str:
 def _plain_weights(network: Network) -> dict[str, Tensor]:
     weights = {}
     for name, weight in network.named_parameters():
-        if "lora" not in name and not (network.kind == "aligned" and name.startswith("decoder.")):
+        if "lora" not in name and not name.startswith("decoder." if network.kind == "aligned" else "generator."):
             owner = network.get_submodule(name.rpartition(".")[0])
             weights[name] = owner.folded() if isinstance(owner, Linear) and weight is owner.weight else weight.detach()
     return weights
+
+
+def _spare_layers(tensors: dict[str, Tensor], places: Iterable[Place]) -> list[str]:
+    """Stored weights of layers that the config doesn't have. Other spare weights, such as a pooler's, do no harm."""
+    wanted = {each for place in places for name in place.names for each in (name, name.removeprefix(place.base))}
+    kinds = {re.sub(r"\d+", "#", name, count=1) for name in wanted}
+    return [name for name in tensors if name not in wanted and re.sub(r"\d+", "#", name, count=1) in kinds]
 
 
 def _gather(tensors: dict[str, Tensor], place: Place) -> Tensor | None:

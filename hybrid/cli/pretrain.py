@@ -159,7 +159,9 @@ def _open(stage: Stage, previous: Path | Bundle | None) -> Bundle:
     if start.model:
         return api.load(start.model, **placing).bundle
     if start.preset:
-        return api.create(start.preset, _corpus(start), **placing).bundle
+        shared = {"seed", "column", "encoding", "unit", "skip_broken", "cache"}
+        creating = {name: value for name, value in stage.settings.items() if name in shared}
+        return api.create(start.preset, _corpus(start), **placing, **creating).bundle
     if previous is None:
         raise HybridError(
             "Say what to train: --encoder to pair a masked model such as answerdotai/ModernBERT-base, --model to train "

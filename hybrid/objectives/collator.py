@@ -1,16 +1,23 @@
-"""A `collate_fn` for a network of ours."""
+"""A `collate_fn` for a network of ours, and one for a model of transformers'."""
 
+import logging
 import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from hybrid.errors import HybridError
-from hybrid.objectives.choosing import resolve_objective
+from hybrid.model.network import IGNORED
+from hybrid.objectives.choosing import Spec, format_for, resolve_objective
 from hybrid.objectives.examples import Example, Sampler, pack
-from hybrid.objectives.formats import BlankFormat
+from hybrid.objectives.formats import BlankFormat, Detection, Plain
+from hybrid.objectives.masking import Rtd
+from hybrid.text.tokenizer import Tokenizer
+
+log = logging.getLogger("hybrid")
 
 Row = str | Mapping[str, Any]
 
@@ -18,40 +25,90 @@ Row = str | Mapping[str, Any]
 class Collator:
     """Takes texts, or rows with a "text" or "input_ids". A long text is split into several documents.
 
+    A row of under two tokens has nothing to hide, and is counted in `skipped`.
     With no seed it draws from torch's generator, which a DataLoader seeds apart for each worker and epoch.
     """
 
     def __init__(
-        self, format: BlankFormat, objective: Any = None, max_length: int | None = None, seed: int | None = None
+        self, format: BlankFormat, objective: Spec | None = None, max_length: int | None = None, seed: int | None = None
     ) -> None:
-        self.format, self.max_length = format, max_length or min(512, format.longest_document)
-        if not 2 < self.max_length <= format.longest_document:
-            raise HybridError(f"max_length is {max_length}. For this model use 3 to {format.longest_document}.")
+        self.format, self.max_length = format, min(512, format.longest_document) if max_length is None else max_length
+        if not (isinstance(self.max_length, int) and 2 < self.max_length <= format.longest_document):
+            raise HybridError(f"max_length is {max_length!r}. For this model use 3 to {format.longest_document}.")
         self.objective = resolve_objective(objective, format, self.max_length)
+        if isinstance(self.objective, Rtd) and not isinstance(format, Detection):
+            raise HybridError("rtd needs a generator, which this model hasn't got. hybrid.pretrain adds one.")
         self.rng = None if seed is None else random.Random(seed)
+        self.skipped = 0
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]:
         return pack(self.examples(rows))
 
     def examples(self, rows: Sequence[Row]) -> list[Example]:
-        documents = [part for row in rows for part in self.split(self.tokens(row))]
-        if not documents:
-            raise HybridError("The batch is empty. Give the collator at least one text.")
+        if isinstance(rows, str | Mapping):
+            raise HybridError(f"A batch is a list of texts or rows, not a {type(rows).__name__}. Put it in a list.")
+        usable = [tokens for tokens in map(self.tokens, rows) if len(tokens) >= 2]
+        if not usable:
+            raise HybridError("The batch has no text of 2 tokens or more, so nothing to hide. Filter out such rows.")
+        if len(usable) < len(rows) and not self.skipped:
+            log.warning("Skipping rows of under 2 tokens, which have nothing to hide. `skipped` counts them.")
+        self.skipped += len(rows) - len(usable)
+
+        documents = [part for tokens in usable for part in self.split(tokens)]
         drawn = int(torch.randint(1 << 62, ())) if self.rng is None or torch.utils.data.get_worker_info() else 0
         rng = random.Random(drawn + (self.rng.getrandbits(62) if self.rng else 0))
         return self.objective(documents, [rng.getrandbits(63) for _ in documents], self.format, Sampler())
 
-    def tokens(self, row: Row) -> list[int]:
+    def tokens(self, row: Any) -> list[int]:
         tokenizer = self.format.tokenizer
-        if isinstance(row, Mapping) and "input_ids" in row:
-            special = tokenizer.special - {tokenizer.unk}
-            tokens = [token for token in map(int, row["input_ids"]) if token not in special]
-        else:
-            tokens = tokenizer.encode([row.get("text", row) if isinstance(row, Mapping) else row])[0]
-        if len(tokens) < 2:
-            raise HybridError(f"{row!r} has under 2 tokens, too few to hide one. Filter out such rows.")
-        return tokens
+        if not isinstance(row, Mapping) or ("text" in row and "input_ids" not in row):
+            return tokenizer.encode([row["text"] if isinstance(row, Mapping) else row])[0]
+        if "input_ids" not in row:
+            raise HybridError(
+                f"A row has the keys {list(row)}, and needs 'text' or 'input_ids'. transformers' Trainer drops "
+                "'text' unless remove_unused_columns is False."
+            )
+        ids = torch.as_tensor(row["input_ids"])
+        if ids.dim() != 1 or not ((ids >= 0) & (ids < tokenizer.size)).all():
+            raise HybridError(f"input_ids must be one flat list of this tokenizer's ids, 0 to {tokenizer.size - 1:,}.")
+        return [token for token in ids.tolist() if token not in tokenizer.special or token == tokenizer.unk]
 
     def split(self, tokens: list[int]) -> list[list[int]]:
         parts = -(-len(tokens) // self.max_length)
         return [tokens[len(tokens) * part // parts : len(tokens) * (part + 1) // parts] for part in range(parts)]
+
+
+class Denoiser(Collator):
+    """A `collate_fn` that gives `input_ids`, `attention_mask` and `labels`, padded on the right.
+
+    The labels aren't shifted, because transformers' models do that themselves. `max_length` is the most tokens of a
+    document before it is corrupted: 512 by default, or what the tokenizer's model has room for.
+    """
+
+    def __init__(
+        self, tokenizer: Any, objective: Spec = "span", max_length: int | None = None, seed: int | None = None
+    ) -> None:
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise HybridError(
+                f"Denoiser takes a tokenizer, not a {type(tokenizer).__name__}. "
+                "Get one from transformers.AutoTokenizer.from_pretrained."
+            )
+        ours = Tokenizer(tokenizer)
+        # A model with sentinels has relative positions, so the length that its tokenizer states is no limit.
+        room = 1 << 30 if ours.sentinels and ours.mask is None else int(tokenizer.model_max_length)
+        super().__init__(format_for(objective, ours, room), objective, max_length, seed)
+
+    def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]:
+        tokenizer = self.format.tokenizer
+        sources, targets = zip(*self.examples(rows), strict=True)
+        if isinstance(self.format, Plain):
+            sources = targets = tuple([*tokenizer.opening, *target] for target in targets)
+        return {
+            "input_ids": _padded(sources, tokenizer.pad),
+            "attention_mask": _padded([[1] * len(source) for source in sources], 0),
+            "labels": _padded(targets, IGNORED),
+        }
+
+
+def _padded(rows: Sequence[Sequence[int]], filler: int) -> Tensor:
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=filler)

@@ -84,6 +84,12 @@ class OneMask(BlankFormat):
     answer = continuation
 
 
+class Detection(OneMask):
+    """An encoder's that has a generator to fill its masks, and learns to tell which tokens are the generator's."""
+
+    name = "detection"
+
+
 class Masks(BlankFormat):
     """The aligned decoder's: a blank is three masks, and its tokens are followed by END."""
 
@@ -153,6 +159,7 @@ class Plain(BlankFormat):
     name = "plain"
 
     def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
-        return Example([], [*text, *rest])
+        # Teacher forcing adds the first token. Search is given it only if the tokenizer opens a text with it.
+        return Example([], [*text, *rest] if rest else [*self.tokenizer.opening, *text])
 
     answer = continuation

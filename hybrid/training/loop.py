@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from hybrid.checkpoints import Bundle
+from hybrid.checkpoints.detection import add_detector
 from hybrid.errors import HybridError
 from hybrid.model.lora import merge_lora
-from hybrid.objectives import Objective, resolve_objective
+from hybrid.objectives import Objective, Rtd, resolve_objective
 from hybrid.text.files import Corpus
 from hybrid.training import checkpoint, signals, weights
 from hybrid.training.checkpoint import State
@@ -54,12 +55,16 @@ def pretrain(bundle: Bundle, corpus: Corpus | None = None, *, out: str | os.Path
     fresh = read_record(folder).get("fresh", bundle.fresh)
     settings = choose(bundle, values, fresh)
     objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
+    if isinstance(objective, Rtd) and (settings.train != "all" or settings.prompts):
+        raise HybridError("rtd trains every weight, and the encoder then fills no blanks. Leave out train and prompts.")
     report = Report(settings.quiet, cluster.rank)
 
     with ExitStack() as stack:
         cluster.on_first(lambda: stack.enter_context(claim(folder)))
         stack.enter_context(report.showing())
         data = load_data(corpus, bundle.tokenizer, settings, report)
+        if isinstance(objective, Rtd):
+            add_detector(bundle, objective, settings.seed)
         names = weights.trained_names(bundle, settings)
         record = _record(bundle, names, objective, data, settings) | {"fresh": fresh}
         cluster.on_first(lambda: begin(folder, record))

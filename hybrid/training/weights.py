@@ -17,7 +17,7 @@ from hybrid.training.settings import Settings
 def trained_names(bundle: Bundle, settings: Settings) -> list[str]:
     """The weights that `settings.train` asks for. A LoRA is added if it asks for one."""
     network = bundle.network
-    if not hasattr(network, "head"):
+    if not (hasattr(network, "head") or hasattr(network, "detector")):
         raise HybridError(f"{bundle.name} has no language-model head to train. Use the model that it was tuned from.")
     if settings.train == "lora" and bundle.kind != "aligned":
         add_lora(network, settings.lora_rank)

@@ -1,0 +1,107 @@
+"""An encoder that learns by detecting replaced tokens, with the small generator that replaces them."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from hybrid.model.initial import initialise
+from hybrid.model.layers import ACTIVATIONS, make_norm
+from hybrid.model.linear import Linear
+from hybrid.model.masked import Masked
+from hybrid.model.network import IGNORED, Network, Output
+from hybrid.model.rows import Rows
+from hybrid.model.stack import Stack
+
+
+class Generator(nn.Module):
+    """A masked model, `share` times as wide as the encoder, that reads and writes through the encoder's embeddings."""
+
+    def __init__(self, encoder: Stack, share: float) -> None:
+        super().__init__()
+        config = encoder.config
+        width, heads, inner = (max(1, round(size * share)) for size in (config.width, config.heads, config.inner))
+        self.stack = Stack(replace(config, width=width, heads=heads, inner=inner))
+        self.stack.add_module("tokens", nn.Sequential(encoder.tokens, Linear(config.width, width, bias=False)))
+        self.dense, self.norm = Linear(width, config.width, bias=True), make_norm(config)
+        self.out = Linear(config.width, config.vocabulary, bias=True)
+        self.out.register_parameter("weight", encoder.tokens.get_parameter("weight"))
+
+    def forward(self, rows: Rows, places: Tensor) -> Tensor:
+        """The logits [M, V] at M places of the packed row."""
+        return self.out(self.norm(F.gelu(self.dense(self.stack.read(rows).hidden[0, places])))).float()
+
+
+class Detector(nn.Module):
+    def __init__(self, width: int, activation: str) -> None:
+        super().__init__()
+        self.dense, self.out = Linear(width, width, bias=True), Linear(width, 1, bias=True)
+        self.activation = ACTIVATIONS[activation]
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """The logit [S] that each token was replaced."""
+        return self.out(self.activation(self.dense(hidden)))[:, 0].float()
+
+
+class Detecting(Masked):
+    """Takes a masked model's batches, and has no head that predicts words.
+
+    Its loss is the generator's at the masks, plus `weight` times the detector's at every token. The first counts for
+    each document by its length, so that the whole is a mean over tokens however a step is divided.
+    """
+
+    encoder: Stack
+
+    def __init__(self, masked: Masked, share: float, seed: int = 0) -> None:
+        Network.__init__(self)
+        self.config, self.mask, self.share, self.weight = masked.config, masked.mask, share, 50.0
+        assert masked.encoder is not None
+        self.encoder, self.decoder = masked.encoder, None
+        with torch.device("meta"):
+            self.detector = Detector(self.config.width, self.config.activation)
+            self.generator = Generator(self.encoder, share)
+        initialise(self, self.generator.stack.config, seed)
+        self.to(masked.device).use_backend(masked.backend)
+
+    def forward(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Output:
+        rows, places = Rows.packed(source, source_lengths), (target != IGNORED).nonzero()[:, 0]
+        logits = self.generator(rows, places)
+        masks, lengths = _totals(target != IGNORED, rows)[places], (rows.end - rows.start)[0, places]
+        guessing = (F.cross_entropy(logits, target[places], reduction="none") * lengths / masks).sum() / len(source)
+
+        guesses = _sample(logits.detach(), _chances(rows)[places])
+        hidden = self.encoder.read(replace(rows, tokens=source.index_put((places,), guesses)[None])).hidden[0]
+        # A guess that is right counts as the original.
+        replaced = torch.zeros_like(source).index_put((places,), (guesses != target[places]).long())
+        detecting = F.binary_cross_entropy_with_logits(self.detector(hidden), replaced.float())
+        return Output(guessing + self.weight * detecting, source_lengths.sum())
+
+
+def _sample(logits: Tensor, chances: Tensor) -> Tensor:
+    below = logits.softmax(1).cumsum(1)
+    return torch.searchsorted(below, chances[:, None])[:, 0].clamp(max=logits.shape[1] - 1)
+
+
+def _chances(rows: Rows) -> Tensor:
+    """A number from 0 to 1 for each token, hashed from its masked document and its position.
+
+    Masks are drawn anew each pass, so these are too. Unlike torch's own, they don't depend on the rest of the batch.
+    """
+    positions = rows.positions[0]
+    key = _totals(_scramble(_scramble(rows.tokens[0]) + positions), rows)
+    return (_scramble(key + positions) >> 8) / 2**24
+
+
+def _totals(values: Tensor, rows: Rows) -> Tensor:
+    """At each token, the sum of `values` [S] over its document."""
+    sums = F.pad(values.cumsum(0), (1, 0))
+    return sums[rows.end[0]] - sums[rows.start[0]]
+
+
+def _scramble(x: Tensor) -> Tensor:
+    """A hash of 32 bits, whose products stay within an int64."""
+    x = x & 0xFFFFFFFF
+    for _ in range(2):
+        x = (x ^ x >> 16) * 0x45D9F3B & 0xFFFFFFFF
+    return x ^ x >> 16
