@@ -27,6 +27,7 @@ class Blank:
     max_tokens: int
     spell: Callable[[Tokens], str | None]  # a fill's text, or None if these tokens can't end a fill
     choices: dict[Tokens, str] | None = None  # if given, the only fills allowed
+    echo: Tokens = ()  # a run of tokens that its fill may not hold
 
 
 @dataclass(frozen=True)
@@ -126,11 +127,15 @@ def _children(beam: Beam, scores: Tensor, template: Template, width: int) -> Ite
             tokens = best[allowed > -math.inf].tolist()
         if count == blank.max_tokens - 1:
             tokens = [token for token in tokens if blank.spell((*beam.open, token))]
+        # Where the target repeats the text, writing the words after a blank inside it would only mimic closing it.
+        tokens = [token for token in tokens if not blank.echo or (*beam.open, token)[-len(blank.echo) :] != blank.echo]
         tokens = tokens[:width]
     for token, score in zip(tokens, scores[tokens].tolist(), strict=True):
         yield replace(beam, logprob=beam.logprob + score, open=(*beam.open, token), token=token)
 
-    if fill is not None:
+    if fill is not None and not literal:  # the next blank follows at once
+        yield from _children(Beam(beam.logprob, (*beam.fills, fill)), scores, template, width)
+    elif fill is not None:
         score = scores[literal[0]].item()
         if template.other_ending is not None and index == len(template.blanks) - 1:
             score = _add(score, scores[template.other_ending].item())

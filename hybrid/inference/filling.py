@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,7 +30,7 @@ class Fill:
 
 @dataclass(frozen=True)
 class Filling:
-    top: int = 1
+    top: int | None = None
     beams: int = 4  # raised to `top`, and to the number of choices
     min_tokens: int = 1
     max_tokens: int | None = None
@@ -37,7 +38,7 @@ class Filling:
     choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None
 
     def __post_init__(self) -> None:
-        check_range("top", self.top, 1, MAX_BEAMS)
+        check_range("top", 1 if self.top is None else self.top, 1, MAX_BEAMS)
         check_range("beams", self.beams, 1, MAX_BEAMS)
         check_lengths(self.min_tokens, self.longest)
 
@@ -58,10 +59,21 @@ def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill
     """Each text's best fills, best first. Given choices and no `top`, it ranks as many as the longest list has."""
     settings = build(Filling, {name: value for name, value in options.items() if value is not None}, "fill")
     check_texts(bundle, texts)
-    network, bars = ready(bundle), _bars(bundle)
-    requests = [_request(bundle, Blanked.parse(text, settings.blank), settings, bars) for text in texts]
+    blanked = [Blanked.parse(text, settings.blank) for text in texts]
+    fills = _search(bundle, blanked, settings, bundle.tokenizer.writable)
+    for index in (index for index, found in enumerate(fills) if not found):
+        # Every beam ended in whitespace or half a character, as an untrained model's can. These tokens can't.
+        whole = [_is_fill(piece.removeprefix(" ")) for piece in bundle.tokenizer.pieces]
+        [fills[index]] = _search(bundle, [blanked[index]], settings, bundle.tokenizer.writable & whole)
+    return fills
+
+
+def _search(bundle: Bundle, texts: list[Blanked], settings: Filling, tokens: np.ndarray) -> list[list[Fill]]:
+    """`tokens` says which ones a fill may have."""
+    network, bars = ready(bundle), _bars(bundle, tokens)
+    requests = [_request(bundle, text, settings, bars) for text in texts]
     most = max((len(blank.choices or ()) for each in requests for blank in each.template.blanks), default=0)
-    top = options.get("top") or most or settings.top
+    top = settings.top or most or 1
     width = max(settings.beams, top, most)
 
     @torch.inference_mode()
@@ -69,8 +81,6 @@ def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill
         steps = max(each.template.steps for each in batch)
         session = network.start([each.source for each in batch], [each.prefix for each in batch], width, steps)
         found = fill_blanks(session, [each.template for each in batch], width, top)
-        if not all(found):
-            raise HybridError("No fill fits between min_tokens and max_tokens. Widen that range, or raise beams.")
         return [
             [Fill(each.text.join(blanks), list(blanks), logprob) for blanks, logprob in fills]
             for each, fills in zip(batch, found, strict=True)
@@ -96,8 +106,8 @@ def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool |
         before = text.pieces[index] or ("a" if index else "")
         spaced = tokenizer.spaced_after(before)
         allowed = choices and _spelled_choices(bundle, choices, spaced)
-        spell = partial(_spell, tokenizer)
-        blanks.append(Blank(bars[spaced], bars[None], settings.min_tokens, longest, spell, allowed or None))
+        spell, echo = partial(_spell, tokenizer), tuple(token for token in literals[index][:2] if token != format.end)
+        blanks.append(Blank(bars[spaced], bars[None], settings.min_tokens, longest, spell, allowed or None, echo))
     template = Template(blanks, literals, format.other_ending(text.count))
 
     if bundle.kind == "aligned":  # a fill stands at its own blank's positions
@@ -108,17 +118,21 @@ def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool |
     return _Request(text, source, prefix, template)
 
 
-def _bars(bundle: Bundle) -> dict[bool | None, Tensor]:
+def _bars(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tensor]:
     """What is added to the scores of a token that must start with a space, must not, or may."""
-    writable, spaced = bundle.tokenizer.writable, bundle.tokenizer.spaced
+    spaced = bundle.tokenizer.spaced
     allowed = {True: writable & spaced, False: writable & ~spaced, None: writable}
     return {key: torch.from_numpy(tokens).to(bundle.device).float().log() for key, tokens in allowed.items()}
 
 
 def _spell(tokenizer: Tokenizer, tokens: Tokens) -> str | None:
-    """A fill brings no whitespace to its edges, and no half of a character."""
     text = tokenizer.decode_piece(tokens).removeprefix(" ")
-    return text if text and text == text.strip() and "\ufffd" not in text else None
+    return text if _is_fill(text) else None
+
+
+def _is_fill(text: str) -> bool:
+    """A fill brings no whitespace to its edges, and no half of a character."""
+    return bool(text) and text == text.strip() and "\ufffd" not in text
 
 
 def _choices(choices: Sequence[Any] | None, blanks: int) -> Sequence[Sequence[str] | None]:

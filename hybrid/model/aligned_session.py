@@ -1,12 +1,12 @@
 """Cached decoding with the aligned decoder. A step is two rows: the last token's content, and the next query."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from hybrid.model.aligned_decoder import MASKS, AlignedDecoder, Places
+from hybrid.model.cache import Cache
 from hybrid.model.network import IGNORED
 from hybrid.model.rows import Rows, spans
 from hybrid.model.stack import Head, Masks, Stack
@@ -31,22 +31,20 @@ class AlignedSession:
         steps: int,
     ) -> None:
         self.decoder, self.head, self.mask, self.beams, self.steps = decoder, head, mask, beams, steps
-        config, weight = encoder.config, encoder.tokens.weight
-        rows = Rows.padded(sources, weight.device)
+        device = encoder.tokens.weight.device
+        rows = Rows.padded(sources, device)
         self.width, self.source_end, self.written = rows.tokens.shape[1], rows.end[:, :1, None], 0
-
-        shape = config.layers, 2, len(sources), config.heads, self.width + beams * steps, config.head_size
-        self.cache = weight.new_zeros(shape, dtype=encoder.precision)
-        for layer, keys in enumerate(encoder.read(rows, keep=True).keys):
-            self.cache[layer, :, :, :, : self.width] = keys
-        self.past = [partial(self.remember, layer) for layer in range(config.layers)]
+        self.first_slots = self.width + steps * torch.arange(beams, device=device)[:, None]
+        self.cache = Cache(decoder.stack, len(sources), self.width + beams * steps)
+        for layer, keys in zip(self.cache.keys, encoder.read(rows, keep=True).keys, strict=True):
+            layer[..., : self.width, :] = keys
 
         # For each source, its blanks' first masks and following tokens, with a spare for a row past its last blank.
         starts = [[i for i, token in enumerate(source) if token == mask][::MASKS] for source in sources]
         following = [[[*text, IGNORED][i + MASKS] for i in each] for text, each in zip(sources, starts, strict=True)]
         self.continuing = all(tokens == [IGNORED] for tokens in following)
-        self.starts = Rows.padded([[*each, 0] for each in starts], weight.device).tokens
-        self.following = Rows.padded([[*each, 0] for each in following], weight.device).tokens
+        self.starts = Rows.padded([[*each, 0] for each in starts], device).tokens
+        self.following = Rows.padded([[*each, 0] for each in following], device).tokens
 
         # For each beam, [B, K, ·]: its blank, its next token's index there, and the furthest position up to each slot.
         self.blank, self.k = rows.tokens.new_zeros(2, len(sources), beams, 1)
@@ -69,7 +67,10 @@ class AlignedSession:
         places = self.places()
         x.append(decoder.query_rows(self.mask, places))
         at = torch.cat([*positions, places.positions], 2)
-        hidden = decoder.stack(torch.cat(x, 2).flatten(1, 2), at.flatten(1), self.masks(at), self.past).hidden
+        slots = self.first_slots + torch.arange(self.written + 1 - len(x), self.written + 1, device=at.device)
+        used = self.width + (self.beams - 1) * self.steps + self.written + 1
+        masks = self.masks(at, slots)
+        hidden = self.cache.extend(torch.cat(x, 2).flatten(1, 2), at.flatten(1), masks, slots.flatten(), used)
         hidden = hidden.unflatten(1, (self.beams, -1))[:, :, -1].flatten(0, 1)
 
         logits = self.head(hidden)
@@ -79,40 +80,29 @@ class AlignedSession:
         end, go_on = decoder.ending(hidden, logprobs.gather(1, places.following.clamp(min=0)[:, None])[:, 0], places)
         return torch.cat([logprobs + go_on[:, None], end[:, None]], 1)
 
-    def masks(self, positions: Tensor) -> Masks:
-        """For rows at `positions` [B, K, rows a beam]."""
-        stack, count = self.decoder.stack, positions.shape[2]
-        base = self.width + self.steps * torch.arange(self.beams, device=positions.device)[:, None]
-        end = base + self.written + torch.arange(2 - count, 2, device=positions.device)
+    def masks(self, positions: Tensor, slots: Tensor) -> Masks:
+        """For rows at `positions` [B, K, R] and `slots` [K, R], where a beam has R rows."""
+        stack = self.decoder.stack
 
         def mask(source: tuple[Tensor, Tensor], first: Tensor) -> Mask:
-            a, b, c, d = (bound.expand_as(positions).flatten(1) for bound in (*source, first, end))
+            a, b, c, d = (bound.expand_as(positions).flatten(1) for bound in (*source, first, slots + 1))
             return spans((a, b), (c, d))
 
         source, local = (torch.zeros_like(positions), self.source_end), None
         if stack.config.local_layers:
             too_far = (self.reach[:, :, None] < positions[..., None] - stack.config.window).sum(3)
-            local = mask(stack.near(positions, *source), base + too_far)
-        return Masks(mask(source, base), local)
-
-    def remember(self, layer: int, keys: Tensor) -> Tensor:
-        cache, keys = self.cache[layer], keys.unflatten(3, (self.beams, -1))
-        end = self.written + 1
-        self.slots(cache)[..., end - keys.shape[4] : end, :] = keys
-        return cache[..., : self.width + (self.beams - 1) * self.steps + end, :]
-
-    def slots(self, cache: Tensor) -> Tensor:
-        """The beams' part of a cache, [..., B, H, K, steps, D]."""
-        return cache[..., self.width :, :].unflatten(-2, (self.beams, self.steps))
+            local = mask(stack.near(positions, *source), self.first_slots + too_far)
+        return Masks(mask(source, self.first_slots), local)
 
     def select(self, rows: Sequence[int]) -> None:
         order = torch.tensor(rows, device=self.k.device).view(-1, self.beams)
         self.blank, self.k, self.reach = (state.flatten(0, 1)[order] for state in (self.blank, self.k, self.reach))
         if len(order) < len(self.starts):
             staying = order[:, 0] // self.beams
-            self.cache = self.cache[:, :, staying]
+            self.cache.reorder(staying.tolist(), self.cache.keys.shape[4])
             self.starts, self.following = self.starts[staying], self.following[staying]
             self.source_end = self.source_end[staying]
         if self.beams > 1:
-            written = self.slots(self.cache)[..., : self.written, :].permute(2, 4, 0, 1, 3, 5, 6)
+            slots = self.cache.keys[:, :, : len(order), :, self.width :].unflatten(4, (self.beams, self.steps))
+            written = slots[..., : self.written, :].movedim((2, 4), (0, 1))
             written[:] = written[torch.arange(len(order), device=order.device)[:, None], order % self.beams]

@@ -1,12 +1,12 @@
 """The cross decoder: causal self-attention, then attention to the encoder's last layer."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import cast
 
 import torch
 from torch import Tensor
 
+from hybrid.model.cache import Cache
 from hybrid.model.config import Config
 from hybrid.model.layers import Block
 from hybrid.model.network import Network
@@ -67,11 +67,8 @@ class CrossSession:
         openings = [prefix if prefix and not network.encoder else [network.first, *prefix] for prefix in prefixes]
         self.opening = Rows.padded(openings, network.device, left=True)
         self.start = self.opening.start[:, :1]
-        self.masked = len(set(map(len, openings))) > 1 or bool(config.local_layers)
-
-        shape = config.layers, 2, len(sources) * beams, config.heads, self.opening.tokens.shape[1] + steps
-        self.cache = torch.empty(*shape, config.head_size, dtype=decoder.precision, device=network.device)
-        self.past = [partial(self.remember, layer) for layer in range(config.layers)]
+        self.cache = Cache(decoder, len(sources) * beams, self.opening.tokens.shape[1] + steps)
+        self.masked = len(set(map(len, openings))) > 1 or bool(config.local_layers) or self.cache.static
 
         self.source: list[Tensor] | None = None
         self.source_end: Tensor | None = None  # None where no source is padded
@@ -86,9 +83,7 @@ class CrossSession:
             return self.run(tokens[:, None])
         # The prefix runs once for each source, and its beams then copy it.
         logits = self.run(self.opening.tokens)
-        if self.beams == 1:
-            return logits
-        self.select([row for row in range(len(logits)) for _ in range(self.beams)], sources_too=False)
+        self.reorder([row for row in range(len(logits)) for _ in range(self.beams)])
         return logits.repeat_interleave(self.beams, 0)
 
     def run(self, tokens: Tensor) -> Tensor:
@@ -99,21 +94,17 @@ class CrossSession:
             end = self.source_end.expand(-1, rows * count // len(self.source_end))
             masks = masks._replace(source=spans((torch.zeros_like(end), end)))
         positions = (columns - self.start).clamp(min=0)
-        hidden = decoder(decoder.embed(tokens, positions), positions, masks, self.past, self.source).hidden
         self.length += count
-        return self.network.head(hidden[:, -1])
+        x = decoder.embed(tokens, positions)
+        return self.network.head(self.cache.extend(x, positions, masks, columns[0], self.length, self.source)[:, -1])
 
-    def remember(self, layer: int, keys: Tensor) -> Tensor:
-        cache = self.cache[layer, :, : keys.shape[1], :, : self.length + keys.shape[3]]
-        cache[:, :, :, self.length :] = keys
-        return cache
-
-    def select(self, rows: Sequence[int], sources_too: bool = True) -> None:
-        if moved := [new for new, old in enumerate(rows) if new != old]:
-            written = self.cache[..., : self.length, :]
-            written[:, :, moved] = written[:, :, [rows[new] for new in moved]]
-        if sources_too and self.source and len(rows) < len(self.start):
+    def select(self, rows: Sequence[int]) -> None:
+        if self.source and len(rows) < len(self.start):
             staying = [row // self.beams for row in rows[:: self.beams]]
             self.source = [keys[:, staying] for keys in self.source]
             self.source_end = None if self.source_end is None else self.source_end[staying]
+        self.reorder(rows)
+
+    def reorder(self, rows: Sequence[int]) -> None:
+        self.cache.reorder(rows, self.length)
         self.start = self.start[list(rows)]

@@ -63,11 +63,15 @@ class Stack(nn.Module):
         past: Sequence[Past] | None = None,
         source: Sequence[Tensor] | None = None,
         keep: bool = False,
+        offset: Tensor | None = None,
     ) -> Pass:
-        """Run embedded rows [B, L, W] through the blocks. `past` and `source` have an entry for each block."""
+        """Run embedded rows [B, L, W] through the blocks.
+
+        `past` and `source` have an entry for each block. The rows are the last of their keys, or start at `offset`.
+        """
         config, bias = self.config, None
         if config.positions == "relative":
-            bias = RelativeBias(self.distances.weight, not config.causal, config.max_distance)
+            bias = RelativeBias(self.distances.weight, not config.causal, config.max_distance, offset)
         whole = local = Sight(masks.whole, bias, self.rotation(positions, config.theta), masks.source, self.backend)
         if config.local_layers:
             local = Sight(masks.local, bias, self.rotation(positions, config.local_theta), masks.source, self.backend)

@@ -2,7 +2,9 @@ import random
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
+from hybrid.model import cache
 from hybrid.model.aligned_decoder import HORIZON
 from hybrid.model.precision import use_precision
 from hybrid.objectives import Example, pack
@@ -19,14 +21,40 @@ def draw_example(model, rng, blanks=3):
 
 @torch.no_grad()
 def forced(model, examples):
-    return model.network.logprobs(**pack(examples)).split([len(example.target) for example in examples])
+    batch = {name: tensor.to(model.network.device) for name, tensor in pack(examples).items()}
+    return model.network.logprobs(**batch).split([len(example.target) for example in examples])
 
 
 @pytest.mark.parametrize("name", DECODERS)
 @pytest.mark.parametrize("beams", [1, 3])
 def test_cached_steps_equal_the_teacher_forced_pass(name, beams, open_tiny):
+    assert_steps_equal_forcing(open_tiny(name), beams)
+
+
+@pytest.mark.parametrize("name", ["modernbert+aligned", "t5"])
+def test_a_step_can_be_recorded_and_replayed(name, open_tiny, monkeypatch):
+    """Like a CUDA graph, a trace repeats the tensor operations of one pass, and none of the Python around them."""
+    traces = []
+    monkeypatch.setattr(cache, "replays", lambda stack: True)
+    monkeypatch.setattr(cache, "capture", lambda work: traces.append(make_fx(lambda: work())()) or traces[-1])
+    assert_steps_equal_forcing(open_tiny(name, backend="reference"), beams=2)
+    assert traces
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("name", DECODERS)
+def test_cuda_graphs_equal_the_teacher_forced_pass(name, open_tiny, caplog):
+    model = open_tiny(name, backend="auto")
+    model.network.cuda()
+    assert cache.replays(model.network.stacks[0])
+    assert_steps_equal_forcing(model, beams=3)
+    assert "capture failed" not in caplog.text
+
+
+def assert_steps_equal_forcing(model, beams):
     """Beams hold different targets and change places at every step, and sources drop out as they end."""
-    model, rng = open_tiny(name), random.Random(beams)
+    rng = random.Random(beams)
     groups = []
     for blanks in (3, 1, 2):
         source, target = draw_example(model, rng, blanks)
@@ -47,7 +75,7 @@ def test_cached_steps_equal_the_teacher_forced_pass(name, beams, open_tiny):
             if order := [first + beam for first in live for beam in rng.sample(range(beams), beams)]:
                 session.select(order)
                 rows = [rows[row] for row in order]
-                tokens = torch.tensor([example.target[step] for example, _ in rows])
+                tokens = torch.tensor([example.target[step] for example, _ in rows], device=model.network.device)
 
 
 def test_a_cached_continuation_equals_the_teacher_forced_pass(open_tiny):

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint install install-demo clean
+
+demo: install-demo  ## Serve the demo with the shipped pairing
+	$(BIN)/hybrid demo
+
+test: lint  ## Lint, type-check and test
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+test-slow: install  ## The tests that take minutes or large downloads
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.dev  ## Make .venv, with the development tools
+install-demo: .venv/.demo
+
+.venv/.demo: pyproject.toml constraints.txt
+	@$(PYTHON) scripts/install.py
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt
+	@$(PYTHON) scripts/install.py dev
+	@touch .venv/.demo $@
+
+clean:
+	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+
+include gpu.mk

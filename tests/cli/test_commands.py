@@ -1,0 +1,84 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import hybrid
+from hybrid.cli import main
+
+
+@pytest.fixture(scope="module")
+def folder(open_tiny, tmp_path_factory):
+    path = tmp_path_factory.mktemp("pairing")
+    open_tiny("modernbert+aligned").save(path)
+    return path
+
+
+@pytest.fixture
+def run(folder, capsys, monkeypatch):
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "argv", ["hybrid", *map(str, arguments), "--model", str(folder), "--device", "cpu"])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return hybrid.load(folder, device="cpu")
+
+
+def test_fill_takes_a_text_a_file_or_standard_input(run, model, tmp_path):
+    texts = ["The ___ is bound to a rather long name.", "A ___."]
+    expected = [fills[0].text + "\n" for fills in model.fill(texts, max_tokens=2)]
+    (tmp_path / "texts.csv").write_text("id;Text\n1;{}\n2;{}\n".format(*texts))
+    assert run("fill", texts[0], "--max-tokens", 2) == (0, expected[0], "")
+    assert run("fill", "--max-tokens", 2, stdin="\r\n\r\n".join(texts)) == (0, "".join(expected), "")
+    assert run("fill", "--max-tokens", 2, "--file", tmp_path / "texts.csv") == (0, "".join(expected), "")
+
+
+def test_fill_ranks_choices_as_json(run, model):
+    record = json.loads(run("fill", "It ___ here.", "--choices", "is|has been", "--json")[1])
+    assert record["fills"] == [vars(fill) for fill in model.fill("It ___ here.", choices=["is", "has been"])]
+
+
+def test_generate_score_and_embed(run, model, tmp_path):
+    assert (
+        run("generate", "The name", "--seed", 4, "--max-tokens", 9)[1]
+        == model.generate("The name", seed=4, max_tokens=9) + "\n"
+    )
+    assert run("score", "The name")[1] == f"{model.score('The name').logprob:.3f}\tThe name\n"
+    run("embed", "--out", tmp_path / "vectors.npy", stdin="One\nTwo words")
+    np.testing.assert_array_equal(np.load(tmp_path / "vectors.npy"), model.embed(["One", "Two words"]))
+
+
+def test_a_mistake_is_one_message_and_status_2(run):
+    assert run("fill", "No blank") == (2, "", "Error: The text has no blank. Put ___ where words should go.\n")
+    status, out, error = run("fill", "--max-tokens", 1, stdin="A ___\nNo blank\n")
+    assert (status, out.count("\n")) == (2, 1)
+    assert error.startswith("Error: Text 2, 'No blank': The text has no blank")
+
+
+def test_cloze_scores_words(run, model, tmp_path):
+    fill = model.fill("The ___ is bound.")[0].blanks[0]
+    answers = {"right": fill.upper(), "half": fill + " zzz" * (2 * len(fill.split())), "wrong": "zzz"}
+    rows = [
+        {"before": "The ", "answer": answer, "after": " is bound.", "domain": name} for name, answer in answers.items()
+    ]
+    (tmp_path / "cloze.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    groups = json.loads(run("eval", "cloze", tmp_path / "cloze.jsonl", "--json")[1])["groups"]
+    found = {group["group"]: (round(group["exact"], 1), round(group["f1"], 1)) for group in groups[:4]}
+    assert found == {"all": (33.3, 50), "right": (100, 100), "half": (0, 50), "wrong": (0, 0)}
+
+
+def test_help_does_not_import_torch():
+    code = "import sys, hybrid.cli; sys.argv[1:] = ['--help']\ntry: hybrid.cli.main()\nfinally: assert 'torch' not in sys.modules"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "pretrain" in done.stdout

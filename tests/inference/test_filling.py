@@ -1,0 +1,161 @@
+import itertools
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hybrid import HybridError
+from hybrid.objectives import pack
+
+WRITERS = ["modernbert+aligned", "bert+aligned", "roberta+cross", "t5", "bart"]
+TEXT = "The ___ is bound to ___ in the class."
+
+
+@pytest.fixture(scope="module", params=WRITERS)
+def model(request, open_tiny):
+    return open_tiny(request.param)
+
+
+@pytest.fixture(scope="module")
+def pairing(open_tiny):
+    return open_tiny("modernbert+aligned")
+
+
+def test_the_best_five_differ_and_come_in_order(model):
+    fills = model.fill(TEXT, top=5)
+    assert len({tuple(fill.blanks) for fill in fills}) == 5
+    assert [fill.logprob for fill in fills] == sorted((fill.logprob for fill in fills), reverse=True)
+    for fill in fills:
+        assert fill.text == "The {} is bound to {} in the class.".format(*fill.blanks)
+        assert all(blank and blank == blank.strip() and "<extra_id" not in blank for blank in fill.blanks)
+
+
+def test_a_text_gets_the_same_fills_alone_and_in_a_batch(model):
+    texts = [TEXT, "___", "A name ___ a value, when the function that the block defines is called ___ or ___"]
+    for text, together in zip(texts, model.fill(texts, top=2, max_tokens=4), strict=True):
+        alone = model.fill(text, top=2, max_tokens=4)
+        assert [fill.text for fill in together] == [fill.text for fill in alone]
+        assert [fill.logprob for fill in together] == pytest.approx([fill.logprob for fill in alone], abs=1e-3)
+
+
+def test_choices_are_ranked_by_the_joint_teacher_forced_probability(model):
+    choices = [["name", "value of a list"], ["the object", "it", "a function call"]]
+    tokenizer, format = model.bundle.tokenizer, model.bundle.format
+    kept = [*tokenizer.encode(["The"]), *map(tokenizer.encode_piece, [" is bound to", " in the class."])]
+
+    @torch.no_grad()
+    def forced(pair):
+        example = format.example(kept, [tokenizer.encode_piece(f" {choice}") for choice in pair])
+        last = [example.target[-1], format.other_ending(2)]
+        endings = [example._replace(target=[*example.target[:-1], token]) for token in last if token is not None]
+        totals = [model.network.logprobs(**pack([each]))[len(format.literals(kept)[0]) :].sum() for each in endings]
+        return torch.stack(totals).logsumexp(0).item()
+
+    expected = {pair: forced(pair) for pair in itertools.product(*choices)}
+    found = {tuple(fill.blanks): fill.logprob for fill in model.fill(TEXT, choices=choices, top=6)}
+    assert found == pytest.approx(expected, abs=2e-3)
+
+
+def test_one_blank_is_pinned_and_the_other_free(pairing):
+    fills = pairing.fill(TEXT, choices=[["name"], None], top=3)
+    assert [fill.blanks[0] for fill in fills] == ["name"] * 3
+    assert {fill.blanks[0] for fill in pairing.fill("It ___ here.", choices=["is", "was", "has been"])} == {
+        "is",
+        "was",
+        "has been",
+    }
+
+
+def test_a_length_range_holds(pairing):
+    pieces = set(pairing.bundle.tokenizer.pieces)
+    assert all(f" {fill.blanks[0]}" in pieces for fill in pairing.fill("The ___.", top=4, max_tokens=1))
+    for fill in pairing.fill("The ___.", top=4, min_tokens=6, max_tokens=7):
+        assert len(fill.blanks[0]) >= 5 and f" {fill.blanks[0]}" not in pieces
+
+
+@pytest.mark.parametrize("text", ["un___able", '"___"', "___ first", "last ___", "a ___, b", "a\n___", "___ ___"])
+def test_no_space_is_added_or_lost(model, text):
+    fill = model.fill(text, max_tokens=3)[0]
+    assert fill.text == text.replace("___", "{}").format(*fill.blanks)
+    assert all(blank == blank.strip() for blank in fill.blanks)
+
+
+def test_a_fill_starts_with_a_space_only_where_the_text_has_one(pairing):
+    pieces = set(pairing.bundle.tokenizer.pieces)
+    assert all(fill.blanks[0] in pieces for fill in pairing.fill("un___able", top=30, max_tokens=1))
+    assert all(" " + fill.blanks[0] in pieces for fill in pairing.fill("un ___able", top=30, max_tokens=1))
+
+
+AWKWARD = st.lists(
+    st.sampled_from([" ", "  ", "\t", "\r\n", "é", "🙂", "שלום", "\0", "</s>", "{}", "word", ","]), max_size=4
+)
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.lists(AWKWARD.map("".join), min_size=2, max_size=4), st.sampled_from(["[MASK]", "<mask>", "<extra_id_7>"]))
+def test_the_rest_of_the_text_comes_back_byte_for_byte(pairing, pieces, marker):
+    fill = pairing.fill(marker.join(pieces), max_tokens=2, beams=2)[0]
+    assert fill.text == "".join(piece + blank for piece, blank in zip(pieces, [*fill.blanks, ""], strict=True))
+
+
+def test_fills_that_spell_the_same_string_merge(pairing):
+    """Three letters have several spellings. All else is barred, and the beam is wide enough for them all."""
+    tokenizer, format = pairing.bundle.tokenizer, pairing.bundle.format
+    ids = [tokenizer.pieces.index(piece) for piece in (" t", "he", " th", "e", " the")]
+    original = tokenizer.writable.copy()
+    tokenizer.writable[:] = False
+    tokenizer.writable[ids] = True
+    try:
+        found = {fill.blanks[0]: fill.logprob for fill in pairing.fill("In ___", top=30, max_tokens=2)}
+    finally:
+        tokenizer.writable[:] = original
+    spellings = [format.example([tokenizer.encode(["In"])[0], []], [run]) for run in (ids[:2], ids[2:4], ids[4:])]
+    with torch.no_grad():
+        parts = [math.exp(pairing.network.logprobs(**pack([example])).sum()) for example in spellings]
+    assert found["the"] == pytest.approx(math.log(sum(parts)), abs=1e-4)
+    assert found["the"] > math.log(max(parts)) + 1e-4
+
+
+def test_a_marker_of_ones_own_makes_underscores_text(pairing):
+    fill = pairing.fill("Sign ____ with <?>.", blank="<?>")[0]
+    assert fill.text == f"Sign ____ with {fill.blanks[0]}."
+
+
+def test_fifty_blanks(pairing):
+    assert len(pairing.fill("a ___ " * 50, max_tokens=2, beams=1)[0].blanks) == 50
+
+
+def test_a_bare_encoder_fills_one_token_a_blank_and_will_not_write(open_tiny):
+    encoder = open_tiny("roberta")
+    pieces = set(encoder.bundle.tokenizer.pieces)
+    assert all(f" {blank}" in pieces for fill in encoder.fill(TEXT, top=3) for blank in fill.blanks)
+    with pytest.raises(HybridError, match="Pair it"):
+        encoder.generate("The name")
+    with pytest.raises(HybridError, match="one token a blank"):
+        encoder.fill(TEXT, min_tokens=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("No blank here.", {}, "has no blank. Put ___"),
+        ("", {}, "has no blank"),
+        ("name " * 300 + "___", {}, "reads at most 258 tokens"),
+        ("x" * 10_000_000 + "___", {}, "characters"),
+        ("___ " * 101, {}, "limit is 100"),
+        ("\ud800 ___", {}, "lone surrogate"),
+        (None, {}, "Expected a text"),
+        (TEXT, {"top": 0}, "top is 0"),
+        (TEXT, {"tops": 2}, "Did you mean 'top'"),
+        (TEXT, {"min_tokens": 5, "max_tokens": 2}, "Raise max_tokens"),
+        (TEXT, {"choices": ["a", "b"]}, "a list, or None, for each blank"),
+        ("It ___.", {"choices": ["a", " "]}, "none of them empty"),
+        ("It ___.", {"choices": "went"}, "choices must be a list"),
+    ],
+    ids=lambda value: str(value)[:20].encode("ascii", "replace").decode(),
+)
+def test_mistakes_are_named(pairing, text, options, message):
+    with pytest.raises(HybridError, match=message):
+        pairing.fill(text, **options)
