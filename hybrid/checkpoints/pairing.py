@@ -13,7 +13,7 @@ from hybrid.errors import HybridError
 from hybrid.model.aligned import Aligned
 from hybrid.model.lora import merge_lora
 from hybrid.model.masked import Masked
-from hybrid.objectives.formats import Masks
+from hybrid.objectives.formats import Masks, OneMask
 from hybrid.text.tokenizer import SENTINEL, Tokenizer
 
 log = logging.getLogger("hybrid")
@@ -50,6 +50,18 @@ def align(encoder: Bundle, rank: int) -> Bundle:
         )
     network = Aligned(encoder.network, rank).eval()
     return replace(encoder, network=network, format=Masks(encoder.tokenizer, encoder.max_length, network.end))
+
+
+def unpair(pairing: Bundle) -> Bundle:
+    """The bare encoder of an aligned pairing. It shares the pairing's layers, so it takes no more memory."""
+    aligned = pairing.network
+    assert isinstance(aligned, Aligned)
+    with torch.device("meta"):
+        network = Masked(aligned.config, aligned.mask)
+    network.encoder, network.head = aligned.encoder, aligned.head
+    name = pairing.origin.name if pairing.origin else f"the encoder of {pairing.name}"
+    format = OneMask(pairing.tokenizer, pairing.max_length, aligned.end)
+    return replace(pairing, name=name, network=network.eval(), format=format, defaults={})
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from hybrid import __version__
-from hybrid.cli import bench, corrupt, evaluate, pretrain, write
+from hybrid.cli import bench, corrupt, demo, evaluate, pretrain, write
 from hybrid.cli.streams import printable
 from hybrid.errors import HybridError
 
@@ -18,6 +18,7 @@ for command in (write.fill, write.generate, write.score, write.embed, pretrain.p
 app.command()(corrupt.corrupt)
 app.add_typer(evaluate.app, name="eval")
 app.command(context_settings=bench.FORWARDING)(bench.bench)
+app.command()(demo.demo)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,71 @@
+"""Serve the page, with everything that would reach outside this machine switched off."""
+
+import os
+from collections.abc import Sequence
+
+import gradio as gr
+from starlette.middleware import Middleware
+
+from hybrid.demo.guard import Guard
+from hybrid.demo.markup import ASSETS
+from hybrid.errors import HybridError
+
+SESSIONS = 64  # Gradio keeps a copy of the page's layout for each, and the page needs none of them
+
+
+def serve(
+    page: gr.Blocks,
+    host: str | None = None,
+    port: int | None = None,
+    logins: Sequence[tuple[str, str]] = (),
+    open_browser: bool = False,
+    block: bool = True,
+) -> str:
+    """Serve until Ctrl-C or, without `block`, until `page.close()`. Gives the page's address.
+
+    Gradio's environment variables choose the host and port that are left out.
+    """
+    try:
+        _, address, _ = page.launch(
+            server_name=host,
+            server_port=port,
+            auth=list(logins) or None,
+            inbrowser=open_browser,
+            prevent_thread_lock=not block,
+            theme=_theme(),
+            css_paths=ASSETS / "page.css",
+            favicon_path=ASSETS / "icon.svg",
+            footer_links=["api", "settings"],
+            app_kwargs={"middleware": [Middleware(Guard)]},
+            state_session_capacity=SESSIONS,
+            share=None if "GRADIO_SHARE" in os.environ else False,
+            run_history=False,
+            enable_monitoring=False,
+            mcp_server=False,
+            # These two would answer some requests from other processes, where the guard doesn't stand.
+            ssr_mode=False,
+            num_workers=0,
+        )
+    except OSError as error:
+        where = f"port {port}" if port else "a port"
+        raise HybridError(
+            f"Can't listen on {where} at {host or 'the default address'}: it is taken, or the address isn't this "
+            "machine's. Choose another --port or --host."
+        ) from error
+    return address
+
+
+def _theme() -> gr.Theme:
+    """The fonts are among those inside Gradio's own package. The style sheet sets passages in Lora."""
+    fonts = [gr.themes.LocalFont("IBM Plex Sans"), "system-ui", "sans-serif", gr.themes.LocalFont("Lora")]
+    return gr.themes.Base(primary_hue="indigo", secondary_hue="indigo", neutral_hue="stone", font=fonts).set(
+        body_background_fill="*neutral_50",
+        body_text_color_subdued="*neutral_500",
+        body_text_color_subdued_dark="*neutral_400",
+        block_background_fill_dark="*neutral_900",
+        block_radius="0.75rem",
+        button_primary_background_fill="*primary_600",
+        button_primary_background_fill_hover="*primary_500",
+        button_large_text_size="*text_md",
+        color_accent="*primary_500",
+    )

@@ -1,0 +1,112 @@
+"""The Fill and generate tab: one editor, in which the model's words appear among the visitor's.
+
+The browser holds the draft and sends it with each request, so the server keeps nothing for a visitor.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import gradio as gr
+
+from hybrid.demo import limits
+from hybrid.demo.draft import MARKER, Draft, Piece, continued, filled, has_blanks, text_of, with_options
+from hybrid.demo.markup import ASSETS
+from hybrid.demo.shelf import Shelf
+from hybrid.errors import HybridError
+from hybrid.inference.filling import LONGEST_FILL
+
+EXAMPLES = [
+    ("A story", "fill", "When the storm had passed, the old fisherman ___ and walked down to ___."),
+    ("A fact", "fill", "The Eiffel Tower was built for ___, and it is still one of ___ in the world."),
+    ("A letter", "fill", "Dear Ms. Okafor,\n\nThank you for ___. I am sorry to say that ___ next week."),
+    ("Choices", "fill", "Yesterday she {went|has gone|goes} to the market and bought {fewer|less} apples than usual."),
+    ("Keep writing", "continue", "The lighthouse keeper had not seen a ship for eleven days, and"),
+]
+
+
+def add_workspace(shelf: Shelf, model: gr.Dropdown) -> None:
+    editor = gr.HTML(
+        {},
+        html_template=(ASSETS / "editor.html").read_text(encoding="utf-8"),
+        js_on_load=(ASSETS / "editor.js").read_text(encoding="utf-8"),
+        apply_default_css=False,
+        elem_id="editor",
+        examples=EXAMPLES,
+        pattern=MARKER.pattern,
+        limit=limits.TEXT,
+    )
+    with gr.Accordion("Settings", open=False), gr.Row():
+        with gr.Column():
+            settings: list[Any] = [
+                gr.Slider(2, limits.CHOICES, 5, step=1, precision=0, label="Alternatives for a blank"),
+                gr.Slider(1, 8, 1, step=1, precision=0, label="Shortest fill, in tokens"),
+                gr.Slider(1, limits.FILL_TOKENS, LONGEST_FILL, step=1, precision=0, label="Longest fill, in tokens"),
+            ]
+        with gr.Column():
+            settings += [
+                gr.Slider(5, limits.NEW_TOKENS, 60, step=5, precision=0, label="Continuation, in tokens"),
+                gr.Slider(0, 1.5, 0.8, step=0.05, label="Temperature", info="0 always takes the likeliest token."),
+                gr.Textbox(label="Seed", placeholder="None: each continuation differs", max_lines=1),
+                gr.Checkbox(label="Answer the text instead", info="For Flan-T5, summarisers and tuned models."),
+            ]
+
+    def respond(
+        request: dict[str, Any],
+        name: str,
+        top: int,
+        shortest: int,
+        longest: int,
+        length: int,
+        temperature: float,
+        seed: str | None,
+        answer: bool,
+    ) -> Iterator[dict[str, Any]]:
+        """Each reply names the request's turn, by which the editor knows one that comes too late."""
+        draft, lengths = _draft(request), {"min_tokens": shortest, "max_tokens": longest}
+
+        def reply(status: str, draft: Draft | None = None) -> dict[str, Any]:
+            pieces = {} if draft is None else {"pieces": [asdict(piece) for piece in draft]}
+            return {"turn": request["turn"], "status": status, **pieces}
+
+        try:
+            style = {"mode": "answer"} if answer else {"mode": "continue", "temperature": temperature}
+            writing = {"max_tokens": length, "seed": _seed(seed), **style}
+            yield from map(reply, shelf.loading(name))
+            chosen = shelf[name]
+            if request["action"] == "fill" or has_blanks(draft):
+                yield reply("Filling…")
+                draft = filled(chosen, draft, top, **lengths)
+            if request["action"] == "continue":
+                yield reply("Writing…", draft)
+                for longer in continued(chosen, draft, **writing):
+                    draft = longer
+                    yield reply("Writing…", draft)
+            yield reply("Weighing alternatives…", draft)
+            for weighed in with_options(chosen, draft, top, **lengths):
+                yield reply("Weighing alternatives…", weighed)
+        except HybridError as error:
+            yield {"turn": request["turn"], "error": str(error)}
+
+    running = editor.submit(
+        respond,
+        [editor, model, *settings],
+        editor,
+        api_visibility="private",
+        trigger_mode="multiple",
+        **limits.queued(limits.TEXT, lambda request: text_of(_draft(request))),
+    )
+    # This runs however the request ended: done, stopped, failed or refused by a full queue.
+    running.then(None, js="() => { document.dispatchEvent(new Event('hybrid-idle')); }", api_visibility="private")
+    editor.stop(None, cancels=running, api_visibility="private")
+
+
+def _draft(request: dict[str, Any]) -> Draft:
+    return [Piece(**piece) for piece in request["pieces"]]
+
+
+def _seed(text: str | None) -> int | None:
+    try:
+        return int(text) if text and text.strip() else None
+    except ValueError:
+        raise HybridError("The seed must be a whole number. Leave it empty for a new draw each time.") from None
