@@ -41,7 +41,7 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
 def _detect(sample: bytes, path: Path) -> str:
     import chardet
 
-    encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=len(sample))["encoding"]
+    encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=SAMPLE_BYTES)["encoding"]
     if encoding is None:
         raise HybridError(
             f"{path} doesn't look like text in UTF-8, UTF-16 or Windows-1252. If it is text, give --encoding."

@@ -1,20 +1,16 @@
-"""`hybrid pretrain` and `hybrid prepare`."""
+"""The flags of `hybrid pretrain` and `hybrid prepare`."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hybrid.cli.options import option
-from hybrid.errors import HybridError
 
 if TYPE_CHECKING:
-    from hybrid.checkpoints import Bundle
-    from hybrid.training import Run
-    from hybrid.training.recipe import Stage, Start
+    from hybrid.training.recipe import Stage
 
 
 Corpus = Annotated[
@@ -88,26 +84,9 @@ def pretrain(
 ) -> None:
     """Pretrain a model on a corpus, by denoising."""
     stages = _stages(locals())
-    from hybrid.checkpoints import save_bundle
-    from hybrid.training import folder
-    from hybrid.training import pretrain as run_stage
-    from hybrid.training.cluster import join
+    from hybrid.cli.stages import run_stages
 
-    cluster, staged, previous = join(), bool(stages[0].start.name), None
-    with ExitStack() as stack:
-        if staged:
-            cluster.on_first(lambda: stack.enter_context(folder.claim(out)))
-            cluster.on_first(lambda: folder.begin(out, {"stages": [stage.start.name for stage in stages]}))
-        for number, stage in enumerate(stages, 1):
-            if staged and cluster.rank == 0 and not stage.settings.get("quiet"):
-                typer.echo(f"Stage {number} of {len(stages)}: {stage.start.name}", err=True)
-            bundle = _open(stage, previous)
-            run = run_stage(bundle, _corpus(stage.start), out=out / stage.start.name, **stage.settings)
-            previous = run.folder
-            if cluster.rank == 0:
-                typer.echo(_summary(run))
-        if staged and cluster.rank == 0:
-            save_bundle(bundle, out / "model")
+    run_stages(stages, out)
 
 
 def prepare(
@@ -128,12 +107,9 @@ def prepare(
 ) -> None:
     """Tokenise a corpus ahead of time, on every core, so that `pretrain` with the same settings starts at once."""
     stages = _stages(locals() | {"device": "cpu"})
-    from hybrid.training import prepare as prepare_stage
+    from hybrid.cli.stages import prepare_stages
 
-    previous = None
-    for stage in stages:
-        previous = _open(stage, previous)
-        typer.echo(prepare_stage(previous, _corpus(stage.start), **stage.settings))
+    prepare_stages(stages)
 
 
 def _stages(arguments: dict[str, Any]) -> list[Stage]:
@@ -141,39 +117,3 @@ def _stages(arguments: dict[str, Any]) -> list[Stage]:
 
     flags = {name: value for name, value in arguments.items() if value is not None and name not in ("out", "config")}
     return read_recipe(arguments["config"], flags)
-
-
-def _corpus(start: Start) -> list[Path] | None:
-    names = [start.corpus] if isinstance(start.corpus, str) else start.corpus
-    return None if names is None else [Path(name) for name in names]
-
-
-def _open(stage: Stage, previous: Path | Bundle | None) -> Bundle:
-    from hybrid import api
-
-    start = stage.start
-    placing: dict[str, Any] = {"device": start.device, "backend": start.backend}
-    pairing = placing | {"decoder": start.decoder or "aligned", "rank": stage.settings.get("lora_rank", 8)}
-    if start.encoder:
-        return api.pair(start.encoder, **pairing).bundle
-    if start.model:
-        return api.load(start.model, **placing).bundle
-    if start.preset:
-        shared = {"seed", "column", "encoding", "unit", "skip_broken", "cache"}
-        creating = {name: value for name, value in stage.settings.items() if name in shared}
-        return api.create(start.preset, _corpus(start), **placing, **creating).bundle
-    if previous is None:
-        raise HybridError(
-            "Say what to train: --encoder to pair a masked model such as answerdotai/ModernBERT-base, --model to train "
-            "a model further, or --preset to start from scratch."
-        )
-    model = api.load(previous, **placing) if isinstance(previous, Path) else api.Model(previous)
-    model.bundle.name = "the last stage's model"  # a run compares names, and this one holds wherever the run moves
-    return (api.pair(model, **pairing) if start.decoder else model).bundle
-
-
-def _summary(run: Run) -> str:
-    summary = f"{run.folder}: {len(run.losses):,} steps, loss {run.losses[0]:.3f} to {run.losses[-1]:.3f}"
-    if run.held_out:
-        summary += f", held-out loss {run.held_out[0]:.3f} to {run.held_out[len(run.losses)]:.3f}"
-    return summary

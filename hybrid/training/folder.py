@@ -7,17 +7,27 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from hybrid.errors import HybridError
+from hybrid.training.cluster import Cluster
 
 VERSION = 1
 LOCK, RECORD, METRICS, SAMPLES = ".lock", "run.json", "metrics.jsonl", "samples.jsonl"
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[None]:
+def claim(folder: Path, cluster: Cluster) -> Iterator[None]:
     """Hold the folder, by a lock that dies with the process."""
+    lock = FileLock(folder / LOCK, timeout=0)
+    cluster.on_first(lambda: _acquire(folder, lock))
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _acquire(folder: Path, lock: BaseFileLock) -> None:
     with writing(folder):
         if folder.is_file():
             raise HybridError(f"{folder} is a file. Give a new folder as --out.")
@@ -25,15 +35,10 @@ def claim(folder: Path) -> Iterator[None]:
         strangers = sorted({path.name for path in folder.iterdir()} - {LOCK, f"{RECORD}.partial", ".DS_Store"})
         if strangers and RECORD not in strangers:
             raise HybridError(f"{folder} holds {strangers[0]}, and is not a run. Give a new or empty folder as --out.")
-        lock = FileLock(folder / LOCK, timeout=0)
         try:
             lock.acquire()
         except Timeout:
             raise HybridError(f"Another run is using {folder}. Stop that one, or give another --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def read_record(folder: Path) -> dict[str, Any]:

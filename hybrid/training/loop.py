@@ -59,9 +59,7 @@ def pretrain(bundle: Bundle, corpus: Corpus | None = None, *, out: str | os.Path
         raise HybridError("rtd trains every weight, and the encoder then fills no blanks. Leave out train and prompts.")
     report = Report(settings.quiet, cluster.rank)
 
-    with ExitStack() as stack:
-        cluster.on_first(lambda: stack.enter_context(claim(folder)))
-        stack.enter_context(report.showing())
+    with claim(folder, cluster), report.showing(), ExitStack() as stack:
         data = load_data(corpus, bundle.tokenizer, settings, report)
         if isinstance(objective, Rtd):
             add_detector(bundle, objective, settings.seed)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from hybrid.errors import HybridError
@@ -32,6 +33,12 @@ class Start:
             raise HybridError(f"decoder is for pairing, but {given[0]} is trained as it is. Give --encoder instead.")
         if not re.fullmatch(r"[\w-]*", self.name) or self.name == "model":
             raise HybridError(f"A stage can't be called '{self.name}'. Use another word, fit to name a folder.")
+
+    @property
+    def paths(self) -> list[Path] | None:
+        """The corpus as paths, which can't be mistaken for texts."""
+        names = [self.corpus] if isinstance(self.corpus, str) else self.corpus
+        return None if names is None else [Path(name) for name in names]
 
 
 @dataclass(frozen=True)

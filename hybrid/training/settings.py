@@ -100,10 +100,12 @@ def choose(bundle: Bundle, values: Mapping[str, Any], fresh: bool) -> Settings:
         # T5 has no scale in its attention or its embeddings, and plain AdamW diverges on it from scratch.
         scaled = given.get("optimizer", "scaled-adamw" if t5_like else "adamw") == "scaled-adamw"
         defaults = {"optimizer": "scaled-adamw" if scaled else "adamw", "lr": 2e-2 if scaled else 1e-3}
-        defaults |= {"max_length": 128} | bundle.config.get("pretraining", {})  # its preset's
+        defaults |= {"max_length": 128} | spelled(bundle.config.get("pretraining", {}), "the preset")
     else:
         defaults = {"lr": 1e-3 if asked.train == "lora" else 3e-4 if t5_like else 5e-5}
-    if not given.keys() & LENGTHS:
+    if given.keys() & LENGTHS:
+        defaults |= dict.fromkeys(LENGTHS)
+    elif not defaults.keys() & LENGTHS:
         defaults["epochs"] = 1.0
 
     likely = build(Settings, defaults | given, "pretrain")

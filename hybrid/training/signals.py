@@ -24,7 +24,7 @@ def deferred() -> Iterator[list[int]]:
         yield received
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            signal.signal(number, handler or signal.SIG_DFL)
 
 
 def stop(received: list[int]) -> BaseException:

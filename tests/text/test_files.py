@@ -82,6 +82,17 @@ def test_any_texts_come_back_from_a_table(tmp_path_factory, texts, separator):
     assert list(read_texts(folder / "any.csv")) == list(read_texts(folder / "any.jsonl")) == texts
 
 
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl"])
+def test_an_empty_file_has_no_texts(write, name):
+    assert list(read_texts(write(name, ""))) == []
+
+
+def test_a_late_accent_is_read_as_utf8(write, monkeypatch, caplog):
+    monkeypatch.setattr(charset, "SAMPLE_BYTES", 100)
+    assert list(read_texts(write("late.txt", "plain words\n" * 20 + "café")))[-1] == "café"
+    assert "Windows" not in caplog.text
+
+
 def test_only_line_ends_split_a_plain_file(write):
     assert list(read_texts(write("a.txt", "one\u2028two\fthree\nfour"))) == ["one\u2028two\fthree", "four"]
 

@@ -1,5 +1,5 @@
 import json
-from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -117,19 +117,17 @@ def test_epochs_pass_over_the_corpus_that_many_times(train):
     assert 24 <= len(seen) <= 26
 
 
-def test_minutes_become_a_stored_number_of_steps(train, before_step, monkeypatch):
-    @dataclass
-    class Clock:
-        now: float = 0.0
-
-        def monotonic(self):
-            return self.now
-
-        perf_counter = monotonic
-
-    clock = Clock()
+@pytest.fixture
+def clock(monkeypatch):
+    """Time stands still, except when a test moves `clock.now`."""
+    clock = SimpleNamespace(now=0.0)
+    clock.monotonic = clock.perf_counter = lambda: clock.now
     monkeypatch.setattr(pace, "time", clock)
     monkeypatch.setattr("hybrid.training.loop.time", clock)
+    return clock
+
+
+def test_minutes_become_a_stored_number_of_steps(train, before_step, clock):
     for step in range(1, 20):
         before_step(step, lambda _: setattr(clock, "now", clock.now + 6))
     run = train(minutes=1)
@@ -138,12 +136,15 @@ def test_minutes_become_a_stored_number_of_steps(train, before_step, monkeypatch
     assert clock.now == 60
 
 
-def test_evaluating_and_saving_come_out_of_the_minutes():
+def test_evaluating_and_saving_come_out_of_the_minutes(clock):
     timing = pace.Pace(Settings(minutes=10, eval_every=10, save_every=10))
     timing.eval_seconds = timing.save_seconds = 5.0
-    fits = [timing.fit(State(step, seconds=step * 10.0), 10.0) for step in range(1, 6)]
+    fits = []
+    for step in range(1, 6):
+        clock.now += 10
+        fits.append(timing.fit(State(step, seconds=clock.now), 10.0))
     assert fits[:4] == [None] * 4
-    assert fits[4] == 5 + (600 - 15) // 11  # no time has really passed
+    assert fits[4] == 5 + (600 - 50 - 15) // 11  # less five steps, one evaluation and two saves
 
 
 def test_the_learning_rate_rises_holds_and_falls():
