@@ -1,0 +1,135 @@
+"""Attention with masks and T5's bias, beside eager PyTorch, SDPA, FlexAttention, FlashAttention and TurboT5."""
+
+import argparse
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hybrid_kernels.attention import attention, tiles
+from hybrid_kernels.bench.command import defaults, positive, report, share, users_functions
+from hybrid_kernels.bench.harness import FORWARD, TOLERANCES, TRAINING, Case, Pass, ours_backend, relative_error
+from hybrid_kernels.bench.peers import Attend, peers
+from hybrid_kernels.bench.problem import MASKS, Problem, parse_features
+from hybrid_kernels.bench.records import OURS
+from hybrid_kernels.bench.tune import tune
+
+SIGNATURE = "function(q, k, v, mask=, bias=, dropout=), like hybrid_kernels.attention"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--masks",
+        nargs="+",
+        default=["none", "packed+bias"],
+        help=f"cases, each joining any of none, {', '.join(MASKS)} and bias with '+' (default: none packed+bias)",
+    )
+    add("--lengths", type=positive, nargs="+", help="keys a row (default: 512 to 8192 on a GPU; 512 and 2048 on a CPU)")
+    add("--queries", type=positive, help="queries a row, for cross-attention or decoding (default: as many as keys)")
+    add("--tokens", type=positive, help="keys a batch (default: 16384 on a GPU, 2048 on a CPU)")
+    add("--heads", type=positive, help="default: 12 on a GPU, 4 on a CPU")
+    add("--head-size", type=positive, default=64, help="default: %(default)s")
+    add("--dropout", type=share, default=0.0, help="default: none")
+    add("--document", type=positive, default=256, help="mean length of a packed document (default: %(default)s)")
+    add("--tune", type=Path, nargs="?", const=Path("tiles.json"), metavar="FILE", help="find tile sizes for this GPU")
+    add("--tune-minutes", type=positive, default=6, help="when the search stops (default: %(default)s)")
+
+
+def run(args: argparse.Namespace) -> None:
+    lengths = [2048] if args.tune else [512, 1024, 2048, 4096, 8192]
+    defaults(args, lengths=(lengths, [512, 2048]), tokens=(16384, 2048), heads=(12, 4))
+    for name in args.masks:
+        parse_features(name)
+    if args.queries and args.queries > min(args.lengths):
+        raise ValueError(f"--queries can't be more than the shortest of --lengths, {min(args.lengths)}")
+    if args.tune:
+        _tune(args)
+        return
+    if args.device == "cuda":  # for the record, as a file of tuned sizes may be in use
+        where = torch.device(args.device), getattr(torch, args.dtype), args.head_size
+        args.tiles = {kernel: tiles.lookup(tiles.entry(kernel, *where)) for kernel in tiles.KERNELS}
+    others = {name: partial(_like_ours, function) for name, function in users_functions(args.against).items()}
+    ways = {OURS: ours, **peers(torch.device(args.device)), **others}
+    report("attention", "length", (_case(name, p, ways, args.dropout) for name, p in _problems(args)), args)
+
+
+def _tune(args: argparse.Namespace) -> None:
+    if args.device != "cuda":
+        raise ValueError("--tune times the Triton kernels, so it needs a GPU")
+    problems = [problem for _, problem in _problems(args)]
+    q = problems[0].q
+    best = tune([passes(problem, ours, args.dropout) for problem in problems], q, 60 * args.tune_minutes)
+    args.tune.parent.mkdir(parents=True, exist_ok=True)
+    tiles.save(args.tune, best)
+    print(f"Wrote {args.tune}. To use these sizes, set {tiles.VARIABLE}={args.tune.resolve()}")
+
+
+def _problems(args: argparse.Namespace) -> Iterator[tuple[str, Problem]]:
+    for name in args.masks:
+        for length in args.lengths:
+            shape = max(args.tokens // length, 1), args.heads, args.queries or length, length, args.head_size
+            yield name, Problem(name, shape, args.document, getattr(torch, args.dtype), torch.device(args.device))
+
+
+def _case(name: str, problem: Problem, ways: dict[str, Any], dropout: float) -> Case:
+    contenders = {label: partial(passes, problem, way, dropout) for label, way in ways.items()}
+    forward = 4.0 * problem.visible_pairs * problem.size
+    return Case(
+        name, problem.keys, contenders, TOLERANCES[problem.q.dtype], {FORWARD: forward, TRAINING: 3.5 * forward}
+    )
+
+
+def _like_ours(function: Callable[..., Tensor], problem: Problem) -> Attend:
+    # A bias keeps what was derived from it for one grad mode, and the passes take turns.
+    mask, biases = problem.mask(), (problem.bias(), problem.bias())
+
+    def call(dropout: float) -> Tensor:
+        bias = biases[torch.is_grad_enabled()]
+        return function(problem.q, problem.k, problem.v, mask=mask, bias=bias, dropout=dropout)
+
+    return Attend(call, problem.mask if mask else None)
+
+
+def ours(problem: Problem) -> Attend:
+    """Most of our mask's cost is the plans that the first layer derives from it, so they are timed with it."""
+    function = partial(attention, backend=ours_backend(problem.device))
+    mask, bias = problem.mask(), problem.bias()
+    plans: dict[Hashable, Callable[[], object]] = {}
+    for owner in [x for x in (mask, bias) if x is not None]:
+        vars(owner)["derived"] = lambda key, make, derived=owner.derived: derived(key, plans.setdefault(key, make))
+    function(problem.q, problem.k, problem.v, mask, bias)
+
+    def prepare() -> object:
+        return problem.mask(), [make() for make in plans.values()]
+
+    return Attend(_like_ours(function, problem).call, prepare if plans else None)
+
+
+def passes(problem: Problem, way: Callable[[Problem], Attend], dropout: float) -> dict[str, Pass]:
+    """Answers are checked without dropout, and on the last head."""
+    attend = way(problem)
+    leaves = problem.leaves if attend.bias is None else [*problem.leaves[:3], attend.bias]
+
+    @torch.no_grad()
+    def forward(dropout: float) -> list[Tensor]:
+        return [attend.call(dropout)]
+
+    def train(dropout: float) -> list[Tensor]:
+        out = attend.call(dropout)
+        return [out, *torch.autograd.grad(out, leaves, problem.upstream)]
+
+    def error(compute: Callable[[float], list[Tensor]]) -> float:
+        results = compute(0.0)
+        if attend.bias is not None and len(results) > 1:
+            [results[-1]] = torch.autograd.grad(attend.bias, problem.leaves[-1], results[-1], retain_graph=True)
+        return relative_error((x[:, -1:] for x in results), problem.exact[: len(results)])
+
+    timed = {
+        name: Pass(partial(compute, dropout), partial(error, compute), attend.setting)
+        for name, compute in ((FORWARD, forward), (TRAINING, train))
+    }
+    return timed | ({"build the mask": Pass(attend.prepare)} if attend.prepare else {})
