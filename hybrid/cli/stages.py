@@ -57,7 +57,10 @@ def _run(stage: Stage, model: api.Model, out: Path, cluster: Cluster) -> None:
 def _open(stage: Stage, previous: Path | api.Model | None) -> api.Model:
     start = stage.start
     placing: dict[str, Any] = {"device": start.device, "backend": start.backend}
-    pairing = placing | {"decoder": start.decoder or "aligned", "rank": stage.settings.get("lora_rank", 8)}
+    pairing: dict[str, Any] = placing | {
+        "decoder": start.decoder or "aligned",
+        "rank": stage.settings.get("lora_rank", 8),
+    }
     if start.encoder:
         return api.pair(start.encoder, **pairing)
     if start.model:

@@ -44,7 +44,7 @@ class Trainer:
         self.dtype = choose_dtype(bundle) if settings.dtype == "auto" else getattr(torch, settings.dtype)
         self.sharded = cluster.size > 1 and settings.parallel == "fsdp"
 
-        self.network = _shard(bundle.network, cluster) if self.sharded else bundle.network
+        self.network: Any = _shard(bundle.network, cluster) if self.sharded else bundle.network
         self.weights = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.optimizer = make_optimizer(self.weights.values(), settings)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)

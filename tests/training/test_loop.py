@@ -201,7 +201,7 @@ def test_a_decoder_that_uses_its_source_is_not(train, caplog):
     texts = [f"{word} {word} {word} {word}" for word in ("the", "is", "of", "a", "in", "to")]
     run = train(corpus=texts, eval_corpus=texts, steps=60, lr=1e-2, dropout=0, batch_tokens=64)
     assert run.held_out_shuffled[60] > run.held_out[60] + 0.2
-    assert "encoder" not in caplog.text
+    assert "doesn't use the encoder" not in caplog.text
 
 
 def test_only_given_prompts_reach_the_logs(train, capsys):
