@@ -52,6 +52,11 @@ class Bundle:
         return self.format.max_length
 
     @property
+    def continues(self) -> bool:
+        """Whether this kind of model learns to continue a text, rather than to answer it."""
+        return self.paired or self.kind == "causal"
+
+    @property
     def paired(self) -> bool:
         """Whether this is an encoder that was given a decoder."""
         return self.kind == "aligned" or (self.config["model_type"] == "encoder-decoder" and self.format.max_blanks > 0)

@@ -141,7 +141,7 @@ def _choices(choices: Sequence[Any] | None, blanks: int) -> Sequence[Sequence[st
     each = [choices] if all(isinstance(choice, str) for choice in choices) else choices
     if len(each) != blanks:
         raise HybridError(
-            f"The text has {blanks} blank(s), and choices has {len(each)} list(s). Give a list, or None, for each blank."
+            f"There are {blanks} blank(s) and {len(each)} list(s) of choices. Give a list, or None, for each blank."
         )
     for options in each:
         if options is not None and not (0 < len(options) <= MAX_BEAMS and all(option.strip() for option in options)):

@@ -56,10 +56,8 @@ def decoding(bundle: Bundle, options: dict[str, Any]) -> Decoding:
     given = {name: value for name, value in options.items() if value is not None}
     build(Decoding, {"max_tokens": 1 << 30} | given, "generate")  # the rest may then compare their values
     own = dict(bundle.defaults)
-    mode = (
-        given.get("mode") or own.get("mode") or ("continue" if bundle.paired or bundle.kind == "causal" else "answer")
-    )
-    if mode == "continue" and not bundle.paired and bundle.kind == "cross":
+    mode = given.get("mode") or own.get("mode") or ("continue" if bundle.continues else "answer")
+    if mode == "continue" and not bundle.continues:
         own = {"no_repeat_ngram": 3}  # its own settings are for answers
     if given.get("beams", 1) > 1:
         own.pop("temperature", None)
@@ -102,7 +100,8 @@ class _Writer:
             return self.bundle.format.answer(self.prompt)
         tokens = self.prompt + self.draft.tokens
         room = max(1, min(CONTEXT, self.bundle.max_length - self.horizon - 8))
-        return self.bundle.format.continuation(tokens[-room:] if self.draft.tokens else tokens)
+        pose = self.bundle.format.continuation if self.bundle.continues else self.bundle.format.midway
+        return pose(tokens[-room:] if self.draft.tokens else tokens)
 
     def whole_text(self) -> str:
         tokenizer, tokens = self.bundle.tokenizer, self.draft.tokens

@@ -51,7 +51,7 @@ class Aligned(Network):
     def locate(
         self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor
     ) -> tuple[Places, Masks]:
-        """Match the targets' blanks to the sources' masks. Rows are content, then queries; keys have the source first."""
+        """Match the targets' blanks to the sources' masks. Rows are content, then queries; keys start with source."""
         sources, targets = Rows.packed(source, source_lengths), Rows.packed(target, target_lengths)
         index = targets.columns[0]
         opens = (targets.positions[0] == 0) | (target.roll(1) == self.end)

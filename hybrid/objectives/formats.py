@@ -58,6 +58,14 @@ class BlankFormat:
         """`text` goes on with `rest`. With no rest, the target is what search starts from."""
         return Example(self.source([text, []]), [*self.literals([text, []])[0], *rest])
 
+    def midway(self, text: Sequence[int]) -> Example:
+        """A continuation posed as a blank with more to follow, for a model that has only learned to fill.
+
+        Told that its text ends after the blank, such a model writes a word and then only full stops.
+        """
+        kept = [text, self.tokenizer.encode_piece("."), []]
+        return Example(self.source(kept), self.literals(kept)[0])
+
     def answer(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
         """`text` is answered with `rest`."""
         return Example(self.tokenizer.wrap(text), list(rest))
@@ -81,7 +89,7 @@ class OneMask(BlankFormat):
             "hybrid.pair(encoder) and hybrid.pretrain, or `hybrid pretrain --encoder ENCODER --out DIR`."
         )
 
-    answer = continuation
+    answer = midway = continuation
 
 
 class Detection(OneMask):

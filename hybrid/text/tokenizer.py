@@ -93,7 +93,7 @@ class Tokenizer:
 
     @cached_property
     def writable(self) -> np.ndarray:
-        """The tokens that a model may write: no special or unused one, and no control character but tab and line end."""
+        """What a model may write: no special or unused token, and no control character but tab and line end."""
         barred = re.compile(r"\[unused\d+\]|\|\|\|[A-Z_]+\|\|\||[\x00-\x08\x0b-\x1f\x7f]")
         return np.array([bool(piece) and not barred.search(piece) for piece in self.pieces])
 

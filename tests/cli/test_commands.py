@@ -78,7 +78,7 @@ def test_cloze_scores_words(run, model, tmp_path):
 
 
 def test_help_does_not_import_torch():
-    code = "import sys, hybrid.cli; sys.argv[1:] = ['--help']\ntry: hybrid.cli.main()\nfinally: assert 'torch' not in sys.modules"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    code = "import sys, hybrid.cli\ntry: hybrid.cli.main()\nfinally: assert 'torch' not in sys.modules"
+    done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "pretrain" in done.stdout
