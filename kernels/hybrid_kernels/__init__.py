@@ -2,6 +2,7 @@
 
 from hybrid_kernels.attention import Mask, RelativeBias, TileClass, attention
 from hybrid_kernels.loss import denoising_loss, token_logprobs
+from hybrid_kernels.patch import patch
 from hybrid_kernels.spans import corrupt_spans, draw_spans
 
 __all__ = [
@@ -12,5 +13,6 @@ __all__ = [
     "corrupt_spans",
     "denoising_loss",
     "draw_spans",
+    "patch",
     "token_logprobs",
 ]

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from hybrid_kernels.attention.mask import describe
+
 T = TypeVar("T")
 
 
@@ -29,7 +31,7 @@ class RelativeBias:
     def __post_init__(self) -> None:
         table, offset = self.table, self.query_offset
         if not isinstance(table, Tensor) or table.dim() != 2 or not table.is_floating_point():
-            raise ValueError(f"table must be a floating-point tensor [buckets, H]; got {_describe(table)}")
+            raise ValueError(f"table must be a floating-point tensor [buckets, H]; got {describe(table)}")
         exact = len(table) // (4 if self.bidirectional else 2)
         if exact < 1:
             raise ValueError(f"table needs at least {4 if self.bidirectional else 2} buckets; got {len(table)}")
@@ -41,12 +43,16 @@ class RelativeBias:
             valid = offset is None or isinstance(offset, int | torch.SymInt)
         if not valid:
             raise ValueError(
-                f"query_offset must be an int, or an integer tensor [] or [B] on {table.device}; got {_describe(offset)}"
+                f"query_offset must be an int or an integer tensor [] or [B] on {table.device}; got {describe(offset)}"
             )
 
     def offset(self, queries: int, keys: int) -> Tensor | int:
         """The key position of query 0."""
         return keys - queries if self.query_offset is None else self.query_offset
+
+    def precise_table(self) -> Tensor:
+        """The table in at least fp32: a bucket's gradient is a sum of more terms than 16 bits can add up."""
+        return self.table.to(torch.promote_types(self.table.dtype, torch.float32))
 
     def buckets(self, queries: Tensor, keys: Tensor, offset: Tensor | int) -> Tensor:
         """The table's row for each pair of query indices `[m]` and key indices `[n]`: `[B or 1, m, n]`."""
@@ -57,10 +63,10 @@ class RelativeBias:
         return by_distance[(keys - (queries[None, :, None] + (offset - limit))).clamp(0, 2 * limit)]
 
     def dense(self, queries: int, keys: int) -> Tensor:
-        """The bias of every pair: `[B or 1, H, queries, keys]`."""
+        """The bias of every pair: `[B or 1, H, queries, keys]`, in at least fp32."""
         query_indices, key_indices = (torch.arange(n, device=self.table.device) for n in (queries, keys))
         rows = self.buckets(query_indices, key_indices, self.offset(queries, keys))
-        return torch.nn.functional.embedding(rows, self.table).permute(0, 3, 1, 2)
+        return torch.nn.functional.embedding(rows, self.precise_table()).permute(0, 3, 1, 2)
 
     def derived(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, kept until `key`, the table or the offset changes, so that layers share it.
@@ -96,7 +102,3 @@ def _buckets_by_distance(count: int, bidirectional: bool, max_distance: int, dev
 
 
 buckets_by_distance = functools.lru_cache(maxsize=16)(_buckets_by_distance)
-
-
-def _describe(value: object) -> str:
-    return f"{value.dtype} {list(value.shape)} on {value.device}" if isinstance(value, Tensor) else repr(value)

@@ -9,7 +9,7 @@ from torch import Tensor
 from hybrid_kernels.attention.mask import END, Mask, covers
 
 STRIDE = 32  # a long document may be cut after every this many queries
-# What a block costs beyond its pairs, counted in pairs: for each key it gathers, and for being a call of its own.
+# What another block costs, counted in pairs: for each key that is then gathered twice, and for being one more call.
 KEY_COST = 32
 CPU_CALL_COST, GPU_CALL_COST = 2**11, 2**16
 
@@ -96,16 +96,17 @@ def _pieces(intervals: Tensor) -> list[tuple[int, int]]:
 
 
 def _merge(pieces: list[tuple[int, int]], call_cost: int) -> list[tuple[int, int]]:
-    def cost(size: int, seen: int) -> int:
-        return call_cost + (size + KEY_COST) * seen.bit_count()
-
-    merged = pieces[:1]
-    for piece in pieces[1:]:
-        joined = merged[-1][0] + piece[0], merged[-1][1] | piece[1]
-        if cost(*joined) <= cost(*merged[-1]) + cost(*piece):
-            merged[-1] = joined
+    """Grow each block until the pairs it computes in vain would cost more than starting another."""
+    merged, needed = pieces[:1], pieces[0][0] * pieces[0][1].bit_count()
+    for size, seen in pieces[1:]:
+        block_size, block_seen = merged[-1]
+        pairs = size * seen.bit_count()
+        waste = (block_size + size) * (block_seen | seen).bit_count() - needed - pairs
+        if waste <= call_cost + KEY_COST * (block_seen & seen).bit_count():
+            merged[-1], needed = (block_size + size, block_seen | seen), needed + pairs
         else:
-            merged.append(piece)
+            merged.append((size, seen))
+            needed = pairs
     return merged
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -39,7 +39,7 @@ class Mask:
             raise ValueError(f"intervals need 0 <= start <= end; intervals{where} is {intervals[*where].tolist()}")
 
     @classmethod
-    def unchecked(cls, intervals: Tensor) -> "Mask":
+    def unchecked(cls, intervals: Tensor) -> Self:
         """A mask made without waiting for the device. Intervals are cut to the keys; a reversed one is empty."""
         mask = cls.__new__(cls)
         mask._adopt(intervals)
@@ -120,6 +120,22 @@ class Mask:
             raise ValueError(f"key_cu_seqlens must have {len(cu_seqlens)} entries; got {list(bounds.shape)}")
         after = torch.searchsorted(cu_seqlens, _positions(queries, None, cu_seqlens.device), right=True)
         return cls._between(bounds[(after - 1).clamp(min=0)], bounds[after.clamp(max=len(bounds) - 1)])
+
+    @classmethod
+    def from_dense(cls, visible: Tensor) -> "Mask":
+        """From bool `[B, Lq, Lk]`, true where a query sees a key. Waits for the device, to refuse a fourth interval."""
+        if not isinstance(visible, Tensor) or visible.dtype != torch.bool or visible.dim() != 3:
+            raise ValueError(f"visible must be a bool tensor [B, Lq, Lk]; got {describe(visible)}")
+        padded = torch.nn.functional.pad(visible, (1, 1))
+        edges = (padded[..., 1:] != padded[..., :-1]).cumsum(-1, dtype=torch.int32)
+        problem = f"this mask needs more than {MAX_INTERVALS} intervals for some query"
+        if torch.compiler.is_compiling():
+            slots = MAX_INTERVALS
+            torch._assert_async((edges[..., -1] <= 2 * slots).all(), problem)
+        elif (slots := max(1, int(edges[..., -1].max()) // 2)) > MAX_INTERVALS:
+            raise ValueError(problem)
+        ranks = torch.arange(1, 2 * slots + 1, dtype=torch.int32, device=visible.device).repeat(*visible.shape[:2], 1)
+        return cls.unchecked(torch.searchsorted(edges.contiguous(), ranks).unflatten(-1, (slots, 2)))
 
     def __and__(self, other: "Mask") -> "Mask":
         if not isinstance(other, Mask):
@@ -223,7 +239,10 @@ def _positions(queries: int, keys: int | None, device: Device) -> Tensor:
 
 
 def _require_integers(name: str, value: object, shape: str, dimensions: int) -> None:
-    if not isinstance(value, Tensor):
-        raise ValueError(f"{name} must be a tensor {shape}; got {type(value).__name__}")
-    if value.dtype not in (torch.int32, torch.int64) or value.dim() != dimensions:
-        raise ValueError(f"{name} must be int32 or int64 {shape}; got {value.dtype} {list(value.shape)}")
+    if not isinstance(value, Tensor) or value.dtype not in (torch.int32, torch.int64) or value.dim() != dimensions:
+        raise ValueError(f"{name} must be an int32 or int64 tensor {shape}; got {describe(value)}")
+
+
+def describe(value: object) -> str:
+    """A wrong argument, for an error message."""
+    return f"{value.dtype} {list(value.shape)} on {value.device}" if isinstance(value, Tensor) else type(value).__name__

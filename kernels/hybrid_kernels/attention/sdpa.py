@@ -51,7 +51,7 @@ def _unfused(
     q: Tensor, k: Tensor, v: Tensor, addend: Tensor | None, keep: Tensor | None, scale: float, dropout: float
 ) -> Tensor:
     dtype = q.dtype
-    if dtype == torch.float16:  # scores may pass its range
+    if q.itemsize == 2:  # scores may pass fp16's range, and their gradient needs more than bf16's precision
         q, k, v = q.float(), k.float(), v.float()
     if q.shape[1] != k.shape[1]:
         k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
@@ -73,7 +73,8 @@ def _traceable(
 
 def _prepare(q: Tensor, keys: int, mask: Mask | None, bias: RelativeBias | None) -> tuple[Plan, list[Tensor | None]]:
     """The blocks, and what each adds to its scores. Layers that share a mask and a bias share these."""
-    queries, dtype = q.shape[2], q.dtype
+    queries = q.shape[2]
+    dtype = torch.float32 if q.itemsize == 2 and q.is_cpu else q.dtype  # GPU kernels insist on the dtype of q
 
     def plan() -> Plan:
         if mask is None or mask.intervals.shape[1] == 1 or queries <= FEW_QUERIES or queries * keys <= FEW_PAIRS:
@@ -84,7 +85,7 @@ def _prepare(q: Tensor, keys: int, mask: Mask | None, bias: RelativeBias | None)
         cut = plan()
         if bias is None:
             return cut, [_penalty(block, dtype) for block in cut.blocks]
-        return cut, [_biased_penalty(block, bias, bias.offset(queries, keys), dtype) for block in cut.blocks]
+        return cut, _biased_penalties(cut, bias, bias.offset(queries, keys), dtype)
 
     if bias is not None:
         return bias.derived((mask, queries, keys, dtype), prepare)
@@ -95,15 +96,16 @@ def _penalty(block: Block, dtype: torch.dtype) -> Tensor | None:
     return None if block.visible is None else torch.where(block.visible, 0.0, -torch.inf).to(dtype)
 
 
-def _biased_penalty(block: Block, bias: RelativeBias, offset: Tensor | int, dtype: torch.dtype) -> Tensor:
-    rows = bias.buckets(block.queries, block.keys, offset)[:, None]
-    if block.visible is not None:
-        rows = rows.where(block.visible, len(bias.table))
-    return _LookUp.apply(bias.table, rows, dtype)
+def _biased_penalties(plan: Plan, bias: RelativeBias, offset: Tensor | int, dtype: torch.dtype) -> list[Tensor | None]:
+    table, addends = bias.precise_table(), []
+    for block in plan.blocks:
+        values = _LookUp.apply(table, bias.buckets(block.queries, block.keys, offset)[:, None], dtype)
+        addends.append(values if block.visible is None else values + _penalty(block, dtype))
+    return addends
 
 
 class _LookUp(torch.autograd.Function):
-    """`[B, H, m, n]` from `table` `[buckets, H]` at `rows` `[B, 1, m, n]`, with −inf for the row past the last.
+    """`[B, H, m, n]` from `table` `[buckets, H]` at `rows` `[B, 1, m, n]`.
 
     It saves no tensor through autograd, so its result can be shared by checkpointed layers and by backward passes.
     """
@@ -111,7 +113,7 @@ class _LookUp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, rows: Tensor, dtype: torch.dtype) -> Tensor:
         ctx.rows, ctx.buckets = rows, len(table)
-        columns = torch.nn.functional.pad(table.T.to(dtype), (0, 1), value=-torch.inf)
+        columns = table.T.to(dtype)
         batch, _, queries, _ = rows.shape
         return columns[:, None].expand(batch, -1, queries, -1).gather(3, rows.expand(-1, len(columns), -1, -1))
 
@@ -119,8 +121,8 @@ class _LookUp(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         grad = grad.to(torch.promote_types(grad.dtype, torch.float32))
-        by_query = grad.new_zeros(*grad.shape[:3], ctx.buckets + 1).scatter_add_(3, ctx.rows.expand_as(grad), grad)
-        return by_query.sum((0, 2)).T[:-1], None, None
+        by_query = grad.new_zeros(*grad.shape[:3], ctx.buckets).scatter_add_(3, ctx.rows.expand_as(grad), grad)
+        return by_query.sum((0, 2)).T, None, None
 
 
 class _Attend(torch.autograd.Function):

@@ -37,11 +37,11 @@ class Tile(NamedTuple):
         return {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
 
 
-# Chosen from the compiler's reports, not from timings: the largest tiles that fit and spill nothing.
+# Chosen from the compiler's reports, not from timings: large tiles that fit, and spill nothing at head size 64.
 _ROWS = {
     #                  forward          decode          dq               dkv
-    "sm90/16bit/64": ((128, 64, 8, 3), (16, 64, 4, 3), (64, 64, 4, 3), (64, 64, 4, 3)),
-    "sm90/16bit/128": ((128, 64, 8, 3), (16, 64, 4, 3), (128, 64, 8, 2), (32, 128, 8, 2)),
+    "sm90/16bit/64": ((128, 64, 8, 3), (16, 64, 4, 3), (128, 64, 8, 3), (64, 128, 8, 3)),
+    "sm90/16bit/128": ((128, 64, 8, 3), (16, 64, 4, 3), (128, 32, 8, 3), (32, 128, 8, 3)),
     "sm80/16bit/64": ((128, 64, 8, 3), (16, 64, 4, 3), (64, 32, 4, 3), (32, 64, 4, 3)),
     "sm80/16bit/128": ((128, 32, 8, 3), (16, 64, 4, 3), (64, 32, 4, 3), (16, 64, 4, 3)),
     "sm89/16bit/64": ((128, 64, 8, 3), (16, 64, 4, 3), (64, 32, 4, 3), (32, 64, 4, 3)),

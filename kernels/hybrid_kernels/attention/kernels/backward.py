@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """The backward pass, as two kernels that each recompute the weights, so that no gradient is summed with atomics.
 
 In `attention_dq` a program owns a tile of queries and walks their key tiles; the queries, the output's gradient and
@@ -57,6 +58,13 @@ def launch_dkv(
 
 
 @triton.jit
+def _count_visits(how, batch, tile, tiles, tiles_across):
+    """At least one: if a loop might not run, ptxas serialises every wgmma in it. A skipped tile only adds zeros."""
+    start, count = count_visits(how, batch, tile, tiles, tiles_across)
+    return start, tl.maximum(count, 1)
+
+
+@triton.jit
 def _store_records(records, first, length, peak, inverse, delta, factors):
     """Four numbers a query, side by side, so that `attention_dkv` prefetches them with one wide load."""
     fields = tl.join(tl.join(peak, delta), tl.join(inverse, factors.to(tl.float32, bitcast=True)))
@@ -100,9 +108,7 @@ def attention_dq(
     if sums is not None:
         sums += (batch_head * tiles + tile) * BANDS * 2 * how.radius
 
-    start, count = count_visits(how, batch, tile, tiles, tl.cdiv(keys, N))
-    # If the loop might not run, ptxas serialises every wgmma. A skipped tile that is visited adds zeros.
-    count = tl.maximum(count, 1)
+    start, count = _count_visits(how, batch, tile, tiles, tl.cdiv(keys, N))
     for step in range(count):
         key_tile, partial = visit(how, start, count, step)
         first_key = key_tile * N
@@ -152,7 +158,7 @@ def attention_dkv(
     v = load_tile(V, batch, key_head, first_key, keys, N, D)
     dk, dv = tl.zeros([N, D], tl.float32), tl.zeros([N, D], tl.float32)
 
-    start, count = count_visits(how, batch, tile, tiles, tl.cdiv(queries, M))
+    start, count = _count_visits(how, batch, tile, tiles, tl.cdiv(queries, M))
     for member in range(GROUP):
         head = key_head * GROUP + member
         batch_head = batch * heads + head

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """The forward pass.
 
 A program owns a tile of queries of one head, and walks the key tiles that the mask's plan lists for it. The queries,

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """Reading and writing tiles of `[B, H, L, D]` tensors with any strides. Every offset is 64-bit."""
 
 from typing import Any, NamedTuple

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """The relative bias as a line of values by distance, and its gradient as sums along the diagonals of the scores.
 
 T5's buckets stop changing at some distance, the reach. Only tiles within the reach of the diagonal read the line

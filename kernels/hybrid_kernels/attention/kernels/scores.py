@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """What all three attention kernels do to a tile of scores: find it, scale it, add the bias, mask it, drop weights.
 
 Scores are in base 2. `rows` and `columns` count queries and keys from the tile's corner; they are `[M, 1]` and
