@@ -114,6 +114,7 @@ def _train(folder: Path, trainer: Trainer, data: Data, report: Report) -> State:
             finished = state.step == state.steps
             report.say(f"The run in {folder} is already finished." if finished else f"Resuming at step {state.step:,}.")
         else:
+            report.progress("starting")
             evaluate()
             save()
 

@@ -73,8 +73,8 @@ def test_the_loss_is_per_token_however_a_step_is_divided(train, name):
 def test_a_step_is_a_plain_pytorch_step(train, open_tiny):
     seen = []
 
-    def objective(*arguments):
-        seen.append(Span()(*arguments))
+    def objective(documents, seeds, format, sampler):
+        seen.append(Span()(documents, seeds, format, sampler))
         return seen[-1]
 
     run = train(objective=objective, steps=3, dropout=0, eval_tokens=0, lr=1e-2, warmup=0, decay=0, clip=0.5)
@@ -107,9 +107,9 @@ def test_texts_of_any_length_train(train):
 def test_epochs_pass_over_the_corpus_that_many_times(train):
     seen = []
 
-    def objective(documents, *rest):
+    def objective(documents, seeds, format, sampler):
         seen.extend(map(tuple, documents))
-        return Span()(documents, *rest)
+        return Span()(documents, seeds, format, sampler)
 
     texts = [f"the value of {letter} is returned" for letter in "abcdefgh"]
     train(corpus=texts, objective=objective, epochs=3, batch_tokens=16, max_length=16)
