@@ -37,7 +37,14 @@ class Sight:
 
 class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
-        return F.dropout(x, self.p) if self.training and self.p else x
+        if not (self.training and self.p):
+            return x
+        if not x.is_cpu or self.p == 1 or torch.compiler.is_compiling():
+            return F.dropout(x, self.p)
+        # PyTorch's CPU dropout makes a draw for each element. One draw of 64 bits serves four.
+        draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        kept = draws[: x.numel()].view(x.shape).float().ge_(round(self.p * 2**16) - 2**15)
+        return x * kept.mul_(1 / (1 - self.p)).to(x.dtype)
 
 
 def make_norm(config: Config) -> nn.Module:

@@ -4,9 +4,9 @@ Decoding a few rows is bound by how the weights are read. oneDNN reads them near
 packed, and int8 reads a quarter as much. Those two interfaces are private or deprecated, so they stay in this file.
 """
 
+import math
 import warnings
-from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from hybrid.model.linear import Linear
 from hybrid.model.stack import Stack
 
-Kernel = Callable[[Tensor], Tensor]
+ROTATED = 128  # channels that int8 mixes
 FEW_ROWS = 48  # more than these are bound by arithmetic, and don't repay a packed copy of the weights
 
 
@@ -41,7 +41,7 @@ def use_precision(network: nn.Module, precision: str) -> None:
             module.precision = dtype
         elif isinstance(module, Linear):
             if precision == "int8":
-                module.kernel = _int8(module)
+                module.kernel = _Int8(module)
             elif dtype != torch.float32:
                 module.kernel = partial(_cast, module.folded().to(dtype), module.bias)
             else:
@@ -67,11 +67,39 @@ class _Packed:
         return self.run(x, self.weight, self.bias, "none", [], "")
 
 
-def _int8(linear: Linear) -> Kernel:
-    torch.backends.quantized.engine = int8_engine()
-    weight = linear.folded()
-    scales = weight.abs().amax(1).clamp(min=1e-8) / 127
-    with warnings.catch_warnings(action="ignore"):
-        quantised = torch.quantize_per_channel(weight, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
-        packed = torch.ops.quantized.linear_prepack(quantised, None if linear.bias is None else linear.bias.detach())
-    return lambda x: torch.ops.quantized.linear_dynamic(x, packed, True)
+class _Int8:
+    """The library quantises a whole input with one scale, and a transformer's outliers would leave the rest no bits.
+
+    So inputs and weights are both rotated, which spreads an outlier over many channels (as in QuaRot, Ashkboos et al.
+    2024), and each row is brought to the same size.
+    """
+
+    def __init__(self, linear: Linear) -> None:
+        torch.backends.quantized.engine = int8_engine()
+        self.rotation = _hadamard(math.gcd(linear.in_features, ROTATED))
+        self.bias = None if linear.bias is None else linear.bias.detach()
+        weight = self.rotated(linear.folded())
+        scales = weight.abs().amax(1).clamp(min=1e-8) / 127
+        with warnings.catch_warnings(action="ignore"):
+            quantised = torch.quantize_per_channel(weight, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
+            self.weight = torch.ops.quantized.linear_prepack(quantised, None)
+        self.run = torch.ops.quantized.linear_dynamic.default
+
+    def rotated(self, x: Tensor) -> Tensor:
+        return x.reshape(-1, len(self.rotation)).mm(self.rotation).view(x.shape)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = self.rotated(x)
+        if x.numel() == x.shape[-1]:
+            y = self.run(x, self.weight, True)  # 7-bit inputs, or sums overflow on CPUs without VNNI
+        else:
+            sizes = x.abs().amax(-1, keepdim=True).clamp_(min=1e-8)
+            y = self.run(x.div_(sizes), self.weight, True).mul_(sizes)
+        return y if self.bias is None else y.add_(self.bias)
+
+
+@cache
+def _hadamard(size: int) -> Tensor:
+    if size == 1:
+        return torch.ones(1, 1)
+    return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / math.sqrt(2), _hadamard(size // 2))
