@@ -27,6 +27,8 @@ class Call(NamedTuple):
     dropout: bool = False
     queries: int = 256
     keys: int = 256
+    batch: int = 1
+    key_heads: int = 2
 
     def __str__(self) -> str:
         features = [f"mask{self.intervals}"] * bool(self.intervals) + ["bias"] * self.bias + ["dropout"] * self.dropout
@@ -55,10 +57,11 @@ def every_call() -> Iterator[Call]:
 def launch(*fields: object) -> None:
     call = Call._make(fields)
     dtype, train = getattr(torch, call.dtype), call.queries > 16
-    q = torch.zeros(1, 2, call.queries, call.head_size, dtype=dtype, requires_grad=train)
-    k = torch.zeros(1, 2, call.keys, call.head_size, dtype=dtype)
-    mask = Mask(torch.zeros(1, call.queries, call.intervals, 2, dtype=torch.int32)) if call.intervals else None
-    bias = RelativeBias(torch.zeros(32, 2, requires_grad=train)) if call.bias else None
+    q = torch.zeros(call.batch, 2, call.queries, call.head_size, dtype=dtype, requires_grad=train)
+    k = torch.zeros(call.batch, call.key_heads, call.keys, call.head_size, dtype=dtype)
+    mask = Mask(torch.zeros(call.batch, call.queries, call.intervals, 2).int()) if call.intervals else None
+    offset = None if train else torch.tensor(0)
+    bias = RelativeBias(torch.zeros(32, 2, requires_grad=train), query_offset=offset) if call.bias else None
     out = attention(q, k, k, mask, bias, dropout=0.1 * call.dropout, backend="triton")
     if train:
         out.backward(torch.zeros_like(out))

@@ -7,7 +7,7 @@ import pytest
 from hybrid_kernels.attention.report import USUAL, Call, compile_calls, faults
 
 T5 = Call(intervals=1, bias=True, dropout=True)
-ODD = Call("float16", head_size=24, intervals=2, queries=32, keys=32)
+ODD = Call("float16", head_size=24, intervals=2, queries=32, keys=32, batch=2, key_heads=1)
 DECODE = Call(intervals=1, bias=True, queries=1)
 JOBS = [(90, T5), (80, T5), (89, Call(intervals=3)), (90, DECODE), (89, ODD)]
 RESIZED = {
