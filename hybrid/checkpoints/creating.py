@@ -37,6 +37,10 @@ class Preset:
     architecture: Mapping[str, Any]  # as in transformers' config.json
     pretraining: Mapping[str, Any] = field(default_factory=dict)  # defaults for the model's first run
 
+    def __post_init__(self) -> None:
+        if lengths := self.pretraining.keys() & {"steps", "minutes", "epochs"}:
+            raise HybridError(f"A preset can't set a run's length. Move {min(lengths)} to a recipe or a flag.")
+
 
 @dataclass(frozen=True)
 class Creation:
@@ -110,6 +114,8 @@ def _check_architecture(config: dict[str, Any], where: str) -> int:
     for stack in stacks:
         if kind != "t5" and stack.heads * stack.head_size != stack.width:
             raise HybridError(f"{where}: a width of {stack.width} doesn't divide into {stack.heads} heads. Change one.")
+        if stack.positions == "rotary" and stack.head_size % 2:
+            raise HybridError(f"{where}: rotary positions need an even head size, not {stack.head_size}. Change it.")
     return min(stack.max_length for stack in stacks)
 
 

@@ -3,6 +3,7 @@
 import inspect
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from hybrid.errors import HybridError
@@ -117,15 +118,11 @@ def _mixture(table: dict[str, Any]) -> Mixture:
 def _own_code(function: Any) -> Objective:
     if isinstance(function, type):
         raise HybridError(f"The objective is the class {function.__name__}. Pass {function.__name__}() instead.")
-    for count, objective in (4, function), (3, Custom(function)):
-        if _takes(function, count):
+    for arguments, objective in (3, Custom(function)), (4, function):
+        with suppress(TypeError):
+            inspect.signature(function).bind(*[None] * arguments)
             return objective
     raise HybridError("An objective's function takes (tokens, rng, format), or (documents, seeds, format, sampler).")
-
-
-def _takes(function: Any, count: int) -> bool:
-    parameters = inspect.signature(function).parameters.values()
-    return sum(parameter.default is parameter.empty for parameter in parameters) == count
 
 
 def _parts(objective: Objective) -> list[Objective]:

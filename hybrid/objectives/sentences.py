@@ -17,13 +17,19 @@ def ends_sentence(tokens: Sequence[int], tokenizer: Tokenizer) -> bool:
 
 
 def sentences(document: Sequence[int], tokenizer: Tokenizer) -> list[Sequence[int]]:
-    """A sentence ends at its mark, where white space follows or the mark is one that needs none."""
     pieces = [tokenizer.pieces[token] for token in document]
     cuts = [
         cut
-        for cut, (before, after) in enumerate(pairwise(pieces), 1)
-        if before[-1:] in ".!?…。！？\"'”’»)]\ufffd"
-        and (after[:1].isspace() or before.endswith(("。", "！", "？")))
+        for cut in range(1, len(document))
+        if _may_break(pieces[cut - 1], "".join(pieces[cut : cut + 2]))
         and ends_sentence(document[max(0, cut - LOOK_BACK) : cut], tokenizer)
     ]
     return [document[start:end] for start, end in pairwise([0, *cuts, len(document)])]
+
+
+def _may_break(before: str, after: str) -> bool:
+    """White space follows a sentence, unless its mark needs none. Lower case after a quote says who spoke it."""
+    if before[-1:].isalnum() or before.isspace():
+        return False
+    spoken = before.endswith(tuple("\"'”’»")) and after.lstrip()[:1].islower()
+    return before.endswith(tuple("。！？")) or (after[:1].isspace() and not spoken)

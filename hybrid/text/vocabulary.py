@@ -13,7 +13,8 @@ import os
 import random
 import re
 import tempfile
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -124,7 +125,7 @@ def _learn(texts: Iterable[str], count: int) -> Pieces:
     log.info("Learning a vocabulary from %s characters of the corpus.", f"{sum(map(len, sample)):,}")
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(sample),
+            sentence_iterator=_without_rare_characters(sample, count * 3 // 4),
             model_writer=model,
             vocab_size=count + BYTES,  # more than enough, as some will be single bytes
             hard_vocab_limit=False,
@@ -139,7 +140,7 @@ def _learn(texts: Iterable[str], count: int) -> Pieces:
     except RuntimeError as error:
         raise HybridError(
             f"SentencePiece can't learn {count:,} pieces from this corpus ({str(error).rpartition('] ')[2]}). "
-            "A script of many characters needs a larger vocabulary, and a tiny corpus more text."
+            "Give it more text, or another vocabulary size."
         ) from None
     learned = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     ordinary = (id for id in range(len(learned)) if not (learned.is_control(id) or learned.is_unknown(id)))
@@ -147,6 +148,12 @@ def _learn(texts: Iterable[str], count: int) -> Pieces:
     pieces.sort(key=lambda piece: (-piece[1], piece[0]))
     single = [piece for piece in pieces if len(piece[0].encode()) == 1]
     return single + [piece for piece in pieces if len(piece[0].encode()) > 1][:count]
+
+
+def _without_rare_characters(sample: list[str], most: int) -> Iterator[str]:
+    """SentencePiece wants a piece for nearly every character, and a script may have more than there is room for."""
+    rare = {ord(character): "\n" for character, _ in Counter("".join(sample)).most_common()[most:]}
+    return (part for stretch in sample for part in stretch.translate(rare).split("\n") if part)
 
 
 def _sample(texts: Iterable[str], characters: int) -> list[str]:
