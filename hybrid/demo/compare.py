@@ -8,7 +8,7 @@ import gradio as gr
 from hybrid.api import Model
 from hybrid.demo import limits
 from hybrid.demo.draft import Draft, Piece, continued, filled, has_blanks
-from hybrid.demo.markup import Html, note, panel, passage, problem, showing_problems, tag, working
+from hybrid.demo.markup import Html, note, panel, passage, problem, tag, working
 from hybrid.demo.shelf import Shelf, megabytes
 from hybrid.errors import HybridError
 
@@ -19,7 +19,7 @@ NEW_TOKENS = 32
 def add_compare(shelf: Shelf, model: gr.Dropdown) -> None:
     panel(note("Each model fills the blanks (yellow), then writes on (blue), as far as it can."))
     text = gr.Textbox(EXAMPLE, label="Text to compare", lines=2)
-    button = gr.Button("Compare", variant="primary")
+    button = gr.Button("Compare", variant="primary", elem_classes="hy-run")
     result = panel(elem_id="comparison")
     consent = gr.Button(visible=False)
 
@@ -50,15 +50,23 @@ def add_compare(shelf: Shelf, model: gr.Dropdown) -> None:
             shown.append(problem(error))
         yield tag("div", "hy-stack", *shown), offer
 
-    @showing_problems
     def download() -> Iterator[Html]:
-        yield from map(working, shelf.loading(shelf.peer))
+        try:
+            yield from map(working, shelf.loading(shelf.peer))
+        except HybridError as error:
+            yield problem(error)
+            raise gr.Error(visible=False, print_exception=False) from None  # so that no comparison replaces it
 
-    comparing = {"fn": compare, "inputs": [text, model], "outputs": [result, consent], "api_visibility": "private"}
+    comparing: dict[str, Any] = {
+        "fn": compare,
+        "inputs": [text, model],
+        "outputs": [result, consent],
+        "api_visibility": "private",
+    }
     comparing |= limits.queued(limits.SHORT_TEXT)
     gr.on([button.click, text.submit], **comparing)
     # A download has a queue of its own, so that it holds up nobody's writing.
-    consent.click(download, None, result, show_progress="hidden", api_visibility="private").then(**comparing)
+    consent.click(download, None, result, show_progress="hidden", api_visibility="private").success(**comparing)
 
 
 def _attempt(model: Model, text: str) -> Iterator[Html]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import gradio as gr
@@ -43,13 +42,13 @@ KEY = {"blank": "blank", "hidden": "to predict", "replaced": "swapped", "unchang
 
 def add_denoise(shelf: Shelf, model: gr.Dropdown, tab: gr.Tab) -> None:
     panel(note("Pretraining damages a text, and teaches the model to mend it. Each objective damages it differently."))
-    text = gr.Textbox(EXAMPLE, label="Text to damage", lines=2)
+    text = gr.Textbox(EXAMPLE, label="Text to damage", lines=3)
     objective = gr.Radio([(offer.label, name) for name, offer in OFFERS.items()], value="span", label="Objective")
     with gr.Row():
-        density = gr.Slider(0.05, 0.6, 0.15, step=0.05, label="Share hidden")
-        mean_span = gr.Slider(1, 10, 3, step=0.5, label="Mean span, in tokens")
-        seed = gr.Slider(0, 99, 0, step=1, precision=0, label="Draw")
-    button = gr.Button("Reconstruct", variant="primary")
+        density = gr.Slider(0.05, 0.6, 0.15, step=0.05, label="Share hidden", min_width=240)
+        mean_span = gr.Slider(1, 10, 3, step=0.5, label="Mean span, in tokens", min_width=240)
+        seed = gr.Slider(0, 99, 0, step=1, precision=0, label="Draw", min_width=240)
+    button = gr.Button("Reconstruct", variant="primary", elem_classes="hy-run")
     result = panel(elem_id="denoised")
 
     def sliders(name: str) -> list[gr.Slider]:
@@ -72,7 +71,11 @@ def add_denoise(shelf: Shelf, model: gr.Dropdown, tab: gr.Tab) -> None:
         except HybridError as error:
             yield _card(objective, preview, heading, problem(error))
 
-    run = {"inputs": [text, model, objective, density, mean_span, seed], "outputs": result, "api_visibility": "private"}
+    run: dict[str, Any] = {
+        "inputs": [text, model, objective, density, mean_span, seed],
+        "outputs": result,
+        "api_visibility": "private",
+    }
     run |= limits.queued(limits.SHORT_TEXT)
     objective.input(sliders, objective, [density, mean_span], show_progress="hidden", api_visibility="private")
     changes = [tab.select, objective.input, text.submit, density.input, mean_span.input, seed.input]
@@ -98,8 +101,7 @@ def reconstructions(model: Model, preview: previews.Preview) -> Iterator[Sequenc
     if preview.continues or not preview.hidden:
         raise HybridError("This leaves no blank to fill. Choose another objective, or another draw.")
     # As "kept", no part of the visitor's text is taken for a blank.
-    pairs = zip_longest(preview.kept, preview.hidden)
-    draft = [piece for kept, hidden in pairs for piece in (Piece(kept, "kept"), Piece("", "fill"))[: 1 + bool(hidden)]]
+    draft = [piece for kept in preview.kept for piece in (Piece(kept, "kept"), Piece("", "fill"))][:-1]
     mended = filled(model, draft, max_tokens=limits.FILL_TOKENS)
     yield [piece if piece.kind == "fill" else replace(piece, kind="typed") for piece in mended]
 

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import gradio as gr
 import torch
@@ -44,7 +45,7 @@ def add_kernels(tab: gr.Tab) -> None:
             size = gr.Radio([32, 64, 128], value=32, label="Tile size")
         with gr.Column():
             tiles = panel(draw_tiles(mask.value, length.value, size.value), "tiles")
-    quiet = {"show_progress": "hidden", "api_visibility": "private", "trigger_mode": "always_last"}
+    quiet: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private", "trigger_mode": "always_last"}
     gr.on([mask.input, length.input, size.input], draw_tiles, [mask, length, size], tiles, **quiet)
 
     records = {record.title: record for record in map(Record.load, sorted(records_folder().glob("*.json")))}
@@ -81,8 +82,8 @@ def draw_tiles(mask: str, length: int, size: int) -> Html:
 def _coverage(records: list[Record]) -> str:
     if any(record.machine["gpu"] for record in records):
         return "Each record names its hardware. On a CPU, “hybrid” is the PyTorch path, not a Triton kernel."
-    found = "These records are from a CPU, where “hybrid” is the PyTorch path." if records else "There is no record."
-    return f"{found} None is from a GPU yet, so the Triton kernels' speed is unmeasured: `hybrid bench` times them."
+    missing = "There is no record from a GPU, so the Triton kernels' speed is unmeasured."
+    return f"{missing} These are from a CPU, where “hybrid” is the PyTorch path." if records else missing
 
 
 def _plot(record: Record) -> Html:

@@ -1,6 +1,5 @@
 """How much one visitor may ask for, and how requests share the machine."""
 
-from collections.abc import Callable
 from typing import Any
 
 import gradio as gr
@@ -18,6 +17,7 @@ REQUEST_BYTES = 1_000_000
 
 RUNNING = 2  # PyTorch spreads one request over all cores; a second keeps a long one from holding up the rest
 WAITING = 32
+QUEUED: dict[str, Any] = {"concurrency_id": "models", "concurrency_limit": RUNNING, "show_progress": "hidden"}
 
 
 def check(text: str, limit: int) -> None:
@@ -28,18 +28,18 @@ def check(text: str, limit: int) -> None:
         raise HybridError("The text is empty. Type a few words first.")
 
 
-def queued(limit: int, text_of: Callable[[Any], str] | None = None) -> dict[str, Any]:
+def queued(limit: int) -> dict[str, Any]:
     """The settings of a listener that runs a model on the text in its first input.
 
     Gradio runs a validator before the request joins the queue, so a text over the limit is refused with no wait.
     """
 
-    def validate(first: Any, *others: Any) -> list[dict[str, Any]]:
+    def validate(text: str, *others: Any) -> list[dict[str, Any]]:
         try:
-            check(text_of(first) if text_of else first, limit)
+            check(text, limit)
             verdict = gr.validate(True, "")
         except HybridError as error:
             verdict = gr.validate(False, str(error))
         return [verdict, *(gr.validate(True, "") for _ in others)]
 
-    return {"validator": validate, "concurrency_id": "models", "concurrency_limit": RUNNING, "show_progress": "hidden"}
+    return {"validator": validate, **QUEUED}

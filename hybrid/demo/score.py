@@ -20,7 +20,7 @@ HOTTEST = 12.0  # nats
 def add_score(shelf: Shelf, model: gr.Dropdown) -> None:
     panel(note("The encoder guesses each word from all the others. Slips and odd words stand out."))
     text = gr.Textbox(EXAMPLE, label="Text to score", lines=2)
-    button = gr.Button("Score", variant="primary")
+    button = gr.Button("Score", variant="primary", elem_classes="hy-run")
     result = panel(elem_id="scores")
 
     @showing_problems

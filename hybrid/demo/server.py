@@ -35,7 +35,7 @@ def serve(
             theme=_theme(),
             css_paths=ASSETS / "page.css",
             favicon_path=ASSETS / "icon.svg",
-            footer_links=["api", "settings"],
+            footer_links=["api"],
             app_kwargs={"middleware": [Middleware(Guard)]},
             state_session_capacity=SESSIONS,
             share=None if "GRADIO_SHARE" in os.environ else False,
@@ -56,8 +56,8 @@ def serve(
 
 
 def _theme() -> gr.Theme:
-    """The fonts are among those inside Gradio's own package. The style sheet sets passages in Lora."""
-    fonts = [gr.themes.LocalFont("IBM Plex Sans"), "system-ui", "sans-serif", gr.themes.LocalFont("Lora")]
+    """The font comes with Gradio, so the page works offline. Its semibold file lacks most letters."""
+    fonts = [gr.themes.LocalFont("IBM Plex Sans", weights=(400, 700)), "system-ui", "sans-serif"]
     return gr.themes.Base(primary_hue="indigo", secondary_hue="indigo", neutral_hue="stone", font=fonts).set(
         body_background_fill="*neutral_50",
         body_text_color_subdued="*neutral_500",
@@ -67,5 +67,9 @@ def _theme() -> gr.Theme:
         button_primary_background_fill="*primary_600",
         button_primary_background_fill_hover="*primary_500",
         button_large_text_size="*text_md",
+        checkbox_label_background_fill="*neutral_100",
+        checkbox_label_background_fill_dark="*neutral_800",
+        checkbox_label_padding="*spacing_sm *spacing_lg",
+        input_background_fill_dark="*neutral_800",
         color_accent="*primary_500",
     )

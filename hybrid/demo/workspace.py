@@ -63,13 +63,15 @@ def add_workspace(shelf: Shelf, model: gr.Dropdown) -> None:
         answer: bool,
     ) -> Iterator[dict[str, Any]]:
         """Each reply names the request's turn, by which the editor knows one that comes too late."""
-        draft, lengths = _draft(request), {"min_tokens": shortest, "max_tokens": longest}
+        draft = [Piece(**piece) for piece in request["pieces"]]
+        lengths = {"min_tokens": shortest, "max_tokens": longest}
 
         def reply(status: str, draft: Draft | None = None) -> dict[str, Any]:
             pieces = {} if draft is None else {"pieces": [asdict(piece) for piece in draft]}
             return {"turn": request["turn"], "status": status, **pieces}
 
         try:
+            limits.check(text_of(draft), limits.TEXT)
             style = {"mode": "answer"} if answer else {"mode": "continue", "temperature": temperature}
             writing = {"max_tokens": length, "seed": _seed(seed), **style}
             yield from map(reply, shelf.loading(name))
@@ -85,24 +87,17 @@ def add_workspace(shelf: Shelf, model: gr.Dropdown) -> None:
             yield reply("Weighing alternatives…", draft)
             for weighed in with_options(chosen, draft, top, **lengths):
                 yield reply("Weighing alternatives…", weighed)
+            yield {"turn": request["turn"], "done": True}
         except HybridError as error:
-            yield {"turn": request["turn"], "error": str(error)}
+            yield {"turn": request["turn"], "done": True, "error": str(error)}
 
+    # No validator: the editor refuses a long text itself, and Gradio would never tell it of a validator's refusal.
     running = editor.submit(
-        respond,
-        [editor, model, *settings],
-        editor,
-        api_visibility="private",
-        trigger_mode="multiple",
-        **limits.queued(limits.TEXT, lambda request: text_of(_draft(request))),
+        respond, [editor, model, *settings], editor, api_visibility="private", trigger_mode="multiple", **limits.QUEUED
     )
-    # This runs however the request ended: done, stopped, failed or refused by a full queue.
-    running.then(None, js="() => { document.dispatchEvent(new Event('hybrid-idle')); }", api_visibility="private")
     editor.stop(None, cancels=running, api_visibility="private")
-
-
-def _draft(request: dict[str, Any]) -> Draft:
-    return [Piece(**piece) for piece in request["pieces"]]
+    # For a request that sends no last reply, because it was stopped or the queue was full.
+    running.failure(None, js="() => { document.dispatchEvent(new Event('hybrid-cut-off')); }", api_visibility="private")
 
 
 def _seed(text: str | None) -> int | None:

@@ -2,6 +2,8 @@
 // Gradio runs this with `element`, `props`, `trigger` and `watch` in scope. Text only ever enters the page as text nodes.
 
 const HINT = "___ is a blank of any length. {this|that} ranks just those choices.";
+const STOPPING = "Stopping…";
+const CUT_OFF = "The request failed. The server may be full, or a setting may be out of range.";
 const find = (selector) => element.querySelector(selector);
 const button = (action) => find(`[data-action=${action}]`);
 const area = find("textarea");
@@ -11,6 +13,7 @@ let pieces = []; // as in draft.py; never changed in place, so that `history` ca
 const history = [];
 let turn = 0; // replies to an earlier turn are dropped
 let busy = false;
+let waiting = null; // an action to send once the request before it has stopped
 let message = {}; // a status or an error
 
 const textOf = (some) => some.map((piece) => piece.text).join("");
@@ -51,11 +54,13 @@ function highlighted(piece) {
 let drawnBlanks; // redrawing the lists at every streamed token would swallow clicks on them
 function drawBlanks() {
   const blanks = pieces.flatMap((piece, index) => (piece.marker ? [{ piece, index, lead: lead(index) }] : []));
-  if (drawnBlanks === (drawnBlanks = JSON.stringify(blanks))) return;
+  if (drawnBlanks === JSON.stringify(blanks)) return;
+  drawnBlanks = JSON.stringify(blanks);
   find(".hy-blanks").replaceChildren(...blanks.map(blankCard));
 }
 
-const lead = (index) => textOf(pieces.slice(0, index)).match(/(\S+\s*){0,3}$/)?.[0] ?? "";
+// The few words before a piece.
+const lead = (index) => textOf(pieces.slice(0, index)).split(/(?<=\s)(?=\S)/).slice(-3).join("");
 
 function blankCard({ piece, index, lead }) {
   const heading = make("header", "", make("span", "", lead, make("mark", `hy-${piece.kind}`, piece.text)));
@@ -108,6 +113,7 @@ function edited() {
   let [head, tail] = [0, 0];
   while (tail < Math.min(shared, after.length - area.selectionEnd) && before.at(-1 - tail) === after.at(-1 - tail)) tail++;
   while (head < shared - tail && before[head] === after[head]) head++;
+  if (before.codePointAt(head - 1) > 0xffff) head--; // not between the halves of an emoji
   const middle = typed(after.slice(head, after.length - tail));
   show(joined([...slice(0, head), middle, ...slice(before.length - tail, before.length)]));
 }
@@ -140,11 +146,9 @@ function change(index, fields) {
 
 // Talking to the server
 
-const STOPPING = "Stopping…";
-let waiting = null; // an action to send once the request before it has stopped
-
 function send(action) {
-  if (busy) return void (waiting = action);
+  waiting = busy ? action : null;
+  if (waiting) return;
   busy = true;
   message = { status: "Waiting for the model…" };
   props.value = { action, pieces, turn: ++turn };
@@ -158,19 +162,26 @@ function ask(action) {
   send(action);
 }
 
+function ended(error) {
+  busy = false;
+  message = { error };
+  if (waiting) send(waiting);
+  else draw();
+}
+
 watch("value", () => {
   const reply = JSON.parse(JSON.stringify(props.value));
-  if (reply.turn !== turn || reply.action) return;
-  pieces = reply.pieces ?? pieces;
-  message = busy || reply.error ? reply : {};
-  draw();
+  if (reply.turn === turn && reply.status) {
+    busy = true;
+    pieces = reply.pieces ?? pieces;
+    message = { status: reply.status };
+    draw();
+  } else if (reply.done && (reply.turn === turn || message.status === STOPPING)) {
+    ended(reply.turn === turn ? reply.error : null);
+  }
 });
 
-document.addEventListener("hybrid-idle", () => {
-  const next = waiting;
-  [busy, waiting, message] = [false, null, { error: message.error }];
-  next ? send(next) : draw();
-});
+document.addEventListener("hybrid-cut-off", () => busy && ended(message.status === STOPPING ? null : CUT_OFF));
 
 area.oninput = edited;
 area.onkeydown = (event) => {

@@ -1,0 +1,164 @@
+"""The endpoints, what the server refuses, and how it holds up under load."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import asdict
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import httpx
+import psutil
+import pytest
+from gradio_client import Client
+from gradio_client.exceptions import AppError, ValidationError
+from gradio_client.utils import QueueError
+
+from hybrid import HybridError
+from hybrid.demo import Shelf, build_page, limits, serve
+
+PATIENT = {"timeout": 120}
+
+
+def connect(site, **options):
+    return closing(Client(site.url, verbose=False, analytics_enabled=False, httpx_kwargs=PATIENT, **options))
+
+
+@pytest.fixture(scope="module")
+def client(site):
+    with connect(site) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def web(site):
+    with httpx.Client(base_url=site.url, **PATIENT) as web:
+        yield web
+
+
+def test_three_endpoints_need_only_a_text(client, site, pairing):
+    model = site.shelf[pairing]
+    assert set(client.view_api(return_format="dict")["named_endpoints"]) == {"/fill", "/generate", "/score"}
+    assert client.predict("It is ___.", api_name="/fill") == [asdict(each) for each in model.fill("It is ___.")]
+    assert client.predict("It is", api_name="/generate").strip()
+    score = client.predict("It is so.", api_name="/score")
+    assert score["logprob"] == pytest.approx(model.score("It is so.", whole_words=True).logprob)
+    assert "".join(word["text"] for word in score["words"]) == "It is so."
+
+
+def test_settings_reach_the_chosen_model(client, site):
+    t5, settings = site.shelf.names[1], {"max_tokens": 6, "temperature": 1.5, "seed": 3}
+    written = client.predict("It is", model=t5, **settings, api_name="/generate")
+    assert written == site.shelf[t5].generate("It is", **settings)
+    assert len(client.predict("It is ___.", top=3, api_name="/fill")) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "message"),
+    [
+        ("No blank.", {}, "has no blank"),
+        ("A {<b>|}", {}, "{<b>|} has an empty choice"),
+        (" ", {}, "is empty"),
+        (None, {}, "Expected a text"),
+        ("word " * 400 + "___", {}, "reads at most"),
+        ("___" + "x" * limits.REQUEST_BYTES, {}, "4,000 characters"),
+        ("It is ___.", {"top": limits.CHOICES + 1}, "from 1 to 10"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_mistakes_are_explained(client, text, settings, message):
+    with pytest.raises((AppError, ValidationError)) as raised:
+        client.predict(text, **settings, api_name="/fill")
+    assert message in str(raised.value)
+
+
+def test_a_visitor_cannot_name_a_model(client, tiny):
+    with pytest.raises(AppError, match="isn't served here"):
+        client.predict("It is ___.", model=str(tiny("bert")), api_name="/fill")
+
+
+def test_no_file_is_stored_and_no_address_is_fetched(web):
+    visits = []
+
+    class Recorder(BaseHTTPRequestHandler):
+        def do_GET(self):
+            visits.append(self.path)
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Recorder) as other:
+        Thread(target=other.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{other.server_port}/a.txt"
+        as_file = {"path": address, "meta": {"_type": "gradio.FileData"}}
+        answers = [
+            web.post("gradio_api/upload", files={"files": ("a.txt", b"a")}),
+            web.get(f"gradio_api/file={address}"),
+            web.get(f"gradio_api/proxy={address}"),
+            web.get("gradio_api/deep_link?session_hash=a"),
+            web.post("gradio_api/call/fill", json={"data": ["It is ___.", as_file, 1, None]}),
+        ]
+        other.shutdown()
+    assert [answer.status_code for answer in answers] == [404, 404, 404, 404, 422]
+    assert not visits
+
+
+def test_nothing_is_shared_or_reported(site):
+    assert site.url.startswith("http://127.0.0.1:")
+    assert not (site.page.share or site.page.analytics_enabled or site.page.enable_monitoring)
+
+
+def test_a_login_is_asked_for_and_a_taken_port_is_explained(serving, pairing):
+    with serving(Shelf([pairing], ""), logins=[("ada", "se:cret")]) as site:
+        refused = httpx.post(f"{site.url}gradio_api/call/fill", json={"data": ["It is ___."]}, **PATIENT)
+        assert refused.status_code == 401
+        with connect(site, auth=("ada", "se:cret")) as client:
+            assert client.predict("It is ___.", api_name="/fill")
+        with pytest.raises(HybridError, match="Choose another --port"):
+            serve(build_page(site.shelf), port=site.page.server_port, block=False)
+
+
+def test_twenty_clients_each_get_what_they_would_alone(site, pairing):
+    def ask(index):
+        with connect(site) as client:
+            return client.predict(f"Client {index} is", max_tokens=8, seed=index, api_name="/generate")
+
+    alone = [site.shelf[pairing].generate(f"Client {index} is", max_tokens=8, seed=index) for index in range(20)]
+    assert len(set(alone)) == 20
+    with ThreadPoolExecutor(20) as pool:
+        assert list(pool.map(ask, range(20))) == alone
+
+
+def test_a_busy_server_refuses_long_texts_at_once_and_says_when_it_is_full(client, web, site, pairing, endless, until):
+    def join():
+        return web.post("gradio_api/call/generate", json={"data": ["Go", pairing, 5, None, None]})
+
+    try:
+        assert all(join().is_success for _ in range(limits.RUNNING))
+        until(lambda: len(endless.started) == limits.RUNNING)
+        with pytest.raises(ValidationError, match="4,001 characters, and the limit here is 4,000"):
+            client.predict("x" * 4001, api_name="/generate")
+        assert all(join().is_success for _ in range(limits.WAITING))
+        with pytest.raises(QueueError):
+            client.predict("Go", api_name="/generate")
+        assert len(endless.started) == limits.RUNNING
+    finally:
+        endless.release.set()
+    until(lambda: len(endless.closed) == limits.RUNNING + limits.WAITING)
+
+
+@pytest.mark.slow
+def test_memory_is_flat_over_500_requests(web, site, pairing):
+    """Each request comes from a new session, as each new visitor's would."""
+    arguments = {"fill": ["It is ___.", pairing, 2, 3], "generate": ["It is", pairing, 5, None, None]}
+    arguments["score"] = ["It is so.", pairing]
+
+    def memory_after(requests):
+        for index in range(requests):
+            name = list(arguments)[index % 3]
+            event = web.post(f"gradio_api/call/{name}", json={"data": arguments[name]}).json()["event_id"]
+            assert "event: complete" in web.get(f"gradio_api/call/{name}/{event}").text
+        gc.collect()
+        return psutil.Process().memory_info().rss
+
+    warm = memory_after(150)
+    grown = memory_after(500) - warm
+    assert grown < 10e6
