@@ -91,6 +91,11 @@ def tiny_model(family):
     return model, tokenizer
 
 
+@pytest.fixture(scope="session", autouse=True)
+def corpus_cache(tmp_path_factory):
+    os.environ["HYBRID_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """tiny(family) is the folder of a bert, roberta, modernbert, t5, flan, bart or gpt2. Don't write in it."""

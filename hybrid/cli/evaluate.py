@@ -45,3 +45,31 @@ def cloze(
         for row in rows:
             exact, f1 = f"{row.exact:.1f} ± {row.exact_margin:.1f}", f"{row.f1:.1f} ± {row.f1_margin:.1f}"
             show(f"{row.group:12}{row.blanks:7}{exact:>14}{f1:>14}{row.length_ratio:7.2f}×")
+
+
+@app.command()
+def continuation(
+    file: Passages,
+    encoding: Encoding = None,
+    json: Json = False,
+    models: Models = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    backend: Backend = "auto",
+    quantize: Quantize = None,
+) -> None:
+    """Bits a byte for words 21 to 40 of each passage, given the first 20. Lower is better."""
+    from tqdm import tqdm
+
+    from hybrid.tasks.cloze import read_passages
+    from hybrid.tasks.continuation import bits, halves
+
+    pairs = halves(read_passages(file, encoding))
+    size = sum(len(rest.encode()) for _, rest in pairs)
+    for name in models or [None]:
+        bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
+        rate = sum(tqdm(bits(bundle, pairs), total=len(pairs), leave=False, disable=None)) / size
+        if json:
+            show_json({"model": bundle.name, "bits_per_byte": rate})
+        else:
+            show(f"{rate:.3f}\t{bundle.name}")

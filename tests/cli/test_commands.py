@@ -77,6 +77,13 @@ def test_cloze_scores_words(run, model, tmp_path):
     assert found == {"all": (33.3, 50), "right": (100, 100), "half": (0, 50), "wrong": (0, 0)}
 
 
+def test_continuation_counts_bits_a_byte(run, model, tmp_path):
+    (tmp_path / "cloze.csv").write_text(f"before,answer,after\n{'a ' * 19},b,{' é' * 25}\n", encoding="utf-8")
+    nats = -model.score(" é" * 20, given="a " * 19 + "b").logprob
+    record = json.loads(run("eval", "continuation", tmp_path / "cloze.csv", "--json")[1])
+    assert record["bits_per_byte"] == pytest.approx(nats / np.log(2) / 60)
+
+
 def test_help_does_not_import_torch():
     code = "import sys, hybrid.cli\ntry: hybrid.cli.main()\nfinally: assert 'torch' not in sys.modules"
     done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True)
