@@ -76,8 +76,8 @@ class RelativeBias:
         table, offset = self.table, self.query_offset
         if not table.is_cpu:
             return make()
-        offset = offset.tolist() if isinstance(offset, Tensor) else offset
-        key = key, offset, table.requires_grad and torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        position = offset.tolist() if isinstance(offset, Tensor) else offset
+        key = key, position, table.requires_grad and torch.is_grad_enabled(), torch.is_inference_mode_enabled()
         if self._latest:
             known_key, known_table, value = self._latest
             if known_key == key and torch.equal(known_table, table):

@@ -52,7 +52,8 @@ def triton_attention(
         kernels += ["dq", "dkv"]
     sizes = [tiles.lookup(tiles.entry(kernel, q.device, q.dtype, size)) for kernel in kernels]
 
-    runs, visits = None, [None, None, None]
+    runs = None
+    visits: list[Tensor | None] = [None, None, None]
     if mask is not None:
         intervals = mask.intervals.expand(-1, queries, -1, -1)
         runs = mask.derived(("runs", queries, keys), lambda: _runs(intervals, keys))

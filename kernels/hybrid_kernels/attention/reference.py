@@ -23,5 +23,6 @@ def reference_attention(
         hidden = ~mask.dense(keys)[:, None]
         weights = scores.masked_fill(hidden, torch.finfo(precise).min).softmax(-1).masked_fill(hidden, 0)
     if dropout:
-        weights = weights * kept(*draw_factors(q, k).split([queries, keys], 2), dropout) / (1 - dropout)
+        query_factors, key_factors = draw_factors(q, k).split([queries, keys], 2)
+        weights = weights * kept(query_factors, key_factors, dropout) / (1 - dropout)
     return (weights @ v.to(precise)).to(q.dtype)
