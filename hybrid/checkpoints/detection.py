@@ -1,6 +1,7 @@
 """Give an encoder what replaced-token detection trains, and keep its generator beside it in its folder."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -52,7 +53,7 @@ def _own(network: nn.Module, prefix: str) -> dict[str, nn.Parameter]:
     return {name: weight for name, weight in network.named_parameters() if name.startswith(prefix)}
 
 
-def _without_head(config: dict[str, object]) -> dict[str, object]:
+def _without_head(config: dict[str, Any]) -> dict[str, Any]:
     """A BERT with a detector is transformers' ELECTRA. Any other encoder opens there with `AutoModel`."""
     config = {key: value for key, value in config.items() if key != "architectures"}
     if config["model_type"] == "bert":

@@ -105,7 +105,7 @@ def _joined(pieces: Iterable[Piece]) -> list[Piece]:
 
 def _cut(spellings: Iterable[tuple[str, bool]]) -> tuple[list[str], list[str]]:
     """As in `fill`, the white space around a blank stays outside it."""
-    kept, hidden = [""], []
+    kept, hidden = [""], list[str]()
     for is_hidden, run in groupby(spellings, lambda pair: pair[1]):
         text = "".join(spelling for spelling, _ in run)
         if not (is_hidden and text.strip()):

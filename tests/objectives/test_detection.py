@@ -91,9 +91,19 @@ def test_it_reloads_whole_with_its_embeddings_still_shared(open_tiny, train, fam
     torch.testing.assert_close(model.network.encoder.read(Rows.padded(tokens.tolist(), "cpu")).hidden, hidden)
 
 
-def test_it_learns_and_resumes_exactly(train, monkeypatch):
+def test_the_encoder_learns_to_spot_a_word_that_is_out_of_place(open_tiny, tmp_path):
+    model, text = open_tiny("roberta"), "The name is bound to the object."
+    settings = {"steps": 80, "lr": 1e-2, "batch_tokens": 256, "dropout": 0.0, "eval_tokens": 0, "quiet": True}
+    # A wider generator would learn the sentence by heart, and leave nothing to detect.
+    hybrid.pretrain(model, [text] * 50, out=tmp_path / "run", objective=Rtd(0.3, generator=1 / 32), **settings)
+    network, tokenizer = model.network, model.bundle.tokenizer
+    tokens = tokenizer.wrap(tokenizer.encode([text])[0])
+    tokens[2] = tokens[-3]
+    assert network.detector(network.encoder.read(Rows.padded([tokens], "cpu")).hidden[0]).argmax() == 2
+
+
+def test_a_broken_run_resumes_exactly(train, monkeypatch):
     unbroken, step = train("roberta", "unbroken", steps=8, lr=3e-3), Trainer.step
-    assert unbroken.held_out[8] < 0.8 * unbroken.held_out[0]
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Trainer, "step", lambda self, batch, n, lr: 1 / 0 if n == 6 else step(self, batch, n, lr))
         train("roberta", steps=8, lr=3e-3, save_every=2)
