@@ -48,15 +48,16 @@ def add_kernels(tab: gr.Tab) -> None:
     quiet: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private", "trigger_mode": "always_last"}
     gr.on([mask.input, length.input, size.input], draw_tiles, [mask, length, size], tiles, **quiet)
 
-    records = {record.title: record for record in map(Record.load, sorted(records_folder().glob("*.json")))}
+    records = {path.stem: Record.load(path) for path in sorted(records_folder().glob("*.json"))}
     panel(tag("div", "hy-stack", tag("h3", "hy-label", "Benchmarks"), note(_coverage(list(records.values())))))
     if records:
-        titles = sorted(records, key=lambda title: not records[title].machine["gpu"])
-        choice, plot = gr.Dropdown(titles, label="Record", filterable=False), panel(elem_id="plot")
+        gpu_first = sorted(records, key=lambda name: not records[name].machine["gpu"])
+        offered = [(records[name].title, name) for name in gpu_first]
+        choice, plot = gr.Dropdown(offered, label="Record", filterable=False), panel(elem_id="plot")
 
         @cache
-        def show(title: str) -> Html:
-            return _plot(records[title])
+        def show(name: str) -> Html:
+            return _plot(records[name])
 
         gr.on([tab.select, choice.input], show, choice, plot, **quiet)
 

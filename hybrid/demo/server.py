@@ -57,7 +57,11 @@ def serve(
 
 def _theme() -> gr.Theme:
     """The font comes with Gradio, so the page works offline. Its semibold file lacks most letters."""
-    fonts = [gr.themes.LocalFont("IBM Plex Sans", weights=(400, 700)), "system-ui", "sans-serif"]
+    fonts: list[gr.themes.Font | str] = [
+        gr.themes.LocalFont("IBM Plex Sans", weights=(400, 700)),
+        "system-ui",
+        "sans-serif",
+    ]
     return gr.themes.Base(primary_hue="indigo", secondary_hue="indigo", neutral_hue="stone", font=fonts).set(
         body_background_fill="*neutral_50",
         body_text_color_subdued="*neutral_500",

@@ -71,7 +71,7 @@ function blankCard({ piece, index, lead }) {
   }
   const options = piece.options.map(([text, probability]) => {
     const option = make("button", "hy-option", make("span", "", text), make("small", "", percent(probability)));
-    option.style.setProperty("--share", `${100 * probability}%`);
+    option.style.setProperty("--share", `${(75 * probability) / piece.options[0][1]}%`);
     option.ariaPressed = text === piece.text;
     option.onclick = () => change(index, { text, kind: "kept" });
     return option;
