@@ -77,13 +77,13 @@ class RelativeBias:
         if not table.is_cpu:
             return make()
         position = offset.tolist() if isinstance(offset, Tensor) else offset
-        key = key, position, table.requires_grad and torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        state = key, position, table.requires_grad and torch.is_grad_enabled(), torch.is_inference_mode_enabled()
         if self._latest:
-            known_key, known_table, value = self._latest
-            if known_key == key and torch.equal(known_table, table):
+            known_state, known_table, value = self._latest
+            if known_state == state and torch.equal(known_table, table):
                 return value
         value = make()
-        self._latest[:] = key, table.detach().clone(), value
+        self._latest[:] = state, table.detach().clone(), value
         return value
 
 

@@ -1,5 +1,7 @@
 """Attention through PyTorch's own kernels, block by block, so that cost follows the mask."""
 
+from __future__ import annotations  # evaluating those of the nested functions costs microseconds a call
+
 from typing import Any
 
 import torch
