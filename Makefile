@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint install install-demo clean
+.PHONY: demo test test-slow kernel-report lint install install-demo clean
 
 demo: install-demo  ## Serve the demo with the shipped pairing
 	$(BIN)/hybrid demo
@@ -11,6 +11,9 @@ test: lint  ## Lint, type-check and test
 
 test-slow: install  ## The tests that take minutes or large downloads
 	$(BIN)/pytest -m slow
+
+kernel-report: install  ## Compile every kind of attention call for each GPU generation, and read the results
+	$(BIN)/python -m hybrid_kernels.attention.report --all
 
 lint: install
 	$(BIN)/ruff check .

@@ -42,9 +42,9 @@ class Model:
         return Collator(self.bundle.format, objective, max_length, seed)
 
     @overload
-    def fill(self, text: str, **settings: Any) -> list[Fill]: ...  # type: ignore[overload-overlap]
+    def fill(self, text: str, **settings: Any) -> list[Fill]: ...
     @overload
-    def fill(self, text: Iterable[str], **settings: Any) -> list[list[Fill]]: ...
+    def fill(self, text: list[str], **settings: Any) -> list[list[Fill]]: ...
     def fill(self, text: str | Iterable[str], **settings: Any) -> list[Fill] | list[list[Fill]]:
         """The best fills of the text's blanks, best first.
 
@@ -54,9 +54,9 @@ class Model:
         return _each(text, lambda texts: inference.fill(self.bundle, texts, **settings))
 
     @overload
-    def generate(self, text: str, **settings: Any) -> str: ...  # type: ignore[overload-overlap]
+    def generate(self, text: str, **settings: Any) -> str: ...
     @overload
-    def generate(self, text: Iterable[str], **settings: Any) -> list[str]: ...
+    def generate(self, text: list[str], **settings: Any) -> list[str]: ...
     def generate(self, text: str | Iterable[str], **settings: Any) -> str | list[str]:
         """The new text only. A pairing continues the text; a T5 or a BART answers it, unless `mode="continue"`.
 
@@ -67,18 +67,18 @@ class Model:
         return _each(text, lambda texts: inference.generate(self.bundle, texts, **settings))
 
     @overload
-    def stream(self, text: str, **settings: Any) -> Iterator[str]: ...  # type: ignore[overload-overlap]
+    def stream(self, text: str, **settings: Any) -> Iterator[str]: ...
     @overload
-    def stream(self, text: Iterable[str], **settings: Any) -> list[Iterator[str]]: ...
+    def stream(self, text: list[str], **settings: Any) -> list[Iterator[str]]: ...
     def stream(self, text: str | Iterable[str], **settings: Any) -> Iterator[str] | list[Iterator[str]]:
         """What `generate` gives, in pieces as they are written."""
         return _each(text, lambda texts: [inference.stream(self.bundle, each, **settings) for each in texts])
 
     @overload
-    def score(self, text: str, given: str | None = None, whole_words: bool = False) -> Score: ...  # type: ignore[overload-overlap]
+    def score(self, text: str, given: str | None = None, whole_words: bool = False) -> Score: ...
     @overload
     def score(
-        self, text: Iterable[str], given: Iterable[str] | None = None, whole_words: bool = False
+        self, text: list[str], given: str | list[str] | None = None, whole_words: bool = False
     ) -> list[Score]: ...
     def score(
         self, text: str | Iterable[str], given: str | Iterable[str] | None = None, whole_words: bool = False

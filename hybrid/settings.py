@@ -106,7 +106,7 @@ def _convert(value: Any, hint: Any, where: str) -> Any:
         if any(type(value) is type(choice) and value == choice for choice in arguments):
             return value
     elif kind is int or kind is float:
-        number = numbers.Integral if kind is int else numbers.Real
+        number: Any = numbers.Integral if kind is int else numbers.Real
         if isinstance(value, number) and not isinstance(value, bool) and abs(value) <= sys.float_info.max:
             return kind(value)
     elif kind is Path:

@@ -90,7 +90,9 @@ def _ctranslate2(entry: Entry, threads: int) -> Generate:
         results = translator.translate_batch(
             sources, beam_size=beams, min_decoding_length=tokens, max_decoding_length=tokens
         )
-        ids = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
-        return list(tokenizer.batch_decode(ids, skip_special_tokens=True))
+        texts = [result.hypotheses[0] for result in results]
+        return [
+            str(tokenizer.decode(tokenizer.convert_tokens_to_ids(text), skip_special_tokens=True)) for text in texts
+        ]
 
     return generate

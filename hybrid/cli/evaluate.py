@@ -34,7 +34,7 @@ def cloze(
     from hybrid.tasks.cloze import attempt, read_passages, summarise
 
     passages = read_passages(file, encoding)
-    for name in models or [None]:
+    for name in _names(models):
         bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
         attempts = tqdm(attempt(bundle, passages, beams=beams), total=len(passages), leave=False, disable=None)
         rows = summarise(list(attempts))
@@ -66,10 +66,14 @@ def continuation(
 
     pairs = halves(read_passages(file, encoding))
     size = sum(len(rest.encode()) for _, rest in pairs)
-    for name in models or [None]:
+    for name in _names(models):
         bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
         rate = sum(tqdm(bits(bundle, pairs), total=len(pairs), leave=False, disable=None)) / size
         if json:
             show_json({"model": bundle.name, "bits_per_byte": rate})
         else:
             show(f"{rate:.3f}\t{bundle.name}")
+
+
+def _names(models: list[str] | None) -> list[str | None]:
+    return [*models] if models else [None]

@@ -1,7 +1,6 @@
 """`hybrid fill`, `generate`, `score` and `embed`."""
 
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -42,16 +41,10 @@ def fill(
     texts = Texts(text, file, column, encoding)
     if text is not None:
         Blanked.parse(text, blank)  # refuse it before a model is downloaded
-    run = partial(
-        hybrid.load(model, device, dtype, backend, quantize).fill,
-        top=top,
-        beams=beams,
-        min_tokens=min_tokens,
-        max_tokens=max_tokens,
-        blank=blank,
-        choices=[each.split("|") if each else None for each in choices] if choices else None,
-    )
-    for source, fills in texts.run(run):
+    loaded = hybrid.load(model, device, dtype, backend, quantize)
+    settings = {"top": top, "beams": beams, "min_tokens": min_tokens, "max_tokens": max_tokens, "blank": blank}
+    lists = [each.split("|") if each else None for each in choices] if choices else None
+    for source, fills in texts.run(lambda chunk: loaded.fill(chunk, choices=lists, **settings)):
         if json:
             show_json({"input": source, "fills": [asdict(each) for each in fills]})
         else:
@@ -104,7 +97,7 @@ def generate(
         for piece in loaded.stream(text, **settings):
             show(piece, end="")
         return show("")
-    for source, written in texts.run(partial(loaded.generate, **settings)):
+    for source, written in texts.run(lambda chunk: loaded.generate(chunk, **settings)):
         if json:
             show_json({"input": source, "text": written})
         else:
@@ -127,8 +120,8 @@ def score(
 ) -> None:
     """Print a text's pseudo-log-likelihood, in nats."""
     texts = Texts(text, file, column, encoding)
-    run = partial(hybrid.load(model, device, dtype, backend, quantize).score, given=given, whole_words=whole_words)
-    for source, result in texts.run(run):
+    loaded = hybrid.load(model, device, dtype, backend, quantize)
+    for source, result in texts.run(lambda chunk: loaded.score(chunk, given, whole_words)):
         if json:
             show_json({"input": source, "logprob": result.logprob, **asdict(result)})
         else:

@@ -33,7 +33,7 @@ def search(session: Session, drafts: Sequence[Draft], rules: Rules, steps: int) 
         for index, (each, its_totals, its_picks) in enumerate(
             zip(searches, totals.tolist(), picks.tolist(), strict=True)
         ):
-            kept = []
+            kept: list[tuple[float, Draft, int]] = []
             for rank, (total, pick) in enumerate(zip(its_totals, its_picks, strict=True)):
                 row, token = divmod(pick, size)
                 parent, ends = each.live[row], token == rules.end

@@ -19,6 +19,7 @@ from hybrid.text.blanks import Blanked
 from hybrid.text.tokenizer import Tokenizer
 
 LONGEST_FILL = 12  # tokens, unless max_tokens says otherwise
+BEAMS, JOINT_BEAMS = 4, 8  # for one blank, and for several, whose first fills must survive the later ones
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,16 @@ class Fill:
 @dataclass(frozen=True)
 class Filling:
     top: int | None = None
-    beams: int = 4  # raised to `top`, and to the number of choices
+    beams: int | None = None  # raised to `top`, and to the number of choices
     min_tokens: int = 1
     max_tokens: int | None = None
     blank: str | None = None
     choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None
 
     def __post_init__(self) -> None:
-        check_range("top", 1 if self.top is None else self.top, 1, MAX_BEAMS)
-        check_range("beams", self.beams, 1, MAX_BEAMS)
+        for name in ("top", "beams"):
+            if (count := getattr(self, name)) is not None:
+                check_range(name, count, 1, MAX_BEAMS)
         check_lengths(self.min_tokens, self.longest)
 
     @property
@@ -53,6 +55,8 @@ class _Request:
     source: list[int]
     prefix: list[int]
     template: Template
+    top: int
+    beams: int
 
 
 def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill]]:
@@ -72,21 +76,21 @@ def _search(bundle: Bundle, texts: list[Blanked], settings: Filling, tokens: np.
     """`tokens` says which ones a fill may have."""
     network, bars = ready(bundle), _bars(bundle, tokens)
     requests = [_request(bundle, text, settings, bars) for text in texts]
-    most = max((len(blank.choices or ()) for each in requests for blank in each.template.blanks), default=0)
-    top = settings.top or most or 1
-    width = max(settings.beams, top, most)
 
     @torch.inference_mode()
     def run(batch: list[_Request]) -> list[list[Fill]]:
-        steps = max(each.template.steps for each in batch)
+        steps, width = max(each.template.steps for each in batch), batch[0].beams
         session = network.start([each.source for each in batch], [each.prefix for each in batch], width, steps)
-        found = fill_blanks(session, [each.template for each in batch], width, top)
+        found = fill_blanks(session, [each.template for each in batch], width, batch[0].top)
         return [
             [Fill(each.text.join(blanks), list(blanks), logprob) for blanks, logprob in fills]
             for each, fills in zip(batch, found, strict=True)
         ]
 
-    return in_batches(requests, lambda each: len(each.source) + width * each.template.steps, run)
+    def size(request: _Request) -> int:
+        return len(request.source) + request.beams * request.template.steps
+
+    return in_batches(requests, size, run, kind=lambda each: (each.top, each.beams))
 
 
 def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool | None, Tensor]) -> _Request:
@@ -115,7 +119,10 @@ def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool |
     else:
         check_fit(bundle, len(source))
         check_fit(bundle, len(prefix), template.steps)
-    return _Request(text, source, prefix, template)
+    most = max(len(blank.choices or ()) for blank in blanks)
+    top = settings.top or most or 1
+    beams = max(settings.beams or (BEAMS if len(blanks) == 1 else JOINT_BEAMS), top, most)
+    return _Request(text, source, prefix, template, top, beams)
 
 
 def _bars(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tensor]:

@@ -19,7 +19,7 @@ from hybrid.objectives import Example
 from hybrid.settings import build
 
 CONTEXT = 160  # the latest tokens that a long continuation encodes anew, so that its speed holds
-NEAR_THE_LIMIT = 0.75  # past this share of max_tokens, a continuation stops at the end of a sentence
+NEAR_THE_LIMIT = 2 / 3  # past this share of max_tokens, a continuation stops at the end of a sentence
 SENTENCE_END = re.compile(r"(\w{3}|[^\w\s.])[.!?][\"'”’)]?$")
 ABBREVIATION = re.compile(r"\b(Mrs|Prof|Fig|etc)\.$|\d\.$")
 

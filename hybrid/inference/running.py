@@ -9,7 +9,8 @@ from hybrid.model.network import Network
 from hybrid.model.precision import use_precision
 from hybrid.text.tokenizer import check_text
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 BATCH_TOKENS = 4096  # bounds a batch's memory
 BATCH_ROWS = 32
@@ -45,12 +46,18 @@ def _too_long(bundle: Bundle, cause: str, cure: str = "Split it into shorter pas
     return HybridError(f"{cause}, and {bundle.name} reads at most {bundle.max_length:,} tokens. {cure}")
 
 
-def in_batches(items: Sequence[T], size: Callable[[T], int], run: Callable[[list[T]], Sequence[R]]) -> list[R]:
-    """Run items of like size together, and give their results in the items' order."""
-    order = sorted(range(len(items)), key=lambda index: -size(items[index]))
+def in_batches(
+    items: Sequence[T],
+    size: Callable[[T], int],
+    run: Callable[[list[T]], Sequence[R]],
+    kind: Callable[[T], tuple[int, ...]] = lambda _: (),
+) -> list[R]:
+    """Run items of one kind and of like size together, and give their results in the items' order."""
+    order = sorted(range(len(items)), key=lambda index: (kind(items[index]), -size(items[index])))
     results: dict[int, R] = {}
     while len(results) < len(order):
-        rows = min(BATCH_ROWS, max(1, BATCH_TOKENS // max(1, size(items[order[len(results)]]))))
-        batch = order[len(results) : len(results) + rows]
+        first = items[order[len(results)]]
+        rows = min(BATCH_ROWS, max(1, BATCH_TOKENS // max(1, size(first))))
+        batch = [index for index in order[len(results) : len(results) + rows] if kind(items[index]) == kind(first)]
         results.update(zip(batch, run([items[index] for index in batch]), strict=True))
     return [results[index] for index in range(len(items))]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 import torch
 
@@ -60,7 +59,7 @@ def score(
         starts = [*bundle.tokenizer.word_starts(document).tolist(), True]
         masked += [(document, at, starts.index(True, at + 1) if whole_words else at + 1) for at in range(len(document))]
     results = iter(in_batches(masked, lambda each: len(each[0]), lambda batch: _predict(bundle, batch)))
-    return [Score([ScoredToken(piece, *next(results)) for piece in _pieces(bundle, text)]) for text in texts]
+    return [Score([ScoredToken(piece, *next(results)) for piece in bundle.tokenizer.spellings(text)]) for text in texts]
 
 
 @torch.inference_mode()
@@ -77,12 +76,6 @@ def _predict(bundle: Bundle, batch: list[tuple[list[int], int, int]]) -> list[tu
     true = logprobs[rows, [text[start] for text, start, _ in batch]].tolist()
     best = logprobs[:, : tokenizer.size].argmax(1).tolist()
     return [(logprob, tokenizer.pieces[token]) for logprob, token in zip(true, best, strict=True)]
-
-
-def _pieces(bundle: Bundle, text: str) -> list[str]:
-    """The text cut into its tokens. What the tokenizer skips, such as a space, goes with the next one."""
-    ends = list(accumulate((end for _, end in bundle.tokenizer.offsets(text)), max))
-    return [text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)])] if ends else []
 
 
 def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -> list[Score]:

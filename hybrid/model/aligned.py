@@ -11,12 +11,13 @@ from hybrid.model.aligned_session import AlignedSession
 from hybrid.model.masked import Masked
 from hybrid.model.network import IGNORED, Network, Output, Session
 from hybrid.model.rows import Rows, spans
-from hybrid.model.stack import Masks
+from hybrid.model.stack import Masks, Stack
 from hybrid_kernels import Mask
 
 
 class Aligned(Network):
     kind = "aligned"
+    encoder: Stack
 
     def __init__(self, masked: Masked, rank: int) -> None:
         super().__init__()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,7 +44,7 @@ class Cache:
         self.stack, self.keys = stack, stack.tokens.weight.new_zeros(shape, dtype=stack.precision)
         self.static = replays(stack)
         self.replay: Callable[[], Tensor] | None = None
-        self.inputs: list[Tensor | None] = []
+        self.inputs: list[Any] = []  # the tensors that a graph reads
         self.passes = 0
 
     def extend(
@@ -58,7 +59,7 @@ class Cache:
         """Run rows [B, L, W], and keep their keys and values at `slots` [L]. No slot from `used` on holds any."""
         if not self.static:
             return self.run(x, positions, masks, slots, used, source)
-        inputs = [x, positions, slots, *(mask and mask.intervals for mask in masks)]
+        inputs = [x, positions, slots, *(None if mask is None else mask.intervals for mask in masks)]
         if _shapes(inputs) != _shapes(self.inputs):
             self.inputs = [None if tensor is None else tensor.clone() for tensor in inputs]
             self.replay, self.passes = None, 0

@@ -5,6 +5,7 @@ from typing import cast
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from hybrid.model.cache import Cache
 from hybrid.model.config import Config
@@ -15,7 +16,7 @@ from hybrid.model.stack import Head, Masks, Stack
 
 
 class Cross(Network):
-    """With no encoder it is a causal language model, and its sources are empty.
+    """With no encoder it is a causal model, and a source is empty or one token to read in place of `first`.
 
     The decoder reads `first`, then the target less its last token. That shift is made here and nowhere else.
     """
@@ -33,14 +34,18 @@ class Cross(Network):
     def predict(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
         rows = Rows.packed(target, target_lengths)
         encoded = source_mask = None
+        first = torch.full_like(target, self.first)
         if self.encoder:
             encoded = [self.encoder.read(Rows.packed(source, source_lengths)).hidden] * self.config.layers
             ends = source_lengths.cumsum(0)
             bounds = torch.stack([ends - source_lengths, ends])
             start, end = bounds.repeat_interleave(target_lengths, 1, output_size=len(target))[:, None]
             source_mask = spans((start, end))
+        else:
+            firsts = F.pad(source, (1, 0), value=self.first)[source_lengths.cumsum(0) * source_lengths]
+            first = firsts.repeat_interleave(target_lengths, output_size=len(target))
         positions = rows.positions
-        x = self.decoder.embed(torch.where(positions == 0, self.first, rows.tokens.roll(1, 1)), positions)
+        x = self.decoder.embed(torch.where(positions == 0, first, rows.tokens.roll(1, 1)), positions)
         masks = self.decoder.masks(rows.columns, rows.start, rows.end, source_mask)
         return self.decoder(x, positions, masks, source=encoded).hidden[0]
 

@@ -17,6 +17,7 @@ class Masked(Network):
     """A target is as long as its source, and holds `IGNORED` wherever nothing is to be predicted."""
 
     kind = "encoder"
+    encoder: Stack
 
     def __init__(self, config: Config, mask: int) -> None:
         super().__init__()

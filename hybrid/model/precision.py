@@ -75,7 +75,7 @@ class _Int8:
     """
 
     def __init__(self, linear: Linear) -> None:
-        torch.backends.quantized.engine = int8_engine()
+        torch.backends.quantized.engine = int8_engine() or "none"
         self.rotation = _hadamard(math.gcd(linear.in_features, ROTATED))
         self.bias = None if linear.bias is None else linear.bias.detach()
         weight = self.rotated(linear.folded())

@@ -149,7 +149,7 @@ class Rewrite(BlankFormat):
     """BART's: a blank is one mask, and the target is the whole text."""
 
     name = "rewrite"
-    horizon = 16
+    horizon = 8
 
     def source(self, kept: Runs) -> list[int]:
         return self.masked(kept, 1)
@@ -162,12 +162,12 @@ class Rewrite(BlankFormat):
 
 
 class Plain(BlankFormat):
-    """A causal model's: no source, and no blanks."""
+    """A causal model's: no blanks, and no source but the token that a text is read from."""
 
     name = "plain"
 
     def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
-        # Teacher forcing adds the first token. Search is given it only if the tokenizer opens a text with it.
-        return Example([], [*text, *rest] if rest else [*self.tokenizer.opening, *text])
+        tokens = [*self.tokenizer.opening, *text, *rest]
+        return Example(tokens[:1], tokens[1:]) if rest else Example([], tokens)
 
     answer = continuation

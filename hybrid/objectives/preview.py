@@ -1,8 +1,8 @@
 """What a model would see of a text and what it would predict, as labelled pieces of text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby
 from typing import Literal, NamedTuple, Self
 
 from hybrid.errors import HybridError
@@ -64,7 +64,7 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
     resolved = resolve_objective(objective, format, len(tokens))
     source, target = resolved([[_Placed(token, at) for at, token in enumerate(tokens)]], [seed], format, Sampler())[0]
 
-    spellings = _spellings(text, format.tokenizer.offsets(text))
+    spellings = format.tokenizer.spellings(text)
     seen, asked = ({token.place for token in side if isinstance(token, _Placed)} for side in (source, target))
     in_place = isinstance(format, OneMask)
 
@@ -80,12 +80,6 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
     kept, hidden = _cut([(spellings[place], place not in seen) for place in sorted(seen | asked)])
     continues = not source or not (in_place or target[-1] == format.end)
     return Preview(resolved, _joined(map(piece, source)), predicted, kept, hidden, continues)
-
-
-def _spellings(text: str, offsets: Sequence[tuple[int, int]]) -> list[str]:
-    """Each token's part of the text, with the space before it. They join into the text, which decoding may not."""
-    ends = [*accumulate((end for _, end in offsets[:-1]), max), len(text)]
-    return [text[start:end] for start, end in pairwise([0, *ends])]
 
 
 def _foreign(token: int, format: BlankFormat) -> Piece:

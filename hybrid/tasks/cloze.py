@@ -1,9 +1,9 @@
 """Fill passages whose hidden words are known, and compare."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ def words(text: str) -> list[str]:
     return text.lower().split()
 
 
-def read_passages(path: str | os.PathLike[str], encoding: str | None = None) -> list[Passage]:
+def read_passages(path: Path, encoding: str | None = None) -> list[Passage]:
     records = read_records(path, ["before", "answer", "after"], optional=["domain"], encoding=encoding)
     passages = [
         Passage(*(str(each.get(name) or "") for name in ("before", "answer", "after", "domain"))) for each in records

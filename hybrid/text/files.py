@@ -76,7 +76,7 @@ def read_records(
             raise HybridError(
                 f"{file} should be a .jsonl, .json, .csv, .tsv or .parquet table of {', '.join(columns)}."
             )
-        for place, row in _rows(file, encoding, wanted, set(wanted[: len(columns)]).issubset, advice):
+        for place, row in _rows(file, encoding, wanted, set(wanted[: len(columns)]).issubset, advice, trim=False):
             try:
                 row = _as_record(row)
                 names = {plain(key) for key in row}
@@ -87,7 +87,12 @@ def read_records(
 
 
 def _rows(
-    path: Path, encoding: str | None, wanted: Collection[str], is_header: Callable[[Collection[str]], bool], advice: str
+    path: Path,
+    encoding: str | None,
+    wanted: Collection[str],
+    is_header: Callable[[Collection[str]], bool],
+    advice: str,
+    trim: bool = True,
 ) -> Rows:
     if format_of(path) == "parquet":
         # With the wanted columns missing, read them all, so that the message can list them.
@@ -96,7 +101,7 @@ def _rows(
         )
         return
     with open_text(path, encoding) as file:
-        yield from json_rows(file, path) if format_of(path) == "json" else csv_rows(file, path, is_header, advice)
+        yield from json_rows(file, path) if format_of(path) == "json" else csv_rows(file, path, is_header, advice, trim)
 
 
 def _plain_texts(path: Path, encoding: str | None, unit: Unit) -> Iterator[str]:

@@ -65,8 +65,11 @@ def _parse_json(text: str) -> Any:
         return Broken("holds JSON that is nested too deeply, or a number that is too long")
 
 
-def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bool], advice: str) -> Rows:
-    """The rows below the header, which is the first row whose plain names satisfy `is_header`."""
+def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bool], advice: str, trim: bool) -> Rows:
+    """The rows below the header, which is the first row whose plain names satisfy `is_header`.
+
+    Spaces after a separator are dropped with `trim`, or if the header has them too. Otherwise they are text.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     rest = lines(file, path)
     top = list(itertools.islice(rest, HEADER_WITHIN))
@@ -77,7 +80,8 @@ def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bo
         first = next(line.strip() for line in top if line.strip())
         raise HybridError(f"{path} starts with {first[:80]!r}, and no row near its top {advice}")
     separator, above, header = found
-    reader = csv.reader(itertools.chain(top[above:], rest), delimiter=separator, skipinitialspace=True, strict=True)
+    trim = trim or f"{separator} " in top[above - 1]
+    reader = csv.reader(itertools.chain(top[above:], rest), delimiter=separator, skipinitialspace=trim, strict=True)
     while True:
         place = f"{path}, line {above + reader.line_num + 1}"
         try:

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -64,9 +65,10 @@ class Tokenizer:
                 return tokens[len(alone) :]
         return self.encode([text])[0]
 
-    def offsets(self, text: str) -> list[tuple[int, int]]:
-        """The characters that each of the text's tokens covers."""
-        return list(self.backend.encode(text, add_special_tokens=False).offsets)
+    def spellings(self, text: str) -> list[str]:
+        """Each token's part of the text, with the space before it. They join into the text, which decoding may not."""
+        ends = list(accumulate((end for _, end in self.backend.encode(text, add_special_tokens=False).offsets), max))
+        return [text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)])] if ends else []
 
     def wrap(self, tokens: Sequence[int]) -> list[int]:
         """Add what the model expects around a text, such as CLS and SEP."""

@@ -142,6 +142,14 @@ def test_their_encoder_decoder_model_loads(family, tiny, tmp_path):
     assert_same_network(hybrid.load(tmp_path, device="cpu"), theirs.eval())
 
 
+@torch.no_grad()
+def test_a_causal_model_scores_a_continuation_as_theirs_does(tiny):
+    model, theirs = open_both("gpt2", tiny)
+    prompt, rest = model.bundle.tokenizer.encode(["The name", " is bound"])
+    loss = theirs(torch.tensor([prompt + rest]), labels=torch.tensor([[-100] * len(prompt) + rest])).loss
+    assert model.score(" is bound", given="The name").logprob == pytest.approx(-loss.item() * len(rest), abs=1e-3)
+
+
 @pytest.mark.hub
 def test_pseudo_log_likelihood_is_the_papers():
     assert hybrid.load("google-bert/bert-base-cased", device="cpu").score("Hello world!").logprob == pytest.approx(
