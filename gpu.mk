@@ -13,7 +13,7 @@ GPU_OP_TESTS := tests/kernels/spans tests/kernels/loss tests/kernels/bench
 
 # Compiling T5-base takes minutes, so each contender first fills the compiler's cache in a part of its own.
 GPU_COMPILES = $(foreach contender,hybrid stock patched loss,gpu-compile-$(1)-$(contender))
-GPU_PARTS := gpu-test-attention gpu-test-ops gpu-tune gpu-packed gpu-plain gpu-bias gpu-long gpu-spans gpu-loss \
+GPU_PARTS := gpu-test-attention gpu-test-ops gpu-test-model gpu-tune gpu-packed gpu-plain gpu-bias gpu-long gpu-spans gpu-loss \
 	$(call GPU_COMPILES,full) gpu-step-full $(call GPU_COMPILES,mixed) gpu-step-mixed
 
 .PHONY: gpu gpu-present $(GPU_PARTS)
@@ -32,6 +32,10 @@ gpu-test-attention:
 
 gpu-test-ops:
 	$(GPU_PYTHON) -m pytest $(GPU_OP_TESTS) tests/bench/test_step.py
+
+gpu-test-model:
+	$(GPU_PYTHON) -m pytest tests/training/test_on_kernels.py
+	$(GPU_PYTHON) -m pytest tests/model tests/training -m gpu
 
 gpu-tune:
 	$(GPU_PYTHON) -m hybrid_kernels.bench attention --tune $(TILES)
