@@ -36,11 +36,13 @@ def _options(
 
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    log = logging.getLogger("hybrid")
-    log.addHandler(logging.StreamHandler())
+    log, handler = logging.getLogger("hybrid"), logging.StreamHandler()
+    log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
         app(prog_name="hybrid")
     except HybridError as error:
         typer.echo(printable(f"Error: {error}"), err=True)
         sys.exit(2)
+    finally:
+        log.removeHandler(handler)

@@ -47,9 +47,21 @@ class Dropout(nn.Dropout):
         return x * kept.mul_(1 / (1 - self.p)).to(x.dtype)
 
 
+class RmsNorm(nn.RMSNorm):
+    def __init__(self, width: int, eps: float) -> None:
+        super().__init__(width, eps)
+        self.floor, self.gain = torch.tensor([width * eps, width], device="cpu").sqrt()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or x.dtype != torch.float32:
+            return super().forward(x)
+        # PyTorch has no CPU kernel for it, and composes it of about twice as many operations as these.
+        return x * (self.gain / torch.linalg.vector_norm(x, 2, -1, True).hypot(self.floor)) * self.weight
+
+
 def make_norm(config: Config) -> nn.Module:
     if config.norm == "rms":
-        return nn.RMSNorm(config.width, config.norm_eps)
+        return RmsNorm(config.width, config.norm_eps)
     return nn.LayerNorm(config.width, config.norm_eps, bias=config.norm_bias)
 
 
@@ -115,8 +127,10 @@ class Mlp(nn.Module):
         x = self.up(x)
         if self.gated:
             x, gate = x.chunk(2, -1)
-            return self.down(self.dropout(self.activation(x) * gate))
-        return self.down(self.dropout(self.activation(x)))
+            x = self.activation(x) * gate
+        else:
+            x = self.activation(x)
+        return self.down(self.dropout(x) if self.training else x)
 
 
 class Block(nn.Module):
@@ -145,7 +159,7 @@ class Block(nn.Module):
         return norm(x) if self.pre_norm else x
 
     def leave(self, x: Tensor, change: Tensor, norm: nn.Module) -> Tensor:
-        x = x + self.dropout(change)
+        x = x + (self.dropout(change) if self.training else change)
         return x if self.pre_norm else norm(x)
 
 

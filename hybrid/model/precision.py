@@ -1,11 +1,13 @@
 """Faster stand-ins for the linear maps in inference, made from the float32 weights when they are first needed.
 
-Decoding a few rows is bound by how the weights are read. oneDNN reads them near the memory's speed once they are
-packed, and int8 reads a quarter as much. Those two interfaces are private or deprecated, so they stay in this file.
+Decoding a few rows on a CPU is bound by how the weights are read, and `F.linear` can read them at a third of the
+memory's speed. Slicing a matrix among the threads comes close to that speed, as does packing it for oneDNN, and int8
+reads a quarter as much. The last two interfaces are private or deprecated, so they stay in this file.
 """
 
 import math
 import warnings
+from collections.abc import Callable
 from functools import cache, partial
 
 import torch
@@ -15,8 +17,10 @@ from torch.nn import functional as F
 from hybrid.model.linear import Linear
 from hybrid.model.stack import Stack
 
+Kernel = Callable[[Tensor], Tensor]
+SMALL = 2**20  # weights; for no more than these, oneDNN's cost for each call outweighs its better reading
 ROTATED = 128  # channels that int8 mixes
-FEW_ROWS = 48  # more than these are bound by arithmetic, and don't repay a packed copy of the weights
+FEW_ROWS = 48  # more than these are bound by arithmetic, and `F.linear` serves them well
 
 
 def can_pack() -> bool:
@@ -45,7 +49,7 @@ def use_precision(network: nn.Module, precision: str) -> None:
             elif dtype != torch.float32:
                 module.kernel = partial(_cast, module.folded().to(dtype), module.bias)
             else:
-                module.kernel = _Packed(module) if module.weight.is_cpu and can_pack() else None
+                module.kernel = _FewRows(module) if module.weight.is_cpu else None
     vars(network)["stamp"] = stamp
 
 
@@ -53,18 +57,42 @@ def _cast(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     return F.linear(x.to(weight.dtype), weight, None if bias is None else bias.to(weight.dtype))
 
 
-class _Packed:
+class _FewRows:
+    """It is built at the first pass of few rows, so a map that never gets one costs no memory."""
+
     def __init__(self, linear: Linear) -> None:
-        self.linear, self.bias = linear, None if linear.bias is None else linear.bias.detach()
-        self.weight: Tensor | None = None
-        self.run = torch.ops.mkldnn._linear_pointwise.default
+        self.plain, self.limit = linear.plain, FEW_ROWS * linear.in_features
+        self.build = partial(_packed if linear.weight.numel() > SMALL and can_pack() else _sliced, linear)
+        self.run: Kernel | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.weight is None:
-            if x.numel() > FEW_ROWS * x.shape[-1]:
-                return self.linear.plain(x)
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.linear.folded(), None)
-        return self.run(x, self.weight, self.bias, "none", [], "")
+        if x.numel() > self.limit:
+            return self.plain(x)
+        if self.run is None:
+            self.run = self.build()
+        return self.run(x)
+
+
+def _packed(linear: Linear) -> Kernel:
+    weight, bias = torch.ops.mkldnn._reorder_linear_weight(linear.folded(), None), linear.bias
+    run = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: run(x, weight, bias, "none", [], "")
+
+
+def _sliced(linear: Linear) -> Kernel:
+    outputs, inputs = linear.weight.shape
+    slices = math.gcd(outputs, 1 << (torch.get_num_threads() - 1).bit_length())
+    weight = linear.folded().view(slices, -1, inputs)
+    bias = None if linear.bias is None else linear.bias.detach().view(slices, -1, 1)
+
+    def run(x: Tensor) -> Tensor:
+        columns = x.reshape(-1, inputs).t().expand(slices, -1, -1)
+        y = torch.bmm(weight, columns) if bias is None else torch.baddbmm(bias, weight, columns)
+        if y.shape[2] > 1:
+            y = y.permute(2, 0, 1).contiguous()
+        return y.view(*x.shape[:-1], outputs)
+
+    return run
 
 
 class _Int8:
@@ -83,14 +111,14 @@ class _Int8:
         with warnings.catch_warnings(action="ignore"):
             quantised = torch.quantize_per_channel(weight, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
             self.weight = torch.ops.quantized.linear_prepack(quantised, None)
-        self.run = torch.ops.quantized.linear_dynamic.default
+        self.run = torch.ops.quantized.linear_dynamic.default._op  # skips a slow search of the arguments
 
     def rotated(self, x: Tensor) -> Tensor:
         return x.reshape(-1, len(self.rotation)).mm(self.rotation).view(x.shape)
 
     def __call__(self, x: Tensor) -> Tensor:
         x = self.rotated(x)
-        if x.numel() == x.shape[-1]:
+        if x.numel() <= 2 * x.shape[-1]:  # one text's step, whose rows are alike
             y = self.run(x, self.weight, True)  # 7-bit inputs, or sums overflow on CPUs without VNNI
         else:
             sizes = x.abs().amax(-1, keepdim=True).clamp_(min=1e-8)

@@ -68,9 +68,8 @@ def test_flags_override_the_recipe_and_prepare_leaves_nothing_to_do(tiny, folder
     """
     assert "61 texts" in run("prepare", "--config", recipe(folder, text)).stderr
     monkeypatch.delattr(corpus, "read_texts")
-    assert (
-        run("pretrain", "--config", "recipe.toml", "--out", "run", "--steps", 1, "--lr", 0.001, "--quiet").stderr == ""
-    )
+    quiet = run("pretrain", "--config", "recipe.toml", "--out", "run", "--steps", 1, "--lr", 0.001, "--quiet")
+    assert quiet.stderr == ""
     written = record(folder / "run")
     assert (written["steps"], written["minutes"], written["lr"], written["batch_tokens"]) == (1, None, 0.001, 64)
     assert "density=0.3" in written["objective"]

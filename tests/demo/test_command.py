@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import httpx
 import pytest
@@ -27,7 +28,8 @@ def test_it_serves_on_gradios_port_until_ctrl_c(pairing, free_port):
     port = free_port()
     environment = os.environ | {"GRADIO_SERVER_PORT": str(port), "PYTHONUNBUFFERED": "1"}
     command = [sys.executable, "-m", "hybrid", "demo", "--model", pairing]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits a deaf ear
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, preexec_fn=listen) as server:
         try:
             assert any(f"http://127.0.0.1:{port}" in line for line in server.stdout)
             with httpx.Client(base_url=f"http://127.0.0.1:{port}/gradio_api/call/", timeout=120) as web:
