@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 import torch
@@ -14,6 +14,7 @@ import hybrid
 from hybrid_kernels.bench.records import OURS
 
 SHIPPED, GPT2 = "pairing", "openai-community/gpt2"
+AS_WRITTEN: dict[str, Any] = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
 
 Generate = Callable[[list[str], int, int], list[str]]  # texts, beams, tokens to write
 
@@ -64,6 +65,8 @@ def _transformers(entry: Entry) -> Generate:
     auto = transformers.AutoModelForCausalLM if entry.model == GPT2 else transformers.AutoModelForSeq2SeqLM
     dtype = torch.float32 if entry.device == "cpu" else torch.bfloat16
     model = auto.from_pretrained(entry.model, dtype=dtype).to(entry.device).eval()
+    for weight in model.parameters():  # aligned in memory, as ours are; a mapped file's may not be
+        weight.data = weight.data.clone()
     tokenizer = transformers.AutoTokenizer.from_pretrained(entry.model)
     model.generation_config.update(no_repeat_ngram_size=0, forced_eos_token_id=None, early_stopping=False)
 
@@ -71,7 +74,7 @@ def _transformers(entry: Entry) -> Generate:
     def generate(texts: list[str], beams: int, tokens: int) -> list[str]:
         inputs = tokenizer(texts, return_tensors="pt", padding=len(texts) > 1).to(entry.device)
         output = model.generate(**inputs, num_beams=beams, min_new_tokens=tokens, max_new_tokens=tokens)
-        return list(tokenizer.batch_decode(output, skip_special_tokens=True))
+        return list(tokenizer.batch_decode(output, **AS_WRITTEN))
 
     return generate
 
@@ -91,8 +94,6 @@ def _ctranslate2(entry: Entry, threads: int) -> Generate:
             sources, beam_size=beams, min_decoding_length=tokens, max_decoding_length=tokens
         )
         texts = [result.hypotheses[0] for result in results]
-        return [
-            str(tokenizer.decode(tokenizer.convert_tokens_to_ids(text), skip_special_tokens=True)) for text in texts
-        ]
+        return [str(tokenizer.decode(tokenizer.convert_tokens_to_ids(text), **AS_WRITTEN)) for text in texts]
 
     return generate

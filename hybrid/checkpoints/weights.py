@@ -70,7 +70,9 @@ def load_weights(network: Network, blueprint: Blueprint, tensors: dict[str, Tens
         elif tensor.shape != weight.shape:
             faults.append(f"{place.names[0]} is {list(tensor.shape)}, not {list(weight.shape)}")
         else:
-            torch.utils.swap_tensors(weight, nn.Parameter(tensor.float().contiguous()))  # keeps tied weights tied
+            # A copy, as a mapped file's tensors may be unaligned, which slows matrix products. A swap keeps ties.
+            copy = tensor.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+            torch.utils.swap_tensors(weight, nn.Parameter(copy))
     if faults:
         more = f"; and {len(faults) - 8} more" if len(faults) > 8 else ""
         raise HybridError(

@@ -90,8 +90,9 @@ class Cache:
     def reorder(self, rows: Sequence[int], used: int) -> None:
         """Move these rows to the front, in place. Those that stay where they are aren't copied."""
         if moved := [new for new, old in enumerate(rows) if new != old]:
-            keys = self.keys[..., :used, :]
-            keys[:, :, moved] = keys[:, :, [rows[new] for new in moved]]
+            new, old = torch.tensor([moved, [rows[row] for row in moved]], device=self.keys.device)
+            for layer in self.keys[..., :used, :]:  # a layer at a time, so that the copy stays in the CPU's cache
+                layer.index_copy_(1, new, layer.index_select(1, old))
 
 
 def _shapes(tensors: Sequence[Tensor | None]) -> list[torch.Size | None]:

@@ -18,9 +18,9 @@ from hybrid.model.linear import Linear
 from hybrid.model.stack import Stack
 
 Kernel = Callable[[Tensor], Tensor]
-SMALL = 2**20  # weights; for no more than these, oneDNN's cost for each call outweighs its better reading
+LARGE, HUGE = 2**20, 2**23  # weights in a matrix
 ROTATED = 128  # channels that int8 mixes
-FEW_ROWS = 48  # more than these are bound by arithmetic, and `F.linear` serves them well
+FEW_ROWS = 256  # more than these are bound by arithmetic, and `F.linear` serves them well
 
 
 def can_pack() -> bool:
@@ -62,7 +62,9 @@ class _FewRows:
 
     def __init__(self, linear: Linear) -> None:
         self.plain, self.limit = linear.plain, FEW_ROWS * linear.in_features
-        self.build = partial(_packed if linear.weight.numel() > SMALL and can_pack() else _sliced, linear)
+        # Packing reads better, but costs a copy and more for each call. A map with a LoRA needs a copy anyway.
+        worth_packing = linear.weight.numel() > (HUGE if linear.lora_down is None else LARGE)
+        self.build = partial(_packed if worth_packing and can_pack() else _sliced, linear)
         self.run: Kernel | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
