@@ -38,8 +38,13 @@ class Model:
         return self.bundle.network
 
     def collator(self, objective: Any = None, max_length: int | None = None, seed: int | None = None) -> Collator:
-        """A `collate_fn` that corrupts texts, anew at each call, into the arguments of `network`."""
-        return Collator(self.bundle.format, objective, max_length, seed)
+        """A `collate_fn` that corrupts texts, anew at each call, into the arguments of `network`.
+
+        They come on the model's device, except from a DataLoader's workers, which can't reach one.
+        """
+        collator = Collator(self.bundle.format, objective, max_length, seed)
+        collator.device = self.bundle.device
+        return collator
 
     @overload
     def fill(self, text: str, **settings: Any) -> list[Fill]: ...

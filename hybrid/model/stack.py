@@ -131,7 +131,7 @@ class Head(nn.Module):
     def features(self, hidden: Tensor) -> Tensor:
         """What the output layer reads. The loss takes these, and never holds all the logits."""
         if self.config.head_transform:
-            hidden = self.norm(ACTIVATIONS[self.config.activation](self.dense(hidden)))
+            hidden = self.norm(ACTIVATIONS[self.config.activation](self.dense(hidden)).to(hidden.dtype))
         return hidden * self.config.head_scale
 
     def forward(self, hidden: Tensor) -> Tensor:

@@ -39,10 +39,11 @@ class Collator:
         if isinstance(self.objective, Rtd) and not isinstance(format, Detection):
             raise HybridError("rtd needs a generator, which this model hasn't got. hybrid.pretrain adds one.")
         self.rng = None if seed is None else random.Random(seed)
-        self.skipped = 0
+        self.skipped, self.device = 0, torch.device("cpu")
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]:
-        return pack(self.examples(rows))
+        device = "cpu" if torch.utils.data.get_worker_info() else self.device
+        return {name: tensor.to(device) for name, tensor in pack(self.examples(rows)).items()}
 
     def examples(self, rows: Sequence[Row]) -> list[Example]:
         if isinstance(rows, str | Mapping):

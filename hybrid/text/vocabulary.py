@@ -19,7 +19,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import sentencepiece
 import tokenizers
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import PreTrainedTokenizerFast
@@ -119,6 +118,8 @@ def make_tokenizer(pieces: Pieces, specials: Specials, max_length: int) -> Token
 
 
 def _learn(texts: Iterable[str], count: int) -> Pieces:
+    import sentencepiece  # here, so that `make gpu` runs on a machine without it
+
     sample, model = _sample(texts, SAMPLE * count), io.BytesIO()
     if not sample:
         raise HybridError("The corpus has no text to learn a vocabulary from. Check its path, and --column.")
