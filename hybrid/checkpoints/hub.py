@@ -80,7 +80,7 @@ def _needed_files(name: str, revision: str | None) -> dict[str, int]:
             ) from None
         raise HybridError(
             f"'{name}' is no folder and hasn't been downloaded yet, and the Hugging Face hub can't be reached. "
-            "Connect to the internet for its first use, or give a folder that holds the model."
+            "Connect to the internet for its first use, with HF_HUB_OFFLINE unset, or give the model's folder."
         ) from error
     sizes = {file.rfilename: file.size or 0 for file in listing if "/" not in file.rfilename}
     weights = WEIGHTS if any(file.startswith(WEIGHTS) for file in sizes) else OLD_WEIGHTS

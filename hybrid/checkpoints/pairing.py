@@ -19,7 +19,7 @@ from hybrid.text.tokenizer import SENTINEL, Tokenizer
 log = logging.getLogger("hybrid")
 
 SENTINELS = 100
-SAMPLING = {"temperature": 0.8, "top_k": 50, "top_p": 0.95, "repetition_penalty": 1.15, "no_repeat_ngram": 4}
+SAMPLING = {"temperature": 0.6, "top_k": 30, "top_p": 0.95, "repetition_penalty": 1.1, "no_repeat_ngram": 4}
 
 
 def pair_bundle(encoder: Bundle, decoder: str = "aligned", rank: int = 8) -> Bundle:

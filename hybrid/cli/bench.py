@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
-KERNELS = ("attention", "spans", "loss")
-Benchmark = StrEnum("Benchmark", ["attention", "spans", "loss", "step", "decode", "prepare"])
+KERNELS = ("attention", "spans", "loss", "show")
+Benchmark = StrEnum("Benchmark", ["attention", "spans", "loss", "step", "decode", "prepare", "show"])
 
 
 def bench(context: typer.Context, name: Annotated[Benchmark, typer.Argument(help="Add --help for its flags.")]) -> None:
-    """Time the kernels, a training step, decoding or corpus preparation, beside their peers."""
+    """Time the kernels, a training step, decoding or corpus preparation, beside their peers; or show a record."""
     if name in KERNELS:
         import_module("hybrid_kernels.bench").main([name.value, *context.args])
     else:

@@ -55,20 +55,25 @@ class Texts:
                 except HybridError:
                     if self.text is not None:
                         raise
-                    yield from _one_by_one(chunk, work, count)
+                    yield from self.one_by_one(chunk, work, count)
                 count += len(chunk)
                 bar.update(len(chunk))
         if not count:
-            raise HybridError(f"There is no text in {self.file or 'standard input'}.")
+            raise HybridError(f"There is no text in {self.origin}.")
 
+    @property
+    def origin(self) -> str:
+        return str(self.file or "standard input")
 
-def _one_by_one(chunk: list[str], work: Callable[[list[str]], Sequence[R]], before: int) -> Iterator[tuple[str, R]]:
-    """Find which text was refused, after giving the results of those before it."""
-    for number, text in enumerate(chunk, before + 1):
-        try:
-            yield text, work([text])[0]
-        except HybridError as error:
-            raise HybridError(f"Text {number}, {text[:40]!r}: {error}") from None
+    def one_by_one(
+        self, chunk: list[str], work: Callable[[list[str]], Sequence[R]], before: int
+    ) -> Iterator[tuple[str, R]]:
+        """Find which text was refused, after giving the results of those before it."""
+        for number, text in enumerate(chunk, before + 1):
+            try:
+                yield text, work([text])[0]
+            except HybridError as error:
+                raise HybridError(f"Text {number} of {self.origin}, {text[:40]!r}: {error}") from None
 
 
 def printable(text: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import gradio as gr
 
+from hybrid.checkpoints.pairing import SAMPLING
 from hybrid.demo import limits
 from hybrid.demo.draft import MARKER, Draft, Piece, continued, filled, has_blanks, text_of, with_options
 from hybrid.demo.markup import ASSETS
@@ -46,7 +47,14 @@ def add_workspace(shelf: Shelf, model: gr.Dropdown) -> None:
         with gr.Column():
             settings += [
                 gr.Slider(5, limits.NEW_TOKENS, 60, step=5, precision=0, label="Continuation, in tokens"),
-                gr.Slider(0, 1.5, 0.8, step=0.05, label="Temperature", info="0 always takes the likeliest token."),
+                gr.Slider(
+                    0,
+                    1.5,
+                    SAMPLING["temperature"],
+                    step=0.05,
+                    label="Temperature",
+                    info="0 always takes the likeliest token.",
+                ),
                 gr.Textbox(label="Seed", placeholder="None: each continuation differs", max_lines=1),
                 gr.Checkbox(label="Answer the text instead", info="For Flan-T5, summarisers and tuned models."),
             ]

@@ -13,7 +13,7 @@ from hybrid.checkpoints import Bundle
 from hybrid.decoding.blanks import Blank, Template, Tokens, fill_blanks
 from hybrid.decoding.settings import MAX_BEAMS, check_lengths, check_range
 from hybrid.errors import HybridError
-from hybrid.inference.running import check_fit, check_texts, in_batches, ready
+from hybrid.inference.running import check_fit, check_texts, in_batches, ready, warn_of_unknowns
 from hybrid.settings import build
 from hybrid.text.blanks import Blanked
 from hybrid.text.tokenizer import Tokenizer
@@ -61,6 +61,8 @@ class _Request:
 
 def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill]]:
     """Each text's best fills, best first. Given choices and no `top`, it ranks as many as the longest list has."""
+    if isinstance(options.get("choices"), str):
+        raise HybridError("choices must be a list, such as ['went', 'has gone'], not one text.")
     settings = build(Filling, {name: value for name, value in options.items() if value is not None}, "fill")
     check_texts(bundle, texts)
     blanked = [Blanked.parse(text, settings.blank) for text in texts]
@@ -98,6 +100,7 @@ def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool |
     tokenizer, format = bundle.tokenizer, bundle.format
     pieces = [*(piece.removesuffix(" ") for piece in text.pieces[:-1]), text.pieces[-1]]
     kept = [*tokenizer.encode(pieces[:1]), *map(tokenizer.encode_piece, pieces[1:])]
+    warn_of_unknowns(bundle, *kept)
     source, (prefix, *literals) = format.source(kept), format.literals(kept)
 
     longest = settings.longest
@@ -148,7 +151,8 @@ def _choices(choices: Sequence[Any] | None, blanks: int) -> Sequence[Sequence[st
     each = [choices] if all(isinstance(choice, str) for choice in choices) else choices
     if len(each) != blanks:
         raise HybridError(
-            f"There are {blanks} blank(s) and {len(each)} list(s) of choices. Give a list, or None, for each blank."
+            f"There are {blanks} blank(s) and {len(each)} list(s) of choices. Give a list, or None, for each blank "
+            "(on the command line, --choices once for each, with '' for a free one)."
         )
     for options in each:
         if options is not None and not (0 < len(options) <= MAX_BEAMS and all(option.strip() for option in options)):

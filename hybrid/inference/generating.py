@@ -13,7 +13,7 @@ from hybrid.decoding.rules import Draft, Rules
 from hybrid.decoding.sampling import sample
 from hybrid.decoding.settings import Decoding
 from hybrid.errors import HybridError
-from hybrid.inference.running import check_fit, check_texts, in_batches, ready
+from hybrid.inference.running import check_fit, check_texts, in_batches, ready, warn_of_unknowns
 from hybrid.model.cross import Cross
 from hybrid.objectives import Example
 from hybrid.settings import build
@@ -81,6 +81,7 @@ class _Writer:
         # As in a blank, the model sees a last space as part of its first token.
         self.spaced = self.continuing and text.endswith(" ")
         self.prompt = bundle.tokenizer.encode([text.removesuffix(" ") if self.spaced else text])[0]
+        warn_of_unknowns(bundle, self.prompt)
         first = [bundle.network.first] if isinstance(bundle.network, Cross) else []
         self.draft = Draft(self.prompt if self.continuing else first, random.Random(settings.seed))
         source, prefix = self.request()

@@ -1,6 +1,8 @@
 """What every kind of inference does first: check lengths, ready the network, and form batches."""
 
+import logging
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TypeVar
 
 from hybrid.checkpoints import Bundle
@@ -32,6 +34,16 @@ def check_texts(bundle: Bundle, texts: Sequence[str]) -> None:
         check_text(text)
         if len(text) > CHARACTERS_A_TOKEN * bundle.max_length:
             raise _too_long(bundle, f"The text has {len(text):,} characters")
+
+
+def warn_of_unknowns(bundle: Bundle, *runs: Sequence[int]) -> None:
+    if any(bundle.tokenizer.unk in run for run in runs):
+        _warn_once(f"{bundle.name} has no tokens for some of the text's characters, and reads them as unknown.")
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("hybrid").warning(message)
 
 
 def check_fit(bundle: Bundle, tokens: int, to_write: int = 0) -> None:

@@ -62,7 +62,7 @@ def test_a_mistake_is_one_message_and_status_2(run):
     assert run("fill", "No blank") == (2, "", "Error: The text has no blank. Put ___ where words should go.\n")
     status, out, error = run("fill", "--max-tokens", 1, stdin="A ___\nNo blank\n")
     assert (status, out.count("\n")) == (2, 1)
-    assert error.startswith("Error: Text 2, 'No blank': The text has no blank")
+    assert error.startswith("Error: Text 2 of standard input, 'No blank': The text has no blank")
 
 
 def test_cloze_scores_words(run, model, tmp_path):

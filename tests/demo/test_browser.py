@@ -95,7 +95,7 @@ def test_continue_writes_what_the_model_does_with_the_settings(editor, page, sit
     page.get_by_label("Seed").fill("7")
     page.get_by_label("number input for Continuation").fill("10")
     editor.run("Continue", "A class is")
-    written = site.shelf[pairing].generate("A class is", seed=7, max_tokens=10, temperature=0.8)
+    written = site.shelf[pairing].generate("A class is", seed=7, max_tokens=10)
     assert (editor.area.input_value(), editor.marks("written")) == ("A class is" + written, [written])
 
 

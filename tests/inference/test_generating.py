@@ -44,6 +44,15 @@ def test_a_stream_never_splits_a_character(pairing, monkeypatch):
     assert list(pairing.stream("It", max_tokens=count)) == [" n", "é", " ", "🙂", "語"]
 
 
+def test_unknown_characters_are_reported_once(open_tiny, caplog):
+    model = open_tiny("t5")
+    model.bundle.name = "a small T5"
+    model.generate("name", max_tokens=1)
+    assert not caplog.text
+    model.generate(["東京", "大阪"], max_tokens=1)
+    assert caplog.text.count("a small T5 has no tokens for some") == 1
+
+
 def test_a_stop_string_is_never_shown(pairing):
     whole = pairing.generate("The", seed=0)
     stop = whole[12:19]
