@@ -3,7 +3,7 @@
 
 PYTHON ?= python3
 RECORDS ?= benchmarks
-TILES := $(RECORDS)/tiles-cuda.json
+TILES := $(RECORDS)/tiles/cuda.json
 
 GPU_PYTHON := PYTHONPATH=.:kernels HF_HUB_OFFLINE=1 timeout 590 $(PYTHON)
 GPU_TUNED := HYBRID_KERNELS_TILES=$$(ls $(TILES) 2>/dev/null) $(GPU_PYTHON)
@@ -38,6 +38,7 @@ gpu-test-model:
 	$(GPU_PYTHON) -m pytest tests/model tests/training -m gpu
 
 gpu-tune:
+	mkdir -p $(dir $(TILES))
 	$(GPU_PYTHON) -m hybrid_kernels.bench attention --tune $(TILES)
 
 gpu-packed:
