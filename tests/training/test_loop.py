@@ -64,8 +64,9 @@ def test_a_run_trains_the_weights_that_it_names(train, open_tiny, capsys, name, 
 
 @pytest.mark.parametrize("name", ["t5", "roberta+aligned"])
 def test_the_loss_is_per_token_however_a_step_is_divided(train, name):
-    whole = train(name, "whole", dropout=0, lr=1e-2)
-    parts = train(name, "parts", dropout=0, lr=1e-2, micro_batch=1, activation_checkpointing=True)
+    # Adam turns the rounding of a near-zero gradient into a whole step, so a larger rate would measure that.
+    whole = train(name, "whole", dropout=0, lr=1e-3)
+    parts = train(name, "parts", dropout=0, lr=1e-3, micro_batch=1, activation_checkpointing=True)
     assert parts.losses == pytest.approx(whole.losses, abs=1e-5)
     assert parts.held_out == pytest.approx(whole.held_out, abs=1e-5)
 
