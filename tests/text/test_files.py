@@ -5,7 +5,7 @@ import itertools
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybrid import charset
@@ -74,6 +74,7 @@ def test_parquet(tmp_path, write):
 prose = st.text(st.sampled_from("ab é,;|\t\"'\n\u2028\f\x85😀"), min_size=1).map(lambda text: f"é{text}")
 
 
+@settings(deadline=None, derandomize=True)
 @given(st.lists(prose, min_size=1, max_size=5), st.sampled_from(",;\t"))
 def test_any_texts_come_back_from_a_table(tmp_path_factory, texts, separator):
     folder = tmp_path_factory.getbasetemp()

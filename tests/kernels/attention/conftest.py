@@ -68,6 +68,8 @@ def check(run):
             assert our.shape == truth.shape
             # A bucket's gradient adds a rounding error from every query, even where the terms themselves cancel.
             least = (len(q) * q.shape[2]) ** 0.5 / 2 if name == "dtable" else 1
+            if name == "dtable" and backend == "triton" and q.itemsize == 2:
+                least *= q.shape[3] ** 0.5  # backward reads the rounded output, so that error is a sum of D
             floor = max(torch.finfo(q.dtype).eps, torch.finfo(our.dtype).eps, 4e-6) * max(least, truth.abs().max())
             allowed = (2 if name == "output" else 3) * (their - truth).abs().max() + floor
             assert (our - truth).abs().max() <= allowed, name

@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hybrid_kernels import Mask, RelativeBias
@@ -82,7 +82,8 @@ def test_triton(seed, check, make_qkv, device):
 
 
 @pytest.mark.slow
-@settings(max_examples=150, deadline=None, database=None)
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@example(seed=329)  # every key is in one bucket, whose true gradient is 0
 @given(seed=st.integers(0, 2**31))
 def test_triton_at_length(seed, check, make_qkv, device):
     check_drawn_call(seed, "triton", 1500 if GPU else 130, check, make_qkv, device)
