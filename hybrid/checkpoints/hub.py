@@ -35,16 +35,17 @@ def local_folder(name: str | os.PathLike[str]) -> Path | None:
     return None
 
 
+def has_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in ("tokenizer.json", "vocab.*", "*.model"))
+
+
 def cached_folder(name: str, revision: str | None = None) -> Path | None:
     with suppress(LocalEntryNotFoundError, HFValidationError):
         config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(config, str):
             folder = Path(config).parent
             weights = weight_files(folder)
-            vocabulary = (
-                any(folder.glob("tokenizer.json")) or any(folder.glob("vocab.*")) or any(folder.glob("*.model"))
-            )
-            if vocabulary and weights and all(file.is_file() for file in weights):
+            if has_tokenizer(folder) and weights and all(file.is_file() for file in weights):
                 return folder
     return None
 

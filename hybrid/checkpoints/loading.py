@@ -11,7 +11,7 @@ from hybrid.checkpoints.bundle import Bundle, Origin
 from hybrid.checkpoints.detection import load_detector
 from hybrid.checkpoints.folders import ADAPTER, read_json, read_manifest
 from hybrid.checkpoints.generation import read_generation
-from hybrid.checkpoints.hub import download, local_folder
+from hybrid.checkpoints.hub import download, has_tokenizer, local_folder
 from hybrid.checkpoints.pairing import align
 from hybrid.checkpoints.weights import WEIGHTS, fingerprint, load_weights, read_tensors, weight_files
 from hybrid.errors import HybridError
@@ -44,7 +44,8 @@ def load_bundle(name: str | os.PathLike[str] | None = None) -> Bundle:
 def _open(folder: Path, name: str, from_hub: bool) -> Bundle:
     config = read_json(folder / "config.json")
     generation = read_json(folder / "generation_config.json") or config
-    config |= {key: generation[key] for key in ("decoder_start_token_id",) if generation.get(key) is not None}
+    if (first := generation.get("decoder_start_token_id")) is not None:
+        config["decoder_start_token_id"] = first
     blueprint = Blueprint(config)
     blueprint.family("encoder")  # refuse an unknown architecture before anything else is read
     if not (files := weight_files(folder)):
@@ -72,7 +73,7 @@ def _open_origin(origin: Origin, adapter: Path) -> Bundle:
 
 
 def _read_tokenizer(folder: Path, name: str) -> Tokenizer:
-    if not any(any(folder.glob(pattern)) for pattern in ("tokenizer.json", "vocab.*", "*.model")):
+    if not has_tokenizer(folder):
         raise HybridError(f"{name} has no tokenizer. Save the model's tokenizer into the same folder.")
     try:
         return Tokenizer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))

@@ -10,7 +10,6 @@ from hybrid.model.config import Config
 from hybrid.model.network import IGNORED, Network, Output
 from hybrid.model.rows import Rows
 from hybrid.model.stack import Head, Stack
-from hybrid_kernels.loss import denoising_loss
 
 
 class Masked(Network):
@@ -30,11 +29,7 @@ class Masked(Network):
 
     def forward(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Output:
         scored = target != IGNORED
-        features = self.head.features(self.predict(source, source_lengths, target, target_lengths)[scored])
-        out = self.head.out
-        return Output(
-            denoising_loss(features, out.weight, target[scored], out.bias, backend=self.backend), scored.sum()
-        )
+        return self.loss(self.predict(source, source_lengths, target, target_lengths)[scored], target[scored])
 
     def start(
         self, sources: Sequence[Sequence[int]], prefixes: Sequence[Sequence[int]], beams: int, steps: int

@@ -49,7 +49,10 @@ class Network(nn.Module, ABC):
         """Encode the sources, and make room for `steps` tokens after each one's forced prefix."""
 
     def forward(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Output:
-        features = self.head.features(self.predict(source, source_lengths, target, target_lengths))
+        return self.loss(self.predict(source, source_lengths, target, target_lengths), target)
+
+    def loss(self, hidden: Tensor, target: Tensor) -> Output:
+        features = self.head.features(hidden)
         loss = denoising_loss(features, self.head.out.weight, target, self.head.out.bias, backend=self.backend)
         return Output(loss, (target != IGNORED).sum())
 

@@ -46,7 +46,3 @@ class Rows:
     @property
     def positions(self) -> Tensor:
         return (self.columns - self.start).clamp(min=0)
-
-    @property
-    def real(self) -> Tensor:
-        return (self.start <= self.columns) & (self.columns < self.end)

@@ -83,3 +83,8 @@ def _walk(folder: Path) -> list[Path]:
 
 def _refuse(error: OSError) -> None:
     raise HybridError(f"Can't read {error.filename}: {error.strerror}.")
+
+
+def cache_root() -> Path:
+    """Where tokenised corpora and learned vocabularies are kept, unless a folder is named."""
+    return Path(os.environ.get("HYBRID_CACHE") or Path.home() / ".cache" / "hybrid")

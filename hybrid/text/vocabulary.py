@@ -9,7 +9,6 @@ import heapq
 import io
 import json
 import logging
-import os
 import random
 import re
 import tempfile
@@ -25,7 +24,7 @@ from transformers import PreTrainedTokenizerFast
 
 from hybrid.errors import HybridError
 from hybrid.text.files import Corpus, read_texts
-from hybrid.text.paths import corpus_files
+from hybrid.text.paths import cache_root, corpus_files
 from hybrid.text.tokenizer import SENTINEL, Tokenizer, check_text
 
 log = logging.getLogger("hybrid")
@@ -76,7 +75,7 @@ def learn_pieces(corpus: Corpus, count: int, cache: Path | None = None, **readin
     stamps = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     options = sorted((name, callable(value) or value) for name, value in reading.items() if value)
     key = hashlib.sha256(ascii((VERSION, stamps, options, count)).encode()).hexdigest()[:24]
-    root = cache or Path(os.environ.get("HYBRID_CACHE") or Path.home() / ".cache" / "hybrid") / "vocabularies"
+    root = cache or cache_root() / "vocabularies"
     path = root / f"{key}.json"
     try:
         if not path.exists():

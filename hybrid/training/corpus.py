@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from hybrid.errors import HybridError
 from hybrid.text.files import Corpus, read_texts
-from hybrid.text.paths import corpus_files
+from hybrid.text.paths import cache_root, corpus_files
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.settings import Settings
 
@@ -78,7 +78,7 @@ def tokenise(
     """Open the corpus's cache, and make it first if need be. With no corpus it is Python's documentation."""
     source: Corpus = python_docs() if corpus is None else corpus
     files = corpus_files(source)
-    root = settings.cache or Path(os.environ.get("HYBRID_CACHE") or Path.home() / ".cache" / "hybrid") / "corpora"
+    root = settings.cache or cache_root() / "corpora"
     try:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         if files is None:
