@@ -98,9 +98,9 @@ class Model:
 
         return _each(text, run)
 
-    def embed(self, texts: str | Iterable[str]) -> Tensor:
+    def embed(self, texts: str | Iterable[str], **settings: Any) -> Tensor:
         """A vector for each text: [N, D] for a list, and [D] for one text."""
-        return inference.embed(self.bundle, _listed(texts))[0 if isinstance(texts, str) else slice(None)]
+        return inference.embed(self.bundle, _listed(texts), **settings)[0 if isinstance(texts, str) else slice(None)]
 
     def save(self, folder: Name, standalone: bool = False) -> None:
         """With `standalone`, an aligned pairing holds its encoder even if the hub has it."""

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from hybrid.model.network import Network
+from hybrid.model.pooling import Pooling
 from hybrid.objectives.formats import BlankFormat
 from hybrid.text.tokenizer import Tokenizer
 from hybrid_kernels.backends import resolve
@@ -30,6 +31,7 @@ class Bundle:
     origin: Origin | None = None
     fresh: bool = False  # whether the weights are still random
     precision: str = "float32"  # of the linear maps in inference; the weights themselves stay in float32
+    pooling: Pooling | None = None  # a sentence model's own way from token vectors to a text's
 
     @property
     def tokenizer(self) -> Tokenizer:

@@ -3,20 +3,18 @@
 import os
 from pathlib import Path
 
-import torch
-from transformers import AutoTokenizer
-
+from hybrid.checkpoints.aligning import align, load_adapter
 from hybrid.checkpoints.blueprint import Blueprint
 from hybrid.checkpoints.bundle import Bundle, Origin
 from hybrid.checkpoints.detection import load_detector
 from hybrid.checkpoints.folders import ADAPTER, read_json, read_manifest
 from hybrid.checkpoints.generation import read_generation
-from hybrid.checkpoints.hub import download, has_tokenizer, local_folder
-from hybrid.checkpoints.pairing import align
+from hybrid.checkpoints.heads import attach_head
+from hybrid.checkpoints.hub import download, local_folder
+from hybrid.checkpoints.sentence import read_pooling
+from hybrid.checkpoints.tokenizer_files import read_tokenizer
 from hybrid.checkpoints.weights import WEIGHTS, fingerprint, load_weights, read_tensors, weight_files
 from hybrid.errors import HybridError
-from hybrid.model.aligned import Aligned
-from hybrid.text.tokenizer import Tokenizer
 
 SHIPPED = Path(__file__).parent.parent / "shipped"
 
@@ -32,9 +30,11 @@ def load_bundle(name: str | os.PathLike[str] | None = None) -> Bundle:
         bundle = _open(folder, str(name), from_hub=not local)
     if "rank" in manifest:
         bundle = align(bundle, manifest["rank"])
-        _load_adapter(bundle, folder / ADAPTER)
+        load_adapter(bundle, folder / ADAPTER)
     if "generator" in manifest:
         load_detector(bundle, folder, manifest["generator"])
+    attach_head(bundle, folder, manifest)
+    bundle.pooling = read_pooling(folder)
     bundle.name = "the shipped pairing" if name is None else str(name)
     bundle.defaults = manifest.get("defaults", bundle.defaults)
     bundle.fresh = manifest.get("fresh", False)
@@ -50,7 +50,7 @@ def _open(folder: Path, name: str, from_hub: bool) -> Bundle:
     blueprint.family("encoder")  # refuse an unknown architecture before anything else is read
     if not (files := weight_files(folder)):
         raise HybridError(f"{name} has a config.json but no weights. Add its {WEIGHTS}.")
-    network, format = blueprint.build(_read_tokenizer(folder, name))
+    network, format = blueprint.build(read_tokenizer(folder, name))
     load_weights(network, blueprint, read_tensors(*files), name)
     if format.tokenizer.size > network.config.vocabulary:
         raise HybridError(
@@ -70,22 +70,3 @@ def _open_origin(origin: Origin, adapter: Path) -> Bundle:
             "standalone=True."
         )
     return bundle
-
-
-def _read_tokenizer(folder: Path, name: str) -> Tokenizer:
-    if not has_tokenizer(folder):
-        raise HybridError(f"{name} has no tokenizer. Save the model's tokenizer into the same folder.")
-    try:
-        return Tokenizer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
-    except Exception as error:  # the tokenizers library raises bare Exceptions
-        raise HybridError(f"The tokenizer of {name} can't be read ({error}). Copy or download it again.") from error
-
-
-@torch.no_grad()
-def _load_adapter(bundle: Bundle, file: Path) -> None:
-    assert isinstance(bundle.network, Aligned)
-    adapter, stored = bundle.network.adapter(), read_tensors(file)
-    if {name: weight.shape for name, weight in adapter.items()} != {name: each.shape for name, each in stored.items()}:
-        raise HybridError(f"{file} doesn't fit its encoder. Use the files that were saved together.")
-    for name, weight in adapter.items():
-        weight.copy_(stored[name])

@@ -7,19 +7,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from hybrid.checkpoints.aligning import SAMPLING, align
 from hybrid.checkpoints.blueprint import PAIRED, Blueprint
 from hybrid.checkpoints.bundle import Bundle
 from hybrid.errors import HybridError
-from hybrid.model.aligned import Aligned
 from hybrid.model.lora import merge_lora
-from hybrid.model.masked import Masked
-from hybrid.objectives.formats import Masks, OneMask
 from hybrid.text.tokenizer import SENTINEL, Tokenizer
 
 log = logging.getLogger("hybrid")
 
 SENTINELS = 100
-SAMPLING = {"temperature": 0.6, "top_k": 30, "top_p": 0.95, "repetition_penalty": 1.1, "no_repeat_ngram": 4}
 
 
 def pair_bundle(encoder: Bundle, decoder: str = "aligned", rank: int = 8) -> Bundle:
@@ -39,29 +36,6 @@ def pair_bundle(encoder: Bundle, decoder: str = "aligned", rank: int = 8) -> Bun
     merge_lora(encoder.network)
     paired = align(encoder, rank) if decoder == "aligned" else _cross(encoder)
     return replace(paired, name=f"{encoder.name} + {decoder} decoder", defaults=dict(SAMPLING))
-
-
-def align(encoder: Bundle, rank: int) -> Bundle:
-    assert isinstance(encoder.network, Masked)
-    if not hasattr(encoder.network, "head"):
-        raise HybridError(
-            f"{encoder.name} has no masked-language head, which the aligned decoder writes with. "
-            'Pair the model that it was tuned from, or use decoder="cross".'
-        )
-    network = Aligned(encoder.network, rank).eval()
-    return replace(encoder, network=network, format=Masks(encoder.tokenizer, encoder.max_length, network.end))
-
-
-def unpair(pairing: Bundle) -> Bundle:
-    """The bare encoder of an aligned pairing. It shares the pairing's layers, so it takes no more memory."""
-    aligned = pairing.network
-    assert isinstance(aligned, Aligned)
-    with torch.device("meta"):
-        network = Masked(aligned.config, aligned.mask)
-    network.encoder, network.head = aligned.encoder, aligned.head
-    name = pairing.origin.name if pairing.origin else f"the encoder of {pairing.name}"
-    format = OneMask(pairing.tokenizer, pairing.max_length, aligned.end)
-    return replace(pairing, name=name, network=network.eval(), format=format, defaults={})
 
 
 @torch.no_grad()

@@ -8,11 +8,14 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
+from hybrid.checkpoints.aligning import save_adapter
 from hybrid.checkpoints.blueprint import Blueprint
 from hybrid.checkpoints.bundle import Bundle
 from hybrid.checkpoints.detection import save_generator
 from hybrid.checkpoints.folders import ADAPTER, replacing, write_json
 from hybrid.checkpoints.generation import write_generation
+from hybrid.checkpoints.sentence import write_pooling
+from hybrid.checkpoints.tokenizer_files import write_tokenizer
 from hybrid.checkpoints.weights import WEIGHTS, export_weights, fingerprint
 from hybrid.errors import HybridError
 from hybrid.model.aligned import Aligned
@@ -37,7 +40,9 @@ def save_bundle(bundle: Bundle, folder: str | os.PathLike[str], standalone: bool
             if isinstance(network, Detecting):
                 save_generator(network, new)
             if isinstance(network, Aligned):
-                save_file({name: weight.detach().cpu() for name, weight in network.adapter().items()}, new / ADAPTER)
+                save_adapter(network, new / ADAPTER)
+            if bundle.pooling:
+                write_pooling(bundle.pooling, new)
             if "encoder" not in manifest:
                 _write_transformers_files(bundle, new)
     except (OSError, SafetensorError) as error:
@@ -50,7 +55,7 @@ def save_bundle(bundle: Bundle, folder: str | os.PathLike[str], standalone: bool
 def _write_transformers_files(bundle: Bundle, folder: Path) -> None:
     network, blueprint = bundle.network, Blueprint(bundle.config)
     save_file(export_weights(network, blueprint), folder / WEIGHTS, {"format": "pt"})
-    bundle.tokenizer.raw.save_pretrained(folder)
+    write_tokenizer(bundle, folder)
 
     config = {key: value for key, value in bundle.config.items() if key != "torch_dtype"} | {"dtype": "float32"}
     if hasattr(network, "head"):

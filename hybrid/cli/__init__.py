@@ -8,14 +8,18 @@ from typing import Annotated
 import typer
 
 from hybrid import __version__
-from hybrid.cli import bench, corrupt, demo, evaluate, pretrain, write
+from hybrid.cli import bench, compare, corrupt, demo, encode, evaluate, finetune, pretrain, write
 from hybrid.cli.streams import printable
 from hybrid.errors import HybridError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (write.fill, write.generate, write.score, write.embed, pretrain.pretrain, pretrain.prepare):
+for command in (
+    *(write.fill, write.generate),
+    *(encode.score, encode.embed, encode.search, encode.cluster),
+    *(finetune.finetune, finetune.predict),
+    *(pretrain.pretrain, pretrain.prepare, corrupt.corrupt, compare.compare),
+):
     app.command()(command)
-app.command()(corrupt.corrupt)
 app.add_typer(evaluate.app, name="eval")
 app.command(context_settings=bench.FORWARDING)(bench.bench)
 app.command()(demo.demo)

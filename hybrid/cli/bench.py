@@ -8,7 +8,7 @@ import typer
 
 FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
 KERNELS = ("attention", "spans", "loss", "show")
-Benchmark = StrEnum("Benchmark", ["attention", "spans", "loss", "step", "decode", "prepare", "show"])
+Benchmark = StrEnum("Benchmark", ["attention", "spans", "loss", "step", "decode", "encode", "prepare", "show"])
 
 
 def bench(context: typer.Context, name: Annotated[Benchmark, typer.Argument(help="Add --help for its flags.")]) -> None:

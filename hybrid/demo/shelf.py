@@ -12,10 +12,10 @@ from huggingface_hub import constants
 
 from hybrid import api
 from hybrid.api import Model
+from hybrid.checkpoints.aligning import unpair
 from hybrid.checkpoints.folders import read_manifest
 from hybrid.checkpoints.hub import download_size, local_folder
 from hybrid.checkpoints.loading import SHIPPED
-from hybrid.checkpoints.pairing import unpair
 from hybrid.errors import HybridError
 
 DEFAULT = "the shipped pairing"

@@ -9,7 +9,7 @@ from typing import Any
 
 import gradio as gr
 
-from hybrid.checkpoints.pairing import SAMPLING
+from hybrid.checkpoints.aligning import SAMPLING
 from hybrid.demo import limits
 from hybrid.demo.draft import MARKER, Draft, Piece, continued, filled, has_blanks, text_of, with_options
 from hybrid.demo.markup import ASSETS

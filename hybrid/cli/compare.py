@@ -1,0 +1,5 @@
+"""`hybrid compare`."""
+
+
+def compare() -> None:
+    raise NotImplementedError

@@ -1,0 +1,9 @@
+"""`hybrid finetune` and `predict`."""
+
+
+def finetune() -> None:
+    raise NotImplementedError
+
+
+def predict() -> None:
+    raise NotImplementedError

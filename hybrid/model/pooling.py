@@ -1,0 +1,7 @@
+"""From token vectors to a text's."""
+
+from torch import nn
+
+
+class Pooling(nn.Module):
+    pass
