@@ -11,7 +11,8 @@ from hybrid.checkpoints.weights import read_tensors
 from hybrid.errors import HybridError
 from hybrid.model.aligned import Aligned
 from hybrid.model.masked import Masked
-from hybrid.objectives.formats import Masks, OneMask
+from hybrid.objectives.aligned import Masks
+from hybrid.objectives.formats import OneMask
 
 SAMPLING = {"temperature": 0.6, "top_k": 30, "top_p": 0.95, "repetition_penalty": 1.1, "no_repeat_ngram": 4}
 

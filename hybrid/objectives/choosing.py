@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from hybrid.errors import HybridError
+from hybrid.objectives.aligned import ALIGNED
 from hybrid.objectives.causal import Clm
 from hybrid.objectives.custom import Custom
 from hybrid.objectives.examples import Objective
@@ -28,7 +29,7 @@ PAIRING = Mixture((Span(whole_words=True), Span(mean_span=2.0), Prefix(max_token
 OWN: dict[str, Objective] = {
     "one mask": Mlm(),
     "detection": Rtd(),
-    "masks": PAIRING,
+    "masks": ALIGNED,
     "sentinels": Span(),
     "rewrite": Bart(),
     "plain": Clm(),

@@ -10,7 +10,6 @@ from itertools import chain
 from typing import ClassVar
 
 from hybrid.errors import HybridError
-from hybrid.model.aligned_decoder import HORIZON, MASKS
 from hybrid.objectives.examples import Example
 from hybrid.text.blanks import MAX_BLANKS
 from hybrid.text.tokenizer import Tokenizer
@@ -31,6 +30,11 @@ class BlankFormat:
 
     name: ClassVar[str]
     horizon: ClassVar[int | None] = None  # how far a continuation is written before its text is encoded anew
+
+    @property
+    def source_tokenizer(self) -> Tokenizer:
+        """The encoder's tokenizer. It isn't `tokenizer`, the decoder's, where each half has its own vocabulary."""
+        return self.tokenizer
 
     @property
     def longest_document(self) -> int:
@@ -96,27 +100,6 @@ class Detection(OneMask):
     """An encoder's that has a generator to fill its masks, and learns to tell which tokens are the generator's."""
 
     name = "detection"
-
-
-class Masks(BlankFormat):
-    """The aligned decoder's: a blank is three masks, and its tokens are followed by END."""
-
-    name = "masks"
-    horizon = HORIZON
-
-    @property
-    def longest_document(self) -> int:
-        return (self.max_length - 3) // 2  # every other token could become three masks
-
-    def source(self, kept: Runs) -> list[int]:
-        return self.masked(kept, MASKS)
-
-    def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
-        source = self.source([text, []])
-        return Example(source[: len(source) - len(self.tokenizer.closing)], list(rest))
-
-    def answer(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
-        return Example(self.source([text, []]), list(rest))
 
 
 class Sentinels(BlankFormat):

@@ -5,6 +5,7 @@ import pytest
 import hybrid
 from hybrid import HybridError
 from hybrid.objectives import NAMES, Bart, Clm, Mixture, Mlm, Prefix, Span, build_objective, resolve_objective
+from hybrid.objectives.aligned import ALIGNED
 from hybrid.objectives.choosing import PAIRING
 from hybrid.settings import presets, read_toml
 
@@ -16,7 +17,7 @@ from hybrid.settings import presets, read_toml
         ("t5", Span(), "span, prefix, ul2"),
         ("bart", Bart(), "span, bart, prefix, ul2"),
         ("gpt2", Clm(), "clm"),
-        ("roberta+aligned", PAIRING, "span, prefix, ul2"),
+        ("roberta+aligned", ALIGNED, "span, prefix, ul2"),
         ("bert+cross", PAIRING, "span, prefix, ul2"),
     ],
 )
