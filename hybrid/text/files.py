@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from hybrid.charset import open_text
 from hybrid.errors import HybridError
-from hybrid.text.paths import corpus_files, format_of
-from hybrid.text.tables import LONGEST_LINE, Broken, Rows, csv_rows, json_rows, lines, parquet_rows, plain
+from hybrid.text.paths import corpus_files, format_of, one_file
+from hybrid.text.tables import LONGEST_LINE, Broken, Rows, csv_rows, json_rows, lines, parquet_rows, plain, whole_json
 
 Corpus = str | Path | Iterable[Any]
 Unit = Literal["line", "paragraph", "file"]
@@ -84,6 +84,20 @@ def read_records(
                 yield Record({column: row[_key(row, column)] for column in present}, place)
             except Broken as fault:
                 _report(f"{place} {fault}.", on_broken)
+
+
+def read_lines(path: str | Path, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """Stream a file's lines with their numbers, from 1. Empty lines are kept, and line ends are not."""
+    path = one_file(path)
+    with open_text(path, encoding) as file:
+        yield from enumerate((line.removesuffix("\n") for line in lines(file, path)), 1)
+
+
+def read_json(path: str | Path, *, encoding: str | None = None) -> Any:
+    """The one JSON document that a file holds."""
+    path = one_file(path)
+    with open_text(path, encoding) as file:
+        return whole_json(file, path)
 
 
 def _rows(

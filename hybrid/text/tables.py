@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,6 +14,7 @@ LONGEST_LINE = 16_000_000  # characters
 LONGEST_ARRAY = 256_000_000  # characters; one JSON array is parsed whole
 HEADER_WITHIN = 50  # lines
 SEPARATORS = ",;\t|"
+_BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
 
 # A row comes with its place ("papers.csv, line 7"). One that can't be parsed is a Broken.
 Rows = Iterator[tuple[str, Any]]
@@ -38,21 +40,40 @@ def lines(file: TextIO, path: Path) -> Iterator[str]:
 
 def json_rows(file: TextIO, path: Path) -> Rows:
     """The values of JSON Lines or of one JSON array, whichever the file holds."""
-    is_array = file.read(4096).lstrip("\ufeff \t\n").startswith("[")
+    start = file.read(4096).lstrip("\ufeff \t\n")
     file.seek(0)
-    if not is_array:
+    if not start.startswith("["):
         for number, line in enumerate(lines(file, path), 1):
             if line.strip():
                 yield f"{path}, line {number}", _parse_json(line.rstrip())
         return
+    text = _whole(file, path)
+    items = json_document(text, path)
+    # The parser keeps no positions, so each item is passed over once more to count the lines above it.
+    decoder, end, counted, line_number = json.JSONDecoder(strict=False), text.index("["), 0, 1
+    for number, item in enumerate(items, 1):
+        begin = end + len(_BEFORE_ITEM.match(text, end)[0])  # type: ignore[index]
+        line_number += text.count("\n", counted, begin)
+        counted, end = begin, decoder.raw_decode(text, begin)[1]
+        yield f"{path}, line {line_number}, item {number}", item
+
+
+def whole_json(file: TextIO, path: Path) -> Any:
+    return json_document(_whole(file, path), path)
+
+
+def json_document(text: str, path: Path) -> Any:
+    document = _parse_json(text)
+    if isinstance(document, Broken):
+        raise HybridError(f"{path} {document}.")
+    return document
+
+
+def _whole(file: TextIO, path: Path) -> str:
     text = file.read(LONGEST_ARRAY + 1)
     if len(text) > LONGEST_ARRAY:
-        raise HybridError(f"{path} is one JSON array of over {LONGEST_ARRAY:,} characters. Save it as JSON Lines.")
-    items = _parse_json(text.removeprefix("\ufeff"))
-    if isinstance(items, Broken):
-        raise HybridError(f"{path} {items}. It should hold one array, or one object a line.")
-    for number, item in enumerate(items, 1):
-        yield f"{path}, item {number}", item
+        raise HybridError(f"{path} is one JSON document of over {LONGEST_ARRAY:,} characters. Save it as JSON Lines.")
+    return text.removeprefix("\ufeff")
 
 
 def _parse_json(text: str) -> Any:

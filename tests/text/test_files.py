@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hybrid import charset
 from hybrid.errors import HybridError
 from hybrid.text import tables
-from hybrid.text.files import read_records, read_texts
+from hybrid.text.files import read_json, read_lines, read_records, read_texts
 
 TEXTS = ["The café opened, and Zoë came first.", 'She said "it’s cold"; nobody answered.', "A plain one"]
 
@@ -198,3 +198,22 @@ def test_records(write):
         list(read_records(write("b.csv", "text,text\na,b"), ["text"]))
     with pytest.raises(HybridError, match=r"should be a \.jsonl"):
         list(read_records(write("a.txt", "text"), ["text"]))
+
+
+def test_an_item_of_an_array_is_named_by_its_line(write):
+    path = write("a.json", ' \n[\n  {"text": "a\\n[,"},\n\n  {\n"text": "b"\n} , {"text": "c"}]')
+    places = [record.place.removeprefix(f"{path}, ") for record in read_records(path, ["text"])]
+    assert places == ["line 3, item 1", "line 5, item 2", "line 7, item 3"]
+
+
+def test_numbered_lines_and_whole_documents(write, tmp_path):
+    assert list(read_lines(write("a.conll", "Zoë B-PER\r\n\r\nran O".encode("utf-16")))) == [
+        (1, "Zoë B-PER"),
+        (2, ""),
+        (3, "ran O"),
+    ]
+    assert read_json(write("a.json", '{\r"data": ["café"]}'.encode("utf-8-sig"))) == {"data": ["café"]}
+    with pytest.raises(HybridError, match=r"b\.json is not valid JSON.*line 2"):
+        read_json(write("b.json", '{"data":\n}'))
+    with pytest.raises(HybridError, match="names 2 files"):
+        read_json(tmp_path / "*.json")
