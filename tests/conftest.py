@@ -29,11 +29,14 @@ def tiny_tokenizer(kind):
     from tokenizers import models, pre_tokenizers, trainers
 
     size = {"vocab_size": 500, "show_progress": False}
-    if kind == "unigram":
+    if kind in ("unigram", "xlmr"):
         trainer = trainers.UnigramTrainer(**size, special_tokens=["<pad>", "</s>", "<unk>"], unk_token="<unk>")
         pieces = learn(models.Unigram(), trainer, pre_tokenizers.Metaspace())["vocab"]
         # The trainer's scores and order vary in their last digits, and so would every seeded test.
         pieces = pieces[:3] + sorted([piece, round(score, 1)] for piece, score in pieces[3:])
+        if kind == "xlmr":
+            specials = [(token, 0.0) for token in ("<s>", "<pad>", "</s>", "<unk>")]
+            return transformers.XLMRobertaTokenizer(vocab=[*specials, *map(tuple, pieces[3:]), ("<mask>", 0.0)])
         sentinels = [(f"<extra_id_{index}>", 0.0) for index in reversed(range(100))]
         return transformers.T5Tokenizer(vocab=[*map(tuple, pieces), *sentinels])
     specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
@@ -52,9 +55,9 @@ def tiny_tokenizer(kind):
 def tiny_model(family):
     import transformers as t
 
-    tokenizer = tiny_tokenizer(
-        {"bert": "wordpiece", "t5": "unigram", "flan": "unigram", "gpt2": "gpt2"}.get(family, "bpe")
-    )
+    kinds = dict.fromkeys(("bert", "distilbert", "electra"), "wordpiece") | {"gpt2": "gpt2", "xlmr": "xlmr"}
+    kinds |= dict.fromkeys(("t5", "flan", "t5-encoder"), "unigram")
+    tokenizer = tiny_tokenizer(kinds.get(family, "bpe"))
     bert = {"vocab_size": len(tokenizer), "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     bert |= {"intermediate_size": 48, "max_position_embeddings": 258, "pad_token_id": tokenizer.pad_token_id}
     t5 = {"vocab_size": len(tokenizer) + 4, "d_model": 32, "d_kv": 16, "d_ff": 48, "num_layers": 2, "num_heads": 3}
@@ -64,6 +67,15 @@ def tiny_model(family):
         model = t.BertForMaskedLM(t.BertConfig(**bert))
     elif family == "roberta":
         model = t.RobertaForMaskedLM(t.RobertaConfig(**bert))
+    elif family == "xlmr":
+        model = t.XLMRobertaForMaskedLM(t.XLMRobertaConfig(**bert))
+    elif family == "electra":
+        model = t.ElectraForMaskedLM(t.ElectraConfig(**bert, embedding_size=16))
+    elif family == "distilbert":
+        sizes = {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 48, "max_position_embeddings": 258}
+        model = t.DistilBertForMaskedLM(t.DistilBertConfig(vocab_size=len(tokenizer), **sizes))
+    elif family == "t5-encoder":
+        model = t.T5EncoderModel(t.T5Config(**t5))
     elif family == "modernbert":
         ids = {"bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
         model = t.ModernBertForMaskedLM(t.ModernBertConfig(**bert, **ids, local_attention=8))
@@ -98,7 +110,10 @@ def corpus_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """tiny(family) is the folder of a bert, roberta, modernbert, t5, flan, bart or gpt2. Don't write in it."""
+    """tiny(family) is the folder of a model. Don't write in it.
+
+    The families: bert, roberta, xlmr, distilbert, electra, modernbert, t5, t5-encoder, flan, bart and gpt2.
+    """
 
     @cache
     def folder(family):

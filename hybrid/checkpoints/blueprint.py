@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from transformers import AutoConfig
 
-from hybrid.checkpoints.families import DETECTOR, FAMILIES, Family, Names
+from hybrid.checkpoints.families import DETECTOR, FAMILIES, T5_ENCODER, Family, Names
 from hybrid.errors import HybridError
 from hybrid.model.config import Config
 from hybrid.model.cross import Cross
@@ -48,7 +48,10 @@ class Blueprint:
             raise HybridError(f"Hybrid can't run models of type {kind!r}. It runs {', '.join(FAMILIES)}.")
         if self.paired and FAMILIES[kind].decoder:
             raise HybridError(f"Hybrid runs an EncoderDecoderModel whose halves are both masked models, not {kind!r}.")
-        return FAMILIES[kind]
+        stated = self.half(side)
+        classes = stated.get("architectures") or ()
+        alone = T5_ENCODER.architecture in classes or stated.get("is_encoder_decoder") is False
+        return T5_ENCODER if kind == "t5" and alone else FAMILIES[kind]
 
     def settings(self, side: str) -> Config | None:
         family = self.family(side)
@@ -67,9 +70,10 @@ class Blueprint:
         with torch.device("meta"), _Uninitialised():
             if decoder is None:
                 assert encoder is not None
-                if tokenizer.mask is None:
+                if tokenizer.mask is None and self.family("encoder").head:
                     raise HybridError("The encoder's tokenizer has no mask token. Use the one it was trained with.")
-                return Masked(encoder, tokenizer.mask), OneMask(tokenizer, length, encoder.vocabulary)
+                mask = tokenizer.pad if tokenizer.mask is None else tokenizer.mask  # with no head, nothing is masked
+                return Masked(encoder, mask), OneMask(tokenizer, length, encoder.vocabulary)
             first, end = self.ends(tokenizer)
             network = Cross(encoder, decoder, first, share_tokens=not self.paired)
         if encoder is None:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hybrid.errors import HybridError
 from hybrid.model.config import Config
 
 Names = dict[str, str | list[str]]
@@ -88,9 +87,7 @@ XLM_ROBERTA = replace(ROBERTA, architecture="XLMRobertaForMaskedLM")
 
 
 def _electra(c: Any) -> Config:
-    if c.embedding_size != c.hidden_size:
-        raise HybridError("Hybrid runs an ELECTRA only if its embedding_size equals its hidden_size. Use such a one.")
-    return _bert(c)
+    return replace(_bert(c), embedding_width=None if c.embedding_size == c.hidden_size else c.embedding_size)
 
 
 ELECTRA = Family(
@@ -98,10 +95,50 @@ ELECTRA = Family(
     "electra.",
     {"dense": "generator_predictions.dense", "norm": "generator_predictions.LayerNorm", "out": "generator_lm_head"},
     encoder=_electra,
-    encoder_names=_BERT,
+    encoder_names=_BERT | {"widening": "embeddings_project"},
 )
 # The head that detects replaced tokens has ELECTRA's names, on an encoder of any family.
 DETECTOR: Names = {"dense": "discriminator_predictions.dense", "out": "discriminator_predictions.dense_prediction"}
+
+
+def _distilbert(c: Any) -> Config:
+    return Config(
+        c.vocab_size,
+        c.dim,
+        c.n_layers,
+        c.n_heads,
+        c.dim // c.n_heads,
+        c.hidden_dim,
+        c.max_position_embeddings,
+        norm_eps=1e-12,
+        activation=c.activation,
+        tied=c.tie_word_embeddings,
+        dropout=c.dropout,
+        attention_dropout=c.attention_dropout,
+    )
+
+
+DISTILBERT = Family(
+    "DistilBertForMaskedLM",
+    "distilbert.",
+    {"dense": "vocab_transform", "norm": "vocab_layer_norm", "out": "vocab_projector"},
+    encoder=_distilbert,
+    encoder_names={
+        "tokens": "embeddings.word_embeddings",
+        "positions": "embeddings.position_embeddings",
+        "embedding_norm": "embeddings.LayerNorm",
+        "blocks.#.attention.qkv": [f"transformer.layer.#.attention.{part}_lin" for part in "qkv"],
+        "blocks.#.attention.out": "transformer.layer.#.attention.out_lin",
+        "blocks.#.attention_norm": "transformer.layer.#.sa_layer_norm",
+        "blocks.#.cross.q": "transformer.layer.#.cross.q_lin",  # these four are ours: transformers has no such decoder
+        "blocks.#.cross.kv": [f"transformer.layer.#.cross.{part}_lin" for part in "kv"],
+        "blocks.#.cross.out": "transformer.layer.#.cross.out_lin",
+        "blocks.#.cross_norm": "transformer.layer.#.cross_layer_norm",
+        "blocks.#.mlp.up": "transformer.layer.#.ffn.lin1",
+        "blocks.#.mlp.down": "transformer.layer.#.ffn.lin2",
+        "blocks.#.mlp_norm": "transformer.layer.#.output_layer_norm",
+    },
+)
 
 
 def _modernbert(c: Any) -> Config:
@@ -214,6 +251,7 @@ T5 = Family(
     encoder_names=_t5_names("encoder", mlp=1),
     decoder_names=_t5_names("decoder", mlp=2),
 )
+T5_ENCODER = Family("T5EncoderModel", "", {}, encoder=_t5, encoder_names=T5.encoder_names)
 
 
 def _bart(c: Any, side: str) -> Config:
@@ -314,6 +352,7 @@ FAMILIES = {
     "bert": BERT,
     "roberta": ROBERTA,
     "xlm-roberta": XLM_ROBERTA,
+    "distilbert": DISTILBERT,
     "electra": ELECTRA,
     "modernbert": MODERNBERT,
     "t5": T5,

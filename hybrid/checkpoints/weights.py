@@ -51,7 +51,9 @@ def read_tensors(*files: Path) -> dict[str, Tensor]:
 def load_weights(network: Network, blueprint: Blueprint, tensors: dict[str, Tensor], where: str) -> None:
     """Fill an empty network. An encoder that was saved without its MLM head loses its own."""
     out = network.head.out
-    if isinstance(network, Masked) and _gather(tensors, blueprint.place("head.dense.weight")) is None:
+    if isinstance(network, Masked) and (
+        not blueprint.family("encoder").head or _gather(tensors, blueprint.place("head.dense.weight")) is None
+    ):
         del network.head
     elif network.config.tied and (stored := _gather(tensors, blueprint.place("head.out.weight"))) is not None:
         name = next(name for name, weight in network.named_parameters() if weight is out.weight)

@@ -40,6 +40,7 @@ class Config:
     max_distance: int = 128
     token_types: int = 0
     embedding_scale: float = 1.0
+    embedding_width: int | None = None  # where it isn't `width`, a linear map follows the embeddings
 
     head_transform: bool = True  # a dense layer and a norm before the output layer
     head_bias: bool = True

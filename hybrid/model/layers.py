@@ -59,10 +59,10 @@ class RmsNorm(nn.RMSNorm):
         return x * (self.gain / torch.linalg.vector_norm(x, 2, -1, True).hypot(self.floor)) * self.weight
 
 
-def make_norm(config: Config) -> nn.Module:
+def make_norm(config: Config, width: int | None = None) -> nn.Module:
     if config.norm == "rms":
-        return RmsNorm(config.width, config.norm_eps)
-    return nn.LayerNorm(config.width, config.norm_eps, bias=config.norm_bias)
+        return RmsNorm(width or config.width, config.norm_eps)
+    return nn.LayerNorm(width or config.width, config.norm_eps, bias=config.norm_bias)
 
 
 class Attention(nn.Module):

@@ -34,14 +34,16 @@ class Stack(nn.Module):
         self.backend = "auto"
         self.checkpointing = False
         self.precision = torch.float32  # of keys and values in inference
-        self.tokens = nn.Embedding(config.vocabulary, config.width)
+        width = config.embedding_width or config.width
+        self.tokens = nn.Embedding(config.vocabulary, width)
         if config.positions == "learned":
-            self.positions = nn.Embedding(config.max_length + config.position_offset, config.width)
+            self.positions = nn.Embedding(config.max_length + config.position_offset, width)
         if config.positions == "relative":
             self.distances = nn.Embedding(config.buckets, config.heads)
         if config.token_types:
-            self.types = nn.Embedding(config.token_types, config.width)
-        self.embedding_norm = make_norm(config) if config.embedding_norm else nn.Identity()
+            self.types = nn.Embedding(config.token_types, width)
+        self.embedding_norm = make_norm(config, width) if config.embedding_norm else nn.Identity()
+        self.widening = Linear(width, config.width, bias=True) if config.embedding_width else nn.Identity()
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(Block(config, index) for index in range(config.layers))
         self.final_norm = make_norm(config) if config.pre_norm else nn.Identity()
@@ -53,7 +55,7 @@ class Stack(nn.Module):
             x = x + self.types.weight[0]
         if self.config.positions == "learned":
             x = x + self.positions(positions + self.config.position_offset)
-        return self.dropout(self.embedding_norm(x))
+        return self.widening(self.dropout(self.embedding_norm(x))).to(x.dtype)
 
     def forward(
         self,
@@ -121,10 +123,11 @@ class Head(nn.Module):
     def __init__(self, stack: Stack) -> None:
         super().__init__()
         config = self.config = stack.config
+        width = config.embedding_width or config.width
         if config.head_transform:
-            self.dense = Linear(config.width, config.width, config.bias)
-            self.norm = make_norm(config)
-        self.out = Linear(config.width, config.vocabulary, config.head_bias)
+            self.dense = Linear(config.width, width, config.bias)
+            self.norm = make_norm(config, width)
+        self.out = Linear(width, config.vocabulary, config.head_bias)
         if config.tied:
             self.out.weight = cast(nn.Parameter, stack.tokens.weight)
 

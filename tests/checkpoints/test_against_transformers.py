@@ -20,8 +20,10 @@ def slow(name):
     return pytest.param(name, marks=[pytest.mark.hub, pytest.mark.slow])
 
 
-ENCODERS = ["bert", "roberta", "modernbert", real("answerdotai/ModernBERT-base"), real("distilbert/distilroberta-base")]
-ENCODERS += [real("google-bert/bert-base-cased")]
+TINY_ENCODERS = ["bert", "roberta", "xlmr", "distilbert", "electra", "modernbert"]
+ENCODERS = [*TINY_ENCODERS, real("answerdotai/ModernBERT-base"), real("distilbert/distilroberta-base")]
+ENCODERS += [real("google-bert/bert-base-cased"), slow("distilbert/distilbert-base-uncased")]
+ENCODERS += [slow("FacebookAI/xlm-roberta-base")]
 WRITERS = ["t5", "flan", "bart", "gpt2", real("google-t5/t5-small"), real("google/flan-t5-small")]
 WRITERS += [real("facebook/bart-base"), slow("openai-community/gpt2")]
 
@@ -111,7 +113,7 @@ def test_a_checkpoints_own_settings_apply(name, tiny):
     assert model.generate(text) == their_text(model, theirs, text, max_new_tokens=limit)
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "modernbert", "t5", "flan", "bart", "gpt2"])
+@pytest.mark.parametrize("family", [*TINY_ENCODERS, "t5", "flan", "bart", "gpt2"])
 def test_transformers_opens_what_we_save(family, tiny, tmp_path):
     model, theirs = open_both(family, tiny)
     with torch.no_grad():
@@ -123,6 +125,31 @@ def test_transformers_opens_what_we_save(family, tiny, tmp_path):
     assert_same_network(model, reopened.eval())
     assert_same_network(hybrid.load(tmp_path, device="cpu"), reopened)
     assert transformers.AutoTokenizer.from_pretrained(tmp_path)(TEXTS) == model.bundle.tokenizer.raw(TEXTS)
+
+
+@pytest.mark.parametrize(
+    ("family", "architecture"),
+    [
+        ("t5-encoder", "T5EncoderModel"),
+        ("distilbert", "DistilBertModel"),
+        ("distilbert", "DistilBertForSequenceClassification"),
+        ("xlmr", "XLMRobertaForTokenClassification"),
+        ("electra", "ElectraForPreTraining"),
+    ],
+)
+@torch.no_grad()
+def test_an_encoder_with_no_masked_language_head(family, architecture, tiny, tmp_path):
+    theirs = getattr(transformers, architecture).from_pretrained(tiny(family)).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny(family))
+    for part in theirs, tokenizer:
+        part.save_pretrained(tmp_path / "theirs")
+    hybrid.load(tmp_path / "theirs", device="cpu").save(tmp_path / "ours")
+    model, tokens = hybrid.load(tmp_path / "ours", device="cpu"), tokenizer(TEXTS[0], return_tensors="pt").input_ids
+    ours = model.network.encoder.read(Rows.padded(tokens.tolist(), tokens.device)).hidden
+    for each in theirs, type(theirs).from_pretrained(tmp_path / "ours").eval():
+        assert_logits_match(ours, each.base_model(tokens).last_hidden_state)
+    with pytest.raises(hybrid.HybridError, match="head"):
+        model.fill("A ___ class.")
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta"])
