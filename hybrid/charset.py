@@ -1,4 +1,4 @@
-"""Open a file as text, in whichever of the usual encodings it was saved."""
+"""Open a file or a pipe as text, in whichever of the usual encodings it was saved."""
 
 import gzip
 import io
@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from hybrid.errors import HybridError
 
@@ -17,35 +17,43 @@ SAMPLE_BYTES = 16 << 20
 
 @contextmanager
 def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
-    """Open a plain or gzipped file. Every kind of line end reads as a line feed.
-
-    A failure while the file is being read becomes a HybridError that names it.
-    """
+    """Open a plain or gzipped file. A failure while it is being read becomes a HybridError that names it."""
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as raw:
-            encoding = encoding or _detect(raw.read(SAMPLE_BYTES), path)
-            raw.seek(0)
-            try:
-                text = io.TextIOWrapper(raw, encoding)
-            except LookupError:
-                raise HybridError(f"'{encoding}' is not a known encoding. Try utf-8, utf-16 or cp1252.") from None
+        with (
+            gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", buffering=0) as raw,
+            decoded(raw, str(path), encoding) as text,
+        ):
             yield text
-    except UnicodeError as error:
-        raise HybridError(f"{path} is not all {encoding} ({error}). Name its encoding with --encoding.") from None
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise HybridError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from None
     except OSError as error:
         raise HybridError(f"Can't read {path}: {error.strerror or error}.") from None
 
 
-def _detect(sample: bytes, path: Path) -> str:
+@contextmanager
+def decoded(raw: Any, name: str, encoding: str | None = None) -> Iterator[TextIO]:
+    """A stream of bytes as text, in which every kind of line end reads as a line feed. It needn't be seekable."""
+    buffered = io.BufferedReader(raw, SAMPLE_BYTES)
+    encoding = encoding or _detect(buffered.peek(), name)
+    try:
+        text = io.TextIOWrapper(buffered, encoding)
+    except LookupError:
+        raise HybridError(f"'{encoding}' is not a known encoding. Try utf-8, utf-16 or cp1252.") from None
+    try:
+        with text:
+            yield text
+    except UnicodeError as error:
+        raise HybridError(f"{name} is not all {encoding} ({error}). Name its encoding with --encoding.") from None
+
+
+def _detect(sample: bytes, name: str) -> str:
     import chardet
 
     encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=SAMPLE_BYTES)["encoding"]
     if encoding is None:
         raise HybridError(
-            f"{path} doesn't look like text in UTF-8, UTF-16 or Windows-1252. If it is text, give --encoding."
+            f"{name} doesn't look like text in UTF-8, UTF-16 or Windows-1252. If it is text, give --encoding."
         )
     if encoding == "Windows-1252":  # nearly any bytes decode as this, so a wrong guess would go unseen
-        logging.getLogger(__name__).warning("Reading %s as Windows-1252. If it isn't, give --encoding.", path)
+        logging.getLogger(__name__).warning("Reading %s as Windows-1252. If it isn't, give --encoding.", name)
     return "utf-8" if encoding == "ascii" else encoding  # ASCII so far may still be UTF-8 further on

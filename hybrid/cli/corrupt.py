@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hybrid.cli.options import Column, Encoding, File, Json, Text, option
+from hybrid.cli.options import Column, Encoding, File, Json, SkipBroken, Text, option
 from hybrid.cli.streams import Texts, printable, show_json
 
 if TYPE_CHECKING:
@@ -28,10 +28,11 @@ def corrupt(
     file: File = None,
     column: Column = None,
     encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
     json: Json = False,
 ) -> None:
     """Show what a model would see of a text in training, and what it would predict."""
-    texts = Texts(text, file, column, encoding)
+    texts = Texts(text, file, column, encoding, skip_broken)
     from hybrid.checkpoints import load_bundle
     from hybrid.objectives import format_for
     from hybrid.objectives.preview import preview

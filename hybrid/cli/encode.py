@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 import hybrid
-from hybrid.cli.options import Backend, Column, Device, Dtype, Encoding, File, Json, ModelName, Quantize, Text
+from hybrid.cli.options import (
+    Backend,
+    Column,
+    Device,
+    Dtype,
+    Encoding,
+    File,
+    Json,
+    ModelName,
+    Quantize,
+    SkipBroken,
+    Text,
+)
 from hybrid.cli.streams import Texts, show, show_json
 from hybrid.errors import HybridError
 
@@ -17,6 +29,7 @@ def score(
     file: File = None,
     column: Column = None,
     encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
     json: Json = False,
     given: Annotated[str | None, typer.Option(help="Score the text as what the decoder writes for this one.")] = None,
     whole_words: Annotated[bool, typer.Option("--whole-words", help="Mask the rest of a token's word too.")] = False,
@@ -27,7 +40,7 @@ def score(
     quantize: Quantize = None,
 ) -> None:
     """Print a text's pseudo-log-likelihood, in nats."""
-    texts = Texts(text, file, column, encoding)
+    texts = Texts(text, file, column, encoding, skip_broken)
     loaded = hybrid.load(model, device, dtype, backend, quantize)
     for source, result in texts.run(lambda chunk: loaded.score(chunk, given, whole_words)):
         if json:
@@ -41,6 +54,7 @@ def embed(
     file: File = None,
     column: Column = None,
     encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
     json: Json = False,
     out: Annotated[Path | None, typer.Option(help="Save the vectors as one .npy file, a row each.")] = None,
     model: ModelName = None,
@@ -52,7 +66,7 @@ def embed(
     """Print a vector for each text: the mean of the encoder's output."""
     import numpy as np
 
-    texts = Texts(text, file, column, encoding)
+    texts = Texts(text, file, column, encoding, skip_broken)
     if out and not out.parent.is_dir():
         raise HybridError(f"There is no folder {out.parent} to save {out.name} in. Make it first.")
     loaded = hybrid.load(model, device, dtype, backend, quantize)

@@ -14,6 +14,7 @@ Text = Annotated[str | None, typer.Argument(help="The text. With none, --file or
 File = Annotated[Path | None, option("Input", "A file of one text a line, or a table with a text column.")]
 Column = Annotated[str | None, option("Input", "The column that holds a table's text.")]
 Encoding = Annotated[str | None, option("Input", "The file's encoding, if it isn't detected.")]
+SkipBroken = Annotated[bool, option("Input", "Count the rows that can't be used, and go on.", "--skip-broken")]
 Json = Annotated[bool, typer.Option("--json", help="Print a line of JSON for each result.")]
 
 ModelName = Annotated[

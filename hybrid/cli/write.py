@@ -4,7 +4,20 @@ from dataclasses import asdict
 from typing import Annotated
 
 import hybrid
-from hybrid.cli.options import Backend, Column, Device, Dtype, Encoding, File, Json, ModelName, Quantize, Text, option
+from hybrid.cli.options import (
+    Backend,
+    Column,
+    Device,
+    Dtype,
+    Encoding,
+    File,
+    Json,
+    ModelName,
+    Quantize,
+    SkipBroken,
+    Text,
+    option,
+)
 from hybrid.cli.streams import Texts, show, show_json
 from hybrid.text.blanks import Blanked
 
@@ -18,6 +31,7 @@ def fill(
     file: File = None,
     column: Column = None,
     encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
     json: Json = False,
     top: Annotated[int | None, option("Search", "Show this many fills, each after its log-probability.")] = None,
     beams: Beams = None,
@@ -34,7 +48,7 @@ def fill(
     quantize: Quantize = None,
 ) -> None:
     """Fill the blanks (___) of a text."""
-    texts = Texts(text, file, column, encoding)
+    texts = Texts(text, file, column, encoding, skip_broken)
     if text is not None:
         Blanked.parse(text, blank)  # refuse it before a model is downloaded
     loaded = hybrid.load(model, device, dtype, backend, quantize)
@@ -53,6 +67,7 @@ def generate(
     file: File = None,
     column: Column = None,
     encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
     json: Json = False,
     max_tokens: MaxTokens = None,
     min_tokens: MinTokens = None,
@@ -73,7 +88,7 @@ def generate(
     quantize: Quantize = None,
 ) -> None:
     """Continue a text or, with a T5 or a BART, answer it. A setting that is left out is the model's own."""
-    texts = Texts(text, file, column, encoding)
+    texts = Texts(text, file, column, encoding, skip_broken)
     settings = {
         "max_tokens": max_tokens,
         "min_tokens": min_tokens,

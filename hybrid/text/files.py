@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TextIO
 
 from hybrid.charset import open_text
 from hybrid.errors import HybridError
@@ -13,6 +13,7 @@ from hybrid.text.tables import LONGEST_LINE, Broken, Rows, csv_rows, json_rows, 
 Corpus = str | Path | Iterable[Any]
 Unit = Literal["line", "paragraph", "file"]
 OnBroken = Callable[[str], None] | None
+Placed = Iterator[tuple[str, str]]  # each text after its place, as in "notes.txt, line 7"
 
 TEXT_COLUMNS = ("text", "content", "body", "document", "passage", "paragraph", "sentence")
 
@@ -25,15 +26,20 @@ class Record(dict[str, Any]):
         self.place = place
 
 
-def read_texts(
+def read_texts(corpus: Corpus, **reading: Any) -> Iterator[str]:
+    """The texts of `placed_texts`, without their places."""
+    return (text for _, text in placed_texts(corpus, **reading))
+
+
+def placed_texts(
     corpus: Corpus,
     *,
     column: str | None = None,
     encoding: str | None = None,
     unit: Unit = "line",
     on_broken: OnBroken = None,
-) -> Iterator[str]:
-    """Stream the texts of files, folders or patterns, or of an iterable of texts or records.
+) -> Placed:
+    """Stream the texts of files, folders or patterns, or of an iterable of texts or records, each after its place.
 
     A plain file holds one text a `unit`, and `column` names a table's text. An empty cell gives an empty text, so
     that texts stay in step with rows. A broken row is an error, unless `on_broken` takes the message instead.
@@ -51,7 +57,8 @@ def read_texts(
     advice = f"names a column {' or '.join(map(repr, wanted))}. Name the text's column with --column."
     for path in files:
         if format_of(path) in ("text", None):
-            yield from _plain_texts(path, encoding, unit)
+            with open_text(path, encoding) as file:
+                yield from plain_texts(file, path, unit)
         else:
             rows = _rows(path, encoding, wanted, lambda names: any(name in names for name in wanted), advice)
             yield from _texts(rows, column, on_broken)
@@ -118,24 +125,26 @@ def _rows(
         yield from json_rows(file, path) if format_of(path) == "json" else csv_rows(file, path, is_header, advice, trim)
 
 
-def _plain_texts(path: Path, encoding: str | None, unit: Unit) -> Iterator[str]:
-    with open_text(path, encoding) as file:
-        if unit == "line":
-            yield from (line.removesuffix("\n") for line in lines(file, path) if line.strip())
-            return
-        for _, group in itertools.groupby(lines(file, path), lambda line: unit == "file" or not line.strip()):
-            parts, size = [], 0
-            for line in group:
-                parts.append(line)
-                size += len(line)
-                if size > LONGEST_LINE:
-                    raise HybridError(f"{path} has a {unit} of over {LONGEST_LINE:,} characters. Use --unit line.")
-            # Within a paragraph a line end is only wrapping.
-            if text := "".join(parts).strip() if unit == "file" else " ".join(map(str.strip, parts)).strip():
-                yield text
+def plain_texts(file: TextIO, name: Path | str, unit: Unit = "line") -> Placed:
+    numbered = enumerate(lines(file, name), 1)
+    if unit == "line":
+        yield from ((f"{name}, line {number}", line.removesuffix("\n")) for number, line in numbered if line.strip())
+        return
+    for _, group in itertools.groupby(numbered, lambda each: unit == "file" or not each[1].strip()):
+        parts, size = [], 0
+        for number, line in group:
+            parts.append(line)
+            size += len(line)
+            if size > LONGEST_LINE:
+                raise HybridError(
+                    f"{name}, line {number} ends a {unit} of over {LONGEST_LINE:,} characters. Use --unit line."
+                )
+        # Within a paragraph a line end is only wrapping.
+        if text := "".join(parts).strip() if unit == "file" else " ".join(map(str.strip, parts)).strip():
+            yield f"{name}, line {number - len(parts) + 1}", text
 
 
-def _texts(rows: Rows, column: str | None, on_broken: OnBroken) -> Iterator[str]:
+def _texts(rows: Rows, column: str | None, on_broken: OnBroken) -> Placed:
     for place, row in rows:
         try:
             if row is not None and not isinstance(row, str):
@@ -144,7 +153,7 @@ def _texts(rows: Rows, column: str | None, on_broken: OnBroken) -> Iterator[str]
                 row = record[_key(record, column)]
             if isinstance(row, bool) or not isinstance(row, str | int | float | None):
                 raise Broken(f"has a {type(row).__name__} in '{column}', where text should be")
-            yield "" if row is None else str(row)
+            yield place, "" if row is None else str(row)
         except Broken as fault:
             _report(f"{place} {fault}.", on_broken)
 

@@ -29,7 +29,7 @@ def plain(name: object) -> str:
     return " ".join(str(name).split()).casefold()
 
 
-def lines(file: TextIO, path: Path) -> Iterator[str]:
+def lines(file: TextIO, path: Path | str) -> Iterator[str]:
     """A file's lines with their ends. Unlike `str.splitlines`, it splits at no form feed or U+2028."""
     for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
         if len(line) > LONGEST_LINE:
@@ -40,9 +40,7 @@ def lines(file: TextIO, path: Path) -> Iterator[str]:
 
 def json_rows(file: TextIO, path: Path) -> Rows:
     """The values of JSON Lines or of one JSON array, whichever the file holds."""
-    start = file.read(4096).lstrip("\ufeff \t\n")
-    file.seek(0)
-    if not start.startswith("["):
+    if not _opens_array(file):
         for number, line in enumerate(lines(file, path), 1):
             if line.strip():
                 yield f"{path}, line {number}", _parse_json(line.rstrip())
@@ -56,6 +54,12 @@ def json_rows(file: TextIO, path: Path) -> Rows:
         line_number += text.count("\n", counted, begin)
         counted, end = begin, decoder.raw_decode(text, begin)[1]
         yield f"{path}, line {line_number}, item {number}", item
+
+
+def _opens_array(file: TextIO) -> bool:
+    start = file.read(4096).lstrip("\ufeff \t\n")
+    file.seek(0)
+    return start.startswith("[")
 
 
 def whole_json(file: TextIO, path: Path) -> Any:

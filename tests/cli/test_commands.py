@@ -21,7 +21,7 @@ def folder(open_tiny, tmp_path_factory):
 def run(folder, capsys, monkeypatch):
     def run(*arguments, stdin=""):
         monkeypatch.setattr(sys, "argv", ["hybrid", *map(str, arguments), "--model", str(folder), "--device", "cpu"])
-        monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
         with pytest.raises(SystemExit) as exit:
             main()
         return exit.value.code, *capsys.readouterr()
@@ -62,7 +62,7 @@ def test_a_mistake_is_one_message_and_status_2(run):
     assert run("fill", "No blank") == (2, "", "Error: The text has no blank. Put ___ where words should go.\n")
     status, out, error = run("fill", "--max-tokens", 1, stdin="A ___\nNo blank\n")
     assert (status, out.count("\n")) == (2, 1)
-    assert error.startswith("Error: Text 2 of standard input, 'No blank': The text has no blank")
+    assert error.startswith("Error: standard input, line 2: The text has no blank")
 
 
 def test_cloze_scores_words(run, model, tmp_path):
