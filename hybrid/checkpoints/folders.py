@@ -60,7 +60,7 @@ def replacing(folder: Path, manifest: dict[str, Any]) -> Iterator[Path]:
     try:
         yield new
         write_json(new / MANIFEST, {"format": FORMAT, **manifest, "files": sorted(file.name for file in new.iterdir())})
-        for file in new.iterdir():
+        for file in filter(Path.is_file, new.rglob("*")):
             shutil.copymode(new / MANIFEST, file)  # safetensors leaves its files to their owner, whatever the umask
             with file.open("rb+") as written:
                 os.fsync(written.fileno())

@@ -2,19 +2,22 @@
 
 import logging
 import os
+import re
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import huggingface_hub as hub
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
-from hybrid.checkpoints.folders import MANIFEST, settled
+from hybrid.checkpoints.folders import MANIFEST, read_json, settled
+from hybrid.checkpoints.sentence import MODULES, has_all_modules
 from hybrid.checkpoints.weights import OLD_WEIGHTS, WEIGHTS, weight_files
 from hybrid.errors import HybridError
 
 log = logging.getLogger("hybrid")
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "adapter.safetensors")
+FOLDERS = re.compile(r"\.|\d+_\w+")  # the top one, and those of a sentence model's modules
 
 
 def local_folder(name: str | os.PathLike[str]) -> Path | None:
@@ -45,7 +48,12 @@ def cached_folder(name: str, revision: str | None = None) -> Path | None:
         if isinstance(config, str):
             folder = Path(config).parent
             weights = weight_files(folder)
-            if has_tokenizer(folder) and weights and all(file.is_file() for file in weights):
+            if (
+                has_tokenizer(folder)
+                and weights
+                and all(file.is_file() for file in weights)
+                and has_all_modules(folder)
+            ):
                 return folder
     return None
 
@@ -60,13 +68,29 @@ def download_size(name: str, revision: str | None = None) -> int:
 def download(name: str, revision: str | None = None) -> Path:
     """A cached model is used as it is, with no request to the hub."""
     if folder := cached_folder(name, revision):
-        return folder
+        _ask_for_modules(name, folder)
+        if has_all_modules(folder):
+            return folder
     files = _needed_files(name, revision)
     log.info("Downloading %s (%.0f MB) from the Hugging Face hub, once.", name, sum(files.values()) / 1e6)
     try:
         return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(files)))
     except Exception as error:  # whichever HTTP client the hub library uses
         raise HybridError(f"The download of {name} broke off ({error}). Run again to resume it.") from error
+
+
+def _ask_for_modules(name: str, folder: Path) -> None:
+    """transformers caches a sentence model without its pooling. The cache keeps the answer, so this asks once."""
+    kinds = read_json(folder / "config.json").get("architectures") or ()
+    bare = any(re.search("(?<!Head)(?<!Decoder)Model$", kind) for kind in kinds)
+    if not bare or (folder / MANIFEST).is_file() or hub.try_to_load_from_cache(name, MODULES, revision=folder.name):
+        return
+    try:
+        hub.hf_hub_download(name, MODULES, revision=folder.name)
+    except RemoteEntryNotFoundError:
+        pass
+    except Exception:  # whichever HTTP client the hub library uses
+        log.warning("The hub can't be reached to ask whether %s has a pooling of its own, so it gets the mean.", name)
 
 
 def _needed_files(name: str, revision: str | None) -> dict[str, int]:
@@ -83,7 +107,12 @@ def _needed_files(name: str, revision: str | None) -> dict[str, int]:
             f"'{name}' is no folder and hasn't been downloaded yet, and the Hugging Face hub can't be reached. "
             "Connect to the internet for its first use, with HF_HUB_OFFLINE unset, or give the model's folder."
         ) from error
-    sizes = {file.rfilename: file.size or 0 for file in listing if "/" not in file.rfilename}
-    weights = WEIGHTS if any(file.startswith(WEIGHTS) for file in sizes) else OLD_WEIGHTS
-    patterns = (*SMALL_FILES, weights, weights.replace(".", "-*."))
-    return {file: size for file, size in sizes.items() if any(Path(file).match(pattern) for pattern in patterns)}
+    sizes = {PurePosixPath(file.rfilename): file.size or 0 for file in listing}
+    needed = {}
+    for file, size in sizes.items():
+        safe = any(other.parent == file.parent and other.name.startswith(WEIGHTS) for other in sizes)
+        weights = WEIGHTS if safe else OLD_WEIGHTS
+        wanted = any(map(file.match, (*SMALL_FILES, weights, weights.replace(".", "-*."))))
+        if wanted and FOLDERS.fullmatch(str(file.parent)):
+            needed[str(file)] = size
+    return needed

@@ -1,31 +1,82 @@
-"""A vector for each text: the mean of the encoder's output."""
+"""A vector for each text: a sentence model's own, or the mean of any other model's output."""
 
+import logging
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
-from hybrid.inference.running import check_fit, check_texts, in_batches, ready
+from hybrid.inference.running import CHARACTERS_A_TOKEN, check_fit, check_texts, in_batches, ready, warn_of_unknowns
+from hybrid.model.pooling import Pooling
 from hybrid.model.rows import Rows
+from hybrid.text.tokenizer import check_text
+
+log = logging.getLogger("hybrid")
 
 
-def embed(bundle: Bundle, texts: Sequence[str]) -> Tensor:
-    """[N, W], on the CPU."""
-    encoder = ready(bundle, needs_head=False).encoder
-    if encoder is None:
-        raise HybridError(f"{bundle.name} has no encoder to embed with. Use an encoder, a pairing, a T5 or a BART.")
-    check_texts(bundle, texts)
-    documents = [bundle.tokenizer.wrap(tokens) for tokens in bundle.tokenizer.encode(texts)]
-    for document in documents:
-        check_fit(bundle, len(document))
+def embed(bundle: Bundle, texts: Sequence[str], instruction: str | None = None) -> Tensor:
+    """[N, E], on the CPU. The model reads `instruction` before each text, and pools only the text (Su et al. 2023)."""
+    with Embedder(bundle, instruction) as embedder:
+        return embedder(texts)
+
+
+class Embedder:
+    """Embeds one chunk of texts after another and, on leaving its `with`, warns once of all that it cut."""
+
+    def __init__(self, bundle: Bundle, instruction: str | None = None) -> None:
+        network, tokenizer = ready(bundle, needs_head=False), bundle.tokenizer
+        self.bundle, self.stack = bundle, network.encoder or network.stacks[0]
+        pooling = self.pooling = (bundle.pooling or Pooling(self.stack.config.width)).to(bundle.device)
+        self.max_length = min(pooling.max_length or tokenizer.raw.model_max_length, bundle.max_length)
+        self.room = self.max_length - len(tokenizer.wrap([]))
+        self.count = self.cut = 0
+
+        self.prefix = pooling.prompt
+        if instruction is not None:
+            check_texts(bundle, [instruction])
+            self.prefix = instruction + " " * instruction[-1:].isalnum()  # or its last word would run into the text
+        taken = len(self._encode([instruction or self.prefix])[0])
+        if taken >= self.room:
+            raise HybridError(f"The instruction has {taken} tokens, and leaves {bundle.name} no room. Shorten it.")
+        self.skip = len(tokenizer.opening) + taken if taken and (instruction or not pooling.pools_prompt) else 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.cut:
+            which = "The text was" if self.count == 1 else f"{self.cut:,} of {self.count:,} texts were"
+            log.warning("%s cut to the first %d tokens, all that %s reads.", which, self.max_length, self.bundle.name)
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        documents = [self.bundle.tokenizer.wrap(tokens) for tokens in self._fitted(texts)]
+        for document in documents:
+            check_fit(self.bundle, len(document))
+            if not document:
+                raise HybridError(f"{self.bundle.name} has no vector for an empty text. Leave that text out.")
+        warn_of_unknowns(self.bundle, *documents)
+        self.count += len(texts)
+        return torch.stack(in_batches(documents, len, self._run)) if texts else torch.empty(0, self.pooling.size)
+
+    def _encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return self.bundle.tokenizer.encode([text.lower() for text in texts] if self.pooling.lowercase else texts)
+
+    def _fitted(self, texts: Sequence[str]) -> list[list[int]]:
+        """A sentence model was trained on texts cut to its length. Any other model refuses a long one."""
+        if self.bundle.pooling is None:
+            check_texts(self.bundle, texts)
+            return self._encode([self.prefix + text for text in texts])
+        for text in texts:
+            check_text(text)
+        longest = CHARACTERS_A_TOKEN * self.max_length
+        documents = self._encode([self.prefix + text[:longest] for text in texts])
+        self.cut += sum(len(a) > self.room or len(b) > longest for a, b in zip(documents, texts, strict=True))
+        return [document[: self.room] for document in documents]
 
     @torch.inference_mode()
-    def run(batch: list[list[int]]) -> list[Tensor]:
-        lengths = [len(document) for document in batch]
-        tokens = torch.tensor([token for document in batch for token in document], device=bundle.device)
-        hidden = encoder.read(Rows.packed(tokens, tokens.new_tensor(lengths))).hidden[0]
-        return [part.mean(0).cpu() for part in hidden.split(lengths)]
-
-    return torch.stack(in_batches(documents, len, run)) if texts else torch.empty(0, encoder.config.width)
+    def _run(self, documents: list[list[int]]) -> list[Tensor]:
+        hidden = self.stack.read(Rows.joined(documents, self.bundle.device)).hidden[0]
+        return list(self.pooling(hidden, list(map(len, documents)), self.skip).cpu())

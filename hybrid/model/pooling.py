@@ -1,7 +1,70 @@
-"""From token vectors to a text's."""
+"""From token vectors to a text's, as in Sentence-BERT (Reimers and Gurevych 2019)."""
 
-from torch import nn
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def _by_position(tokens: Tensor, skip: int) -> Tensor:
+    weights = torch.arange(skip + 1, len(tokens) + 1, device=tokens.device, dtype=tokens.dtype)
+    return weights @ tokens[skip:] / weights.sum()
+
+
+# Each takes a text's vectors [L, W], and how many of the first to leave out.
+MODES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "cls": lambda tokens, skip: tokens[0],
+    "max": lambda tokens, skip: tokens[skip:].amax(0),
+    "mean": lambda tokens, skip: tokens[skip:].mean(0),
+    "mean_sqrt_len_tokens": lambda tokens, skip: tokens[skip:].sum(0) / (len(tokens) - skip) ** 0.5,
+    "weightedmean": _by_position,
+    "lasttoken": lambda tokens, skip: tokens[-1],
+}
+
+
+class Projection(nn.Module):
+    def __init__(self, linear: nn.Linear, activation: nn.Module) -> None:
+        super().__init__()
+        self.linear, self.activation = linear, activation
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.activation(self.linear(vectors))
+
+
+class Normalise(nn.Module):
+    def forward(self, vectors: Tensor) -> Tensor:
+        return F.normalize(vectors, dim=-1)
 
 
 class Pooling(nn.Module):
-    pass
+    """Joins what each of `modes` makes of a text's tokens, and passes that through `steps`. By default, their mean.
+
+    The other settings say how a sentence model reads a text: where it is cut, in what case, and after what prompt.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        modes: Sequence[str] = ("mean",),
+        steps: Sequence[Projection | Normalise] = (),
+        max_length: int | None = None,  # None is as many tokens as the model and its tokenizer allow
+        lowercase: bool = False,
+        prompt: str = "",
+        pools_prompt: bool = True,
+    ) -> None:
+        super().__init__()
+        self.width, self.modes, self.steps = width, tuple(modes), nn.Sequential(*steps)
+        self.max_length, self.lowercase, self.prompt, self.pools_prompt = max_length, lowercase, prompt, pools_prompt
+
+    @property
+    def size(self) -> int:
+        """E, the length of a text's vector."""
+        sizes = [step.linear.out_features for step in self.steps if isinstance(step, Projection)]
+        return sizes[-1] if sizes else self.width * len(self.modes)
+
+    def forward(self, hidden: Tensor, lengths: Sequence[int] | Tensor, skip: int = 0) -> Tensor:
+        """A packed row [S, W] of N texts → [N, E]. Each one's first `skip` tokens, but never its last, are left out."""
+        texts = hidden.float().split(lengths.tolist() if isinstance(lengths, Tensor) else lengths)
+        pooled = [torch.stack([MODES[mode](text, min(skip, len(text) - 1)) for text in texts]) for mode in self.modes]
+        return self.steps(torch.cat(pooled, 1))

@@ -30,6 +30,11 @@ class Rows:
         return cls(tokens[None], start[None], end[None])
 
     @classmethod
+    def joined(cls, documents: Sequence[Sequence[int]], device: torch.device) -> "Rows":
+        tokens = torch.tensor([token for document in documents for token in document], device=device)
+        return cls.packed(tokens, tokens.new_tensor(list(map(len, documents))))
+
+    @classmethod
     def padded(cls, documents: Sequence[Sequence[int]], device: torch.device, left: bool = False) -> "Rows":
         width = max(map(len, documents))
         gaps = [[0] * (width - len(document)) for document in documents]
