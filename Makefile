@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow kernel-report lint install install-demo clean
+.PHONY: demo test test-slow test-lowest dist-check kernel-report lint install install-demo clean
 
 demo: install-demo  ## Serve the demo with the shipped pairing
 	$(BIN)/hybrid demo
@@ -11,6 +11,12 @@ test: lint  ## Lint, type-check and test
 
 test-slow: install  ## The tests that take minutes or large downloads
 	$(BIN)/pytest -m slow
+
+test-lowest:  ## The tests, with the lowest versions that pyproject.toml allows; TESTS names some
+	OMP_NUM_THREADS=1 $(PYTHON) scripts/check_lowest.py $(TESTS)
+
+dist-check:  ## Build the wheel and the sdist, and use them and the last commit as a new user would
+	$(PYTHON) scripts/check_dist.py
 
 kernel-report: install  ## Compile every kind of attention call for each GPU generation, and read the results
 	$(BIN)/python -m hybrid_kernels.attention.report --all
@@ -33,6 +39,6 @@ install-demo: .venv/.demo
 	@touch .venv/.demo $@
 
 clean:
-	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+	rm -rf .venv build dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
 
 include gpu.mk
