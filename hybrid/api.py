@@ -11,7 +11,7 @@ from hybrid.checkpoints import Bundle, load_bundle, pair_bundle, save_bundle
 from hybrid.checkpoints.creating import create_bundle
 from hybrid.checkpoints.devices import place
 from hybrid.errors import HybridError
-from hybrid.inference import Fill, Score
+from hybrid.inference import Fill, Grouping, Hit, Score
 from hybrid.model.network import Network
 from hybrid.objectives.collator import Collator
 from hybrid.objectives.collator import Denoiser as Denoiser
@@ -99,8 +99,16 @@ class Model:
         return _each(text, run)
 
     def embed(self, texts: str | Iterable[str], **settings: Any) -> Tensor:
-        """A vector for each text: [N, D] for a list, and [D] for one text."""
+        """A vector for each text: [N, D] for a list, and [D] for one text. Its setting is `instruction`."""
         return inference.embed(self.bundle, _listed(texts), **settings)[0 if isinstance(texts, str) else slice(None)]
+
+    def search(self, query: str, texts: Iterable[str], **settings: Any) -> list[Hit]:
+        """The texts nearest the query in meaning, best first. Settings: `top`, `instruction`, `query_instruction`."""
+        return inference.search(self.bundle, query, [texts] if isinstance(texts, str) else texts, **settings)
+
+    def cluster(self, texts: Iterable[str], **settings: Any) -> Grouping:
+        """The texts' groups, by meaning. Settings: `groups` (how many), `instruction` and `seed`."""
+        return inference.cluster(self.bundle, _listed(texts), **settings)
 
     def save(self, folder: Name, standalone: bool = False) -> None:
         """With `standalone`, an aligned pairing holds its encoder even if the hub has it."""

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from hybrid import __version__
-from hybrid.cli import bench, compare, corrupt, demo, encode, evaluate, finetune, pretrain, write
+from hybrid.cli import bench, compare, corrupt, demo, encode, evaluate, finetune, pairs, pretrain, write
 from hybrid.cli.streams import printable
 from hybrid.errors import HybridError
 
@@ -20,6 +20,7 @@ for command in (
     *(pretrain.pretrain, pretrain.prepare, corrupt.corrupt, compare.compare),
 ):
     app.command()(command)
+evaluate.app.command()(pairs.pairs)
 app.add_typer(evaluate.app, name="eval")
 app.command(context_settings=bench.FORWARDING)(bench.bench)
 app.command()(demo.demo)

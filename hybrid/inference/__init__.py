@@ -4,5 +4,19 @@ from hybrid.inference.embedding import embed
 from hybrid.inference.filling import Fill, fill
 from hybrid.inference.generating import generate, stream
 from hybrid.inference.scoring import Score, ScoredToken, score
+from hybrid.inference.similarity import Grouping, Hit, cluster, search
 
-__all__ = ["Fill", "Score", "ScoredToken", "embed", "fill", "generate", "score", "stream"]
+__all__ = [
+    "Fill",
+    "Grouping",
+    "Hit",
+    "Score",
+    "ScoredToken",
+    "cluster",
+    "embed",
+    "fill",
+    "generate",
+    "score",
+    "search",
+    "stream",
+]

@@ -20,7 +20,8 @@ log = logging.getLogger("hybrid")
 def embed(bundle: Bundle, texts: Sequence[str], instruction: str | None = None) -> Tensor:
     """[N, E], on the CPU. The model reads `instruction` before each text, and pools only the text (Su et al. 2023)."""
     with Embedder(bundle, instruction) as embedder:
-        return embedder(texts)
+        vectors = embedder(texts)
+    return torch.stack(vectors) if vectors else torch.empty(0, embedder.pooling.size)
 
 
 class Embedder:
@@ -34,7 +35,7 @@ class Embedder:
         self.room = self.max_length - len(tokenizer.wrap([]))
         self.count = self.cut = 0
 
-        self.prefix = pooling.prompt
+        self.instruction, self.prefix = instruction, pooling.prompt
         if instruction is not None:
             check_texts(bundle, [instruction])
             self.prefix = instruction + " " * instruction[-1:].isalnum()  # or its last word would run into the text
@@ -51,7 +52,7 @@ class Embedder:
             which = "The text was" if self.count == 1 else f"{self.cut:,} of {self.count:,} texts were"
             log.warning("%s cut to the first %d tokens, all that %s reads.", which, self.max_length, self.bundle.name)
 
-    def __call__(self, texts: Sequence[str]) -> Tensor:
+    def __call__(self, texts: Sequence[str]) -> list[Tensor]:
         documents = [self.bundle.tokenizer.wrap(tokens) for tokens in self._fitted(texts)]
         for document in documents:
             check_fit(self.bundle, len(document))
@@ -59,7 +60,7 @@ class Embedder:
                 raise HybridError(f"{self.bundle.name} has no vector for an empty text. Leave that text out.")
         warn_of_unknowns(self.bundle, *documents)
         self.count += len(texts)
-        return torch.stack(in_batches(documents, len, self._run)) if texts else torch.empty(0, self.pooling.size)
+        return in_batches(documents, len, self._run)
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self.bundle.tokenizer.encode([text.lower() for text in texts] if self.pooling.lowercase else texts)

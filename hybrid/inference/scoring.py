@@ -1,5 +1,6 @@
 """How likely a text is: by the encoder's pseudo-log-likelihood (Salazar et al. 2020), or as the decoder's output."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,9 +9,13 @@ import torch
 from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
 from hybrid.inference.generating import decoding
-from hybrid.inference.running import check_fit, check_texts, in_batches, ready
+from hybrid.inference.running import check_fit, check_texts, in_batches, ready, warn_of_unknowns
 from hybrid.model.rows import Rows
 from hybrid.objectives import Example, pack
+
+log = logging.getLogger("hybrid")
+
+SLOW = 512  # tokens in a text, beyond which a user should know why scoring takes so long
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ def score(
     """With `whole_words` the rest of a token's word is masked too, so that it can't give the token away."""
     check_texts(bundle, [*texts, *(given or ())])
     if given is not None:
+        if whole_words:
+            raise HybridError("whole_words is for an encoder's score, and this is a decoder's. Leave it out.")
         return _score_outputs(bundle, texts, given)
     if bundle.kind not in ("encoder", "aligned"):
         raise HybridError(
@@ -58,6 +65,9 @@ def score(
         check_fit(bundle, len(bundle.tokenizer.wrap(document)))
         starts = [*bundle.tokenizer.word_starts(document).tolist(), True]
         masked += [(document, at, starts.index(True, at + 1) if whole_words else at + 1) for at in range(len(document))]
+    warn_of_unknowns(bundle, *documents)
+    if (longest := max(map(len, documents), default=0)) > SLOW:
+        log.warning("A text of %d tokens takes as many passes to score. Its sentences would be much quicker.", longest)
     results = iter(in_batches(masked, lambda each: len(each[0]), lambda batch: _predict(bundle, batch)))
     return [Score([ScoredToken(piece, *next(results)) for piece in bundle.tokenizer.spellings(text)]) for text in texts]
 
@@ -86,7 +96,8 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
     for text, source in zip(texts, given, strict=True):
         if settings.mode == "continue":
             spaced = " " * source.endswith(" ")
-            prompt, tokens = tokenizer.encode([source.removesuffix(" ")])[0], tokenizer.encode_piece(spaced + text)
+            prompt = tokenizer.encode([source.removesuffix(" ")])[0]
+            tokens = tokenizer.encode_piece(spaced + text) if source else tokenizer.encode([text])[0]
             size = format.horizon or max(1, len(tokens))
             parts = [(prompt + tokens[:at], tokens[at : at + size]) for at in range(0, len(tokens), size)]
             stretches += [(format.continuation(before, part), len(part)) for before, part in parts]

@@ -94,11 +94,11 @@ def _figures(name: str, group: Sequence[Attempt]) -> Figures:
         sum(len(words(text)) for text in side)
         for side in zip(*((a.fill, a.passage.answer) for a in group), strict=True)
     )
-    exact, f1 = _percent([each.exact for each in group]), _percent([each.f1 for each in group])
+    exact, f1 = percent([each.exact for each in group]), percent([each.f1 for each in group])
     return Figures(name, len(group), *exact, *f1, written / wanted)
 
 
-def _percent(values: Sequence[float]) -> tuple[float, float]:
+def percent(values: Sequence[float]) -> tuple[float, float]:
     means = np.random.default_rng(0).choice(values, (1000, len(values))).mean(1)
     low, high = np.percentile(means, [2.5, 97.5])
     return 100 * float(np.mean(values)), 50 * float(high - low)

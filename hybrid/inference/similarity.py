@@ -1,0 +1,122 @@
+"""Rank texts and group them by meaning: by the cosines of their vectors."""
+
+import heapq
+import importlib.util
+import logging
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
+
+from hybrid.checkpoints import Bundle
+from hybrid.errors import HybridError
+from hybrid.inference.embedding import Embedder, embed
+from hybrid.text.tokenizer import check_text
+
+log = logging.getLogger("hybrid")
+
+CHUNK = 256  # texts that a search holds at once
+MOST_GROUPS = 16  # that are tried when no number is given
+SAMPLE = 3000  # texts on which they are tried
+
+
+@dataclass(frozen=True)
+class Hit:
+    index: int  # among the texts, from 0
+    text: str
+    similarity: float  # the cosine, from -1 to 1
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Groups are numbered from 0, the largest first."""
+
+    labels: list[int]  # each text's group
+    typical: list[int]  # for each group, the index of the text nearest its centre
+
+
+def search(
+    bundle: Bundle,
+    query: str,
+    texts: Iterable[str],
+    top: int = 10,
+    instruction: str | None = None,
+    query_instruction: str | None = None,
+) -> list[Hit]:
+    """The texts nearest the query, best first. They are streamed, so there may be any number."""
+    with Embedder(bundle, instruction) as embedder:
+        unread = iter(texts)
+        chunks = iter(lambda: list(islice(unread, CHUNK)), [])
+        embedded = (pair for chunk in chunks for pair in zip(chunk, embedder(chunk), strict=True))
+        return nearest(embedder, query, embedded, top, query_instruction)
+
+
+def nearest(
+    embedder: Embedder, query: str, embedded: Iterable[tuple[str, Tensor]], top: int, instruction: str | None
+) -> list[Hit]:
+    """With no `instruction` of its own, the query gets that of the texts."""
+    _check_count("top", top)
+    check_text(query)
+    if not query.strip():
+        raise HybridError("The query is empty. Say what to search for.")
+    [asked] = embed(embedder.bundle, [query], embedder.instruction if instruction is None else instruction)
+    hits = (Hit(at, text, F.cosine_similarity(asked, vector, 0).item()) for at, (text, vector) in enumerate(embedded))
+    return heapq.nlargest(top, hits, lambda hit: hit.similarity)
+
+
+def cluster(
+    bundle: Bundle, texts: Sequence[str], groups: int | None = None, instruction: str | None = None, seed: int = 0
+) -> Grouping:
+    """By k-means. With no number of `groups`, the one whose silhouette is best."""
+    check_grouping(groups, seed)
+    return group(embed(bundle, texts, instruction), groups, seed)
+
+
+def check_grouping(groups: int | None, seed: int) -> None:
+    """What can be refused before anything is embedded."""
+    if groups is not None:
+        _check_count("groups", groups)
+    if not 0 <= seed < 2**32:
+        raise HybridError(f"seed is {seed}. Use a whole number from 0 to below 2**32.")
+    if not importlib.util.find_spec("sklearn"):
+        raise HybridError("Clustering needs scikit-learn. Install it with: pip install scikit-learn")
+
+
+def group(vectors: Tensor, groups: int | None, seed: int) -> Grouping:
+    from sklearn.cluster import KMeans
+
+    points = F.normalize(vectors, dim=1).numpy()
+    if len(points) < (groups or 3):
+        raise HybridError(f"There are {len(points)} texts, too few to group. Give {groups or 3} at least.")
+    with warnings.catch_warnings(action="ignore"):  # of repeated texts, which leave groups empty
+        fitted = KMeans(groups or _best_count(points, seed), n_init=10, random_state=seed).fit(points)
+    sizes = np.bincount(fitted.labels_)
+    order = np.argsort(-sizes, kind="stable")
+    if groups and np.count_nonzero(sizes) < groups:
+        log.warning("The texts repeat, so they make only %d of the %d groups.", np.count_nonzero(sizes), groups)
+    distances = fitted.transform(points)
+    typical = [int(np.where(fitted.labels_ == at, distances[:, at], np.inf).argmin()) for at in order if sizes[at]]
+    return Grouping(np.argsort(order)[fitted.labels_].tolist(), typical)
+
+
+def _best_count(points: np.ndarray, seed: int) -> int:
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import silhouette_score
+
+    sample = points[np.random.default_rng(seed).permutation(len(points))[:SAMPLE]]
+    distinct = len(np.unique(sample.round(4), axis=0))
+
+    def silhouette(count: int) -> float:
+        labels = KMeans(count, n_init=3, random_state=seed).fit_predict(sample)
+        return float(silhouette_score(sample, labels, metric="cosine"))
+
+    return max(range(2, min(MOST_GROUPS, distinct, len(sample) - 1) + 1), key=silhouette, default=1)
+
+
+def _check_count(name: str, value: object) -> None:
+    if not isinstance(value, int) or value < 1:
+        raise HybridError(f"{name} is {value!r}. Use a whole number above 0.")
