@@ -3,6 +3,7 @@
 import gzip
 import io
 import logging
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from hybrid.errors import HybridError
 
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 SAMPLE_BYTES = 16 << 20
+FENCE = re.compile(r"```\w*[ \t]*$", re.MULTILINE)  # a line above and below what was copied from Markdown
 
 
 @contextmanager
@@ -46,13 +48,21 @@ def decoded(raw: Any, name: str, encoding: str | None = None) -> Iterator[TextIO
         raise HybridError(f"{name} is not all {encoding} ({error}). Name its encoding with --encoding.") from None
 
 
+def unfenced(text: str) -> str:
+    """A document without the Markdown fence around it, if it has one. Its lines keep their numbers."""
+    if not FENCE.match(text[:4096].lstrip()):
+        return text
+    return FENCE.sub("", text, count=1).rstrip().removesuffix("```")
+
+
 def _detect(sample: bytes, name: str) -> str:
     import chardet
 
     encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=SAMPLE_BYTES)["encoding"]
     if encoding is None:
         raise HybridError(
-            f"{name} doesn't look like text in UTF-8, UTF-16 or Windows-1252. If it is text, give --encoding."
+            f"{name} doesn't look like text in UTF-8, UTF-16 or Windows-1252. If it is text, give --encoding. "
+            "Save a spreadsheet as CSV, and a document as plain text."
         )
     if encoding == "Windows-1252":  # nearly any bytes decode as this, so a wrong guess would go unseen
         logging.getLogger(__name__).warning("Reading %s as Windows-1252. If it isn't, give --encoding.", name)

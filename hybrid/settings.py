@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import numbers
 import os
+import re
 import sys
 import tomllib
 import types
@@ -12,10 +13,18 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from hybrid.charset import open_text
+from hybrid.charset import open_text, unfenced
 from hybrid.errors import HybridError
 
 T = TypeVar("T")
+
+LONGEST_TOML = 1_000_000  # characters
+_PASTED_SPACE = re.compile(r"^[\w\xa0 \t-]+=[\xa0 \t]*", re.MULTILINE)  # web pages put no-break spaces round a key
+_SLIPS = {
+    "“”‘’": "\nUse straight quotation marks.",
+    "\\": "\nPut a Windows path in 'single quotes', or write it with /.",
+    "\xa0": "\nIt holds a no-break space. Type that again.",
+}
 
 _DESCRIPTIONS = {
     bool: "true or false",
@@ -84,13 +93,24 @@ def read_toml(name_or_path: str | os.PathLike[str]) -> dict[str, Any]:
             raise HybridError(f"'{name_or_path}' is neither a file nor a preset. {suggest(path.stem, known)}")
         path = known[str(name_or_path)]
     with open_text(path) as file:
-        text = file.read()
+        text = file.read(LONGEST_TOML + 1)
+    if len(text) > LONGEST_TOML:
+        raise HybridError(f"{path} has over {LONGEST_TOML:,} characters, too many for a settings file. Check the name.")
+    text = _PASTED_SPACE.sub(lambda found: found[0].replace("\xa0", " "), unfenced(text))
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise HybridError(f"{path} is not valid TOML: {error}.") from None
-    except RecursionError:
-        raise HybridError(f"{path} is nested too deeply to be a settings file.") from None
+        raise HybridError(f"{path} is not valid TOML: {error}.{_cure(text, str(error))}") from None
+    except (RecursionError, ValueError):
+        raise HybridError(f"{path} is nested too deeply, or has too long a number, to be a settings file.") from None
+
+
+def _cure(text: str, error: str) -> str:
+    """The line that the parser names, and what to do about the slips that its words don't explain."""
+    number = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else ""
+    cure = next((cure for marks, cure in _SLIPS.items() if set(marks) & set(line)), "")
+    return f" The line is: {line.strip()[:120]}{cure}" if line.strip() else ""
 
 
 def _convert(value: Any, hint: Any, where: str) -> Any:

@@ -145,11 +145,12 @@ def plain_texts(file: TextIO, name: Path | str, unit: Unit = "line") -> Placed:
 
 
 def _texts(rows: Rows, column: str | None, on_broken: OnBroken) -> Placed:
+    named = column
     for place, row in rows:
         try:
             if row is not None and not isinstance(row, str):
                 record = _as_record(row)
-                column = column or _text_column(record, place)
+                column = named or _text_column(record, place, column)
                 row = record[_key(record, column)]
             if isinstance(row, bool) or not isinstance(row, str | int | float | None):
                 raise Broken(f"has a {type(row).__name__} in '{column}', where text should be")
@@ -158,9 +159,13 @@ def _texts(rows: Rows, column: str | None, on_broken: OnBroken) -> Placed:
             _report(f"{place} {fault}.", on_broken)
 
 
-def _text_column(record: Mapping[str, Any], place: str) -> str:
+def _text_column(record: Mapping[str, Any], place: str, earlier: str | None) -> str:
+    """The first record decides, unless it had to guess and a later one has a likelier column."""
     likely = [key for key in record if plain(key) in TEXT_COLUMNS]
-    likely = likely or [key for key, value in record.items() if not isinstance(value, int | float)]
+    if earlier and (plain(earlier) in TEXT_COLUMNS or not likely):
+        return earlier
+    likely = [earlier, *likely] if earlier else likely
+    likely = likely or [key for key, value in record.items() if isinstance(value, str | None)]
     if len(likely) != 1:
         names = ", ".join(repr(key) for key in likely or record)
         raise HybridError(f"{place} has the columns {names}. Say which holds the text with --column.")

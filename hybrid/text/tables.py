@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from hybrid.charset import FENCE, unfenced
 from hybrid.errors import HybridError
 
 LONGEST_LINE = 16_000_000  # characters
@@ -42,7 +43,7 @@ def json_rows(file: TextIO, path: Path) -> Rows:
     """The values of JSON Lines or of one JSON array, whichever the file holds."""
     if not _opens_array(file):
         for number, line in enumerate(lines(file, path), 1):
-            if line.strip():
+            if line.strip() and not FENCE.match(line):
                 yield f"{path}, line {number}", _parse_json(line.rstrip())
         return
     text = _whole(file, path)
@@ -57,9 +58,9 @@ def json_rows(file: TextIO, path: Path) -> Rows:
 
 
 def _opens_array(file: TextIO) -> bool:
-    start = file.read(4096).lstrip("\ufeff \t\n")
+    start = unfenced(file.read(4096).removeprefix("\ufeff"))
     file.seek(0)
-    return start.startswith("[")
+    return start.lstrip().startswith("[")
 
 
 def whole_json(file: TextIO, path: Path) -> Any:
@@ -77,7 +78,7 @@ def _whole(file: TextIO, path: Path) -> str:
     text = file.read(LONGEST_ARRAY + 1)
     if len(text) > LONGEST_ARRAY:
         raise HybridError(f"{path} is one JSON document of over {LONGEST_ARRAY:,} characters. Save it as JSON Lines.")
-    return text.removeprefix("\ufeff")
+    return unfenced(text.removeprefix("\ufeff"))
 
 
 def _parse_json(text: str) -> Any:
@@ -105,6 +106,7 @@ def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bo
         first = next(line.strip() for line in top if line.strip())
         raise HybridError(f"{path} starts with {first[:80]!r}, and no row near its top {advice}")
     separator, above, header = found
+    closing = ["```"] if any(map(FENCE.match, top[:above])) else None
     trim = trim or f"{separator} " in top[above - 1]
     reader = csv.reader(itertools.chain(top[above:], rest), delimiter=separator, skipinitialspace=trim, strict=True)
     while True:
@@ -118,7 +120,7 @@ def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bo
             continue
         if any(cell.strip() for cell in cells[len(header) :]):
             yield place, Broken(f"has {len(cells)} cells under a header of {len(header)}")
-        elif any(cell.strip() for cell in cells):
+        elif any(cell.strip() for cell in cells) and cells != closing:
             # Spreadsheets may leave out a row's last cells when they are empty.
             yield place, dict(zip(header, itertools.chain(cells, itertools.repeat("")), strict=False))
 
