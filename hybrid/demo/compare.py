@@ -10,6 +10,7 @@ from hybrid.demo import limits
 from hybrid.demo.draft import Draft, Piece, continued, filled, has_blanks
 from hybrid.demo.markup import Html, note, panel, passage, problem, tag, working
 from hybrid.demo.shelf import Shelf, megabytes
+from hybrid.demo.stopping import stoppable
 from hybrid.errors import HybridError
 
 EXAMPLE = "After the long climb, we sat down on ___ and looked out over ___."
@@ -80,8 +81,7 @@ def _attempt(model: Model, text: str) -> Iterator[Html]:
     draft: Draft = [Piece(text)]
     try:
         if has_blanks(draft):
-            yield entry(draft, working("Filling…"))
-            draft = filled(model, draft)
+            draft = yield from stoppable(lambda: filled(model, [Piece(text)]), entry(draft, working("Filling…")))
         if model.bundle.kind == "encoder":
             yield entry(draft, note("It can't write on."))
             return

@@ -9,6 +9,7 @@ from hybrid.api import Model
 from hybrid.demo import limits
 from hybrid.demo.markup import Html, note, panel, showing_problems, tag, working
 from hybrid.demo.shelf import Shelf
+from hybrid.demo.stopping import stoppable
 from hybrid.errors import HybridError
 from hybrid.inference import Score, ScoredToken
 
@@ -26,8 +27,8 @@ def add_score(shelf: Shelf, model: gr.Dropdown) -> None:
     @showing_problems
     def run(text: str, name: str) -> Iterator[Html]:
         yield from map(working, shelf.loading(name))
-        yield working("Scoring…")
-        yield _coloured(scored(shelf[name], text))
+        score = yield from stoppable(lambda: scored(shelf[name], text), working("Scoring…"))
+        yield _coloured(score)
 
     gr.on(
         [button.click, text.submit],

@@ -16,6 +16,7 @@ from hybrid.checkpoints.aligning import unpair
 from hybrid.checkpoints.folders import read_manifest
 from hybrid.checkpoints.hub import download_size, local_folder
 from hybrid.checkpoints.loading import SHIPPED
+from hybrid.demo.stopping import make_stoppable
 from hybrid.errors import HybridError
 
 DEFAULT = "the shipped pairing"
@@ -83,7 +84,7 @@ class Shelf:
 
     def _open(self, name: str, load: Future[Model]) -> None:
         try:
-            load.set_result(api.load(None if name == DEFAULT else name, **self._options))
+            load.set_result(make_stoppable(api.load(None if name == DEFAULT else name, **self._options)))
         except Exception as error:  # raised again for each visitor who waits
             load.set_exception(error)
 

@@ -5,6 +5,7 @@ The browser holds the draft and sends it with each request, so the server keeps 
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import gradio as gr
@@ -14,6 +15,7 @@ from hybrid.demo import limits
 from hybrid.demo.draft import MARKER, Draft, Piece, continued, filled, has_blanks, text_of, with_options
 from hybrid.demo.markup import ASSETS
 from hybrid.demo.shelf import Shelf
+from hybrid.demo.stopping import stoppable
 from hybrid.errors import HybridError
 from hybrid.inference.filling import LONGEST_FILL
 
@@ -85,8 +87,7 @@ def add_workspace(shelf: Shelf, model: gr.Dropdown) -> None:
             yield from map(reply, shelf.loading(name))
             chosen = shelf[name]
             if request["action"] == "fill" or has_blanks(draft):
-                yield reply("Filling…")
-                draft = filled(chosen, draft, top, **lengths)
+                draft = yield from stoppable(partial(filled, chosen, draft, top, **lengths), reply("Filling…"))
             if request["action"] == "continue":
                 yield reply("Writing…", draft)
                 for longer in continued(chosen, draft, **writing):
