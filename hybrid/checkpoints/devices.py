@@ -74,7 +74,15 @@ def _precision(bundle: Bundle, device: torch.device, dtype: str, quantize: str |
         return quantize
     if dtype == "float16" and bundle.network.config.norm == "rms":
         raise HybridError(f"{bundle.name} is a T5, whose activations overflow float16. Use bfloat16 or float32.")
-    if dtype == "auto":
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return "bfloat16" if native else "float32"
-    return dtype
+    return inference_dtype(device) if dtype == "auto" else dtype
+
+
+def inference_dtype(device: torch.device) -> str:
+    return "bfloat16" if device.type == "cuda" and native_bfloat16(device) else "float32"
+
+
+def native_bfloat16(device: torch.device) -> bool:
+    """Without instructions for it bf16 is emulated, and far slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

@@ -1,29 +1,35 @@
 """The `hybrid` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from hybrid import __version__
-from hybrid.cli import bench, compare, corrupt, demo, encode, evaluate, finetune, pairs, pretrain, write
-from hybrid.cli.streams import printable
+from hybrid.cli import bench, compare, corrupt, demo, doctor, encode, evaluate, finetune, pairs, pretrain, write
+from hybrid.cli.help import Command, Group
+from hybrid.cli.streams import Notices, printable
 from hybrid.errors import HybridError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (
-    *(write.fill, write.generate),
-    *(encode.score, encode.embed, encode.search, encode.cluster),
-    *(finetune.finetune, finetune.predict),
-    *(pretrain.pretrain, pretrain.prepare, corrupt.corrupt, compare.compare),
-):
-    app.command()(command)
-evaluate.app.command()(pairs.pairs)
-app.add_typer(evaluate.app, name="eval")
-app.command(context_settings=bench.FORWARDING)(bench.bench)
-app.command()(demo.demo)
+PANELS: dict[str, list[Callable[..., None]]] = {
+    "Write": [write.fill, write.generate, demo.demo],
+    "Use an encoder": [encode.score, encode.embed, encode.search, encode.cluster, finetune.predict],
+    "Train": [pretrain.pretrain, finetune.finetune, pretrain.prepare, corrupt.corrupt],
+    "Measure": [compare.compare, bench.bench, doctor.doctor],
+}
+
+app = typer.Typer(cls=Group, no_args_is_help=True, pretty_exceptions_enable=False)
+for panel, commands in PANELS.items():
+    for command in commands:
+        settings = bench.FORWARDING if command is bench.bench else None
+        app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(command)
+app.add_typer(evaluate.app, name="eval", cls=Group, rich_help_panel="Measure")
+for measure in evaluate.app.registered_commands:
+    measure.cls = Command
 
 
 def _show_version(asked: bool) -> None:
@@ -41,7 +47,9 @@ def _options(
 
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    log, handler = logging.getLogger("hybrid"), logging.StreamHandler()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale or the code page
+    log, handler = logging.getLogger("hybrid"), Notices()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:

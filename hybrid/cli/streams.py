@@ -1,6 +1,7 @@
 """Where a command's texts come from, and how its results are printed."""
 
 import json
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from hybrid.charset import decoded
 from hybrid.errors import HybridError
 from hybrid.text.broken import refuse, skipping
 from hybrid.text.files import Placed, placed_texts, plain_texts
-from hybrid.text.paths import corpus_files
+from hybrid.text.paths import corpus_files, format_of
 
 R = TypeVar("R")
 Work = Callable[[list[str]], Sequence[R]]
@@ -37,11 +38,10 @@ class Texts:
     def __post_init__(self) -> None:
         if self.text is not None and self.file is not None:
             raise HybridError("Give either a text or --file, not both.")
-        if self.file is not None:
-            corpus_files(self.file)  # refuse a wrong name before a model is downloaded
-        elif self.column is not None:
-            raise HybridError("--column picks a column of a table. Name the table with --file.")
-        elif self.text is None and sys.stdin.isatty():
+        formats = {format_of(file) for file in corpus_files(self.file) or ()}  # before a model is downloaded
+        if self.column is not None and formats <= {"text", None}:
+            raise HybridError("--column is for a table. Give --file a .csv, .tsv, .jsonl, .json or .parquet file.")
+        if self.text is None and self.file is None and sys.stdin.isatty():
             raise HybridError("There is no text. Give one in quotes, name a file with --file, or pipe lines in.")
 
     def __iter__(self) -> Iterator[str]:
@@ -136,3 +136,20 @@ def show_json(record: Any) -> None:
     """Letters stay readable. What a terminal acts on, or a reader of lines might split at, is escaped."""
     line = json.dumps(record, ensure_ascii=False)
     typer.echo(re.sub(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda found: f"\\u{ord(found[0]):04x}", line))
+
+
+class Notices(logging.Handler):
+    """Prints to standard error, above any progress bar. A file may be read twice, so a warning is given once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        message = self.format(record)
+        if message not in self.warned:
+            tqdm.write(printable(message), sys.stderr)
+        if record.levelno >= logging.WARNING:
+            self.warned.add(message)

@@ -39,8 +39,8 @@ def resolve(backend: str, device: torch.device, check: SelfCheck | None = None) 
         return "triton" if device.type == "cuda" and _trusted(device, check) else "sdpa"
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {backend!r}")
-    if backend == "triton" and (obstacle := _obstacle(device)):
-        raise ValueError(f'backend "triton" can\'t run on {device}: {obstacle}. Use backend "auto".')
+    if backend == "triton" and (reason := obstacle(device)):
+        raise ValueError(f'backend "triton" can\'t run on {device}: {reason}. Use backend "auto".')
     return backend
 
 
@@ -65,7 +65,8 @@ def warn_fallback(device: torch.device, reason: str) -> None:
 
 
 @traced_as_constant
-def _obstacle(device: torch.device) -> str | None:
+def obstacle(device: torch.device) -> str | None:
+    """Why Triton can't run on `device`, if it can't."""
     if importlib.util.find_spec("triton") is None:
         return "triton isn't installed (it exists for Linux only)"
     if device.type != "cuda":
@@ -82,7 +83,7 @@ def _trusted(device: torch.device, check: SelfCheck | None) -> bool:
     index = torch.cuda.current_device() if device.index is None else device.index
     if (check, index) not in _verdicts:
         device = torch.device("cuda", index)
-        problem = _obstacle(device) or _failure(check, device)
+        problem = obstacle(device) or _failure(check, device)
         if problem:
             warn_fallback(device, problem)
         _verdicts[check, index] = not problem

@@ -18,9 +18,10 @@ def check_attention(device: torch.device) -> None:
 
 def _compare(device: torch.device, queries: int, mask: Mask, dropout: float, train: bool) -> None:
     generator = torch.Generator().manual_seed(0)
+    dtype = torch.bfloat16 if device.type == "cuda" else torch.float16  # the interpreter's bf16 products are wrong
 
     def random(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, device="cpu", dtype=torch.float32).to(device, torch.bfloat16)
+        return torch.randn(shape, generator=generator, device="cpu", dtype=torch.float32).to(device, dtype)
 
     inputs = [random(1, 2, length, 64) for length in (queries, KEYS, KEYS)] + [random(32, 2)]
     q, k, v, table = (x.requires_grad_(train) for x in inputs)
