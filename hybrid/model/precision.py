@@ -20,7 +20,7 @@ from hybrid.model.stack import Stack
 Kernel = Callable[[Tensor], Tensor]
 LARGE, HUGE = 2**20, 2**23  # weights in a matrix
 ROTATED = 128  # channels that int8 mixes
-FEW_ROWS = 256  # more than these are bound by arithmetic, and `F.linear` serves them well
+FEW_ROWS, MANY_ROWS = 32, 256  # the most for which slicing pays, and packing; more are bound by arithmetic
 
 
 def can_pack() -> bool:
@@ -61,18 +61,31 @@ class _FewRows:
     """It is built at the first pass of few rows, so a map that never gets one costs no memory."""
 
     def __init__(self, linear: Linear) -> None:
-        self.plain, self.limit = linear.plain, FEW_ROWS * linear.in_features
+        self.many = partial(_unpacked, linear) if can_pack() else linear.plain
         # Packing reads better, but costs a copy and more for each call. A map with a LoRA needs a copy anyway.
         worth_packing = linear.weight.numel() > (HUGE if linear.lora_down is None else LARGE)
         self.build = partial(_packed if worth_packing and can_pack() else _sliced, linear)
+        self.limit = (MANY_ROWS if worth_packing or not can_pack() else FEW_ROWS) * linear.in_features
         self.run: Kernel | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
         if x.numel() > self.limit:
-            return self.plain(x)
+            return self.many(x)
         if self.run is None:
             self.run = self.build()
         return self.run(x)
+
+
+def onednn_linear(linear: nn.Linear, x: Tensor) -> Tensor:
+    """On the weights as they lie. `F.linear` calls MKL, which reaches half this speed on an AMD EPYC."""
+    return torch.ops.mkldnn._linear_pointwise.default(x, linear.weight, linear.bias, "none", [], "")
+
+
+def _unpacked(linear: Linear, x: Tensor) -> Tensor:
+    y = onednn_linear(linear, x)
+    if linear.lora_down is None or linear.lora_up is None:
+        return y
+    return y.add_(F.linear(F.linear(x, linear.lora_down), linear.lora_up))
 
 
 def _packed(linear: Linear) -> Kernel:
