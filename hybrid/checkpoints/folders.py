@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from hybrid.errors import HybridError
 
@@ -45,34 +47,62 @@ def settled(folder: Path) -> Path:
 
 
 @contextmanager
+def locked(path: Path, busy: str) -> Iterator[None]:
+    """Hold a lock that dies with the process, and then remove its file. `busy` is the error if another holds it."""
+    lock = FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise HybridError(busy) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows can't remove an open file, but there the release does
+            path.unlink()
+        lock.release()
+
+
+@contextmanager
 def replacing(folder: Path, manifest: dict[str, Any]) -> Iterator[Path]:
     """Give an empty folder to write in, which then takes the place of `folder`. Files that aren't ours stay."""
     folder = folder.expanduser().resolve()
     new, old = _beside(folder, "new"), _beside(folder, "old")
-    if settled(folder) == old:
-        old.rename(folder)
-    if folder.exists() and not (folder / MANIFEST).is_file() and (folder.is_file() or any(folder.iterdir())):
-        raise HybridError(f"{folder} holds something other than a model that Hybrid saved. Choose a new folder.")
-    ours = {MANIFEST, *read_json(folder / MANIFEST).get("files", [])}
-    for leftover in (new, old):
-        shutil.rmtree(leftover, ignore_errors=True)
-    new.mkdir(parents=True)
-    try:
-        yield new
-        write_json(new / MANIFEST, {"format": FORMAT, **manifest, "files": sorted(file.name for file in new.iterdir())})
-        for file in filter(Path.is_file, new.rglob("*")):
-            shutil.copymode(new / MANIFEST, file)  # safetensors leaves its files to their owner, whatever the umask
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
-        if folder.exists():
-            ours.update(file.name for file in new.iterdir())
-            shutil.copytree(
-                folder, new, symlinks=True, dirs_exist_ok=True, ignore=lambda at, _: ours if Path(at) == folder else ()
-            )
-            folder.rename(old)
-        new.rename(folder)
-        shutil.rmtree(old, ignore_errors=True)
-    finally:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(_beside(folder, "lock"), f"Another process is saving a model in {folder}. Choose another folder."):
+        _tidy(folder)
+        if folder.exists() and not (folder / MANIFEST).is_file() and (folder.is_file() or any(folder.iterdir())):
+            raise HybridError(f"{folder} holds something other than a model that Hybrid saved. Choose a new folder.")
+        ours = {MANIFEST, *read_json(folder / MANIFEST).get("files", [])}
+        new.mkdir()
+        try:
+            yield new
+            files = sorted(file.name for file in new.iterdir())
+            write_json(new / MANIFEST, {"format": FORMAT, **manifest, "files": files})
+            for file in filter(Path.is_file, new.rglob("*")):
+                shutil.copymode(new / MANIFEST, file)  # safetensors leaves its files to their owner, whatever the umask
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+            if folder.exists():
+                _copy_others(folder, new, ours.union(files))
+                folder.rename(old)
+            new.rename(folder)
+        finally:
+            _tidy(folder)
+
+
+def _copy_others(folder: Path, new: Path, ours: set[str]) -> None:
+    shutil.copytree(
+        folder, new, symlinks=True, dirs_exist_ok=True, ignore=lambda at, _: ours if Path(at) == folder else ()
+    )
+
+
+def _tidy(folder: Path) -> None:
+    """Put the old model back if the new one never took its place, and remove whatever else a save left."""
+    new, old = _beside(folder, "new"), _beside(folder, "old")
+    shutil.rmtree(new, ignore_errors=True)
+    if old.is_dir():
+        # It is deleted under the other name, so that half of it is never taken for a model.
+        old.rename(new if folder.exists() else folder)
         shutil.rmtree(new, ignore_errors=True)
 
 

@@ -3,12 +3,11 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, FileLock, Timeout
-
+from hybrid.checkpoints.folders import locked
 from hybrid.errors import HybridError
 from hybrid.training.cluster import Cluster
 
@@ -18,27 +17,29 @@ LOCK, RECORD, METRICS, SAMPLES = ".lock", "run.json", "metrics.jsonl", "samples.
 
 @contextmanager
 def claim(folder: Path, cluster: Cluster) -> Iterator[None]:
-    """Hold the folder, by a lock that dies with the process."""
-    lock = FileLock(folder / LOCK, timeout=0)
-    cluster.on_first(lambda: _acquire(folder, lock))
-    try:
+    """Hold the folder. A run that made it, and was refused before writing anything, leaves nothing behind."""
+    with ExitStack() as held:
+        cluster.on_first(lambda: _acquire(folder, held))
         yield
-    finally:
-        lock.release()
 
 
-def _acquire(folder: Path, lock: BaseFileLock) -> None:
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _acquire(folder: Path, held: ExitStack) -> None:
     with writing(folder):
         if folder.is_file():
             raise HybridError(f"{folder} is a file. Give a new folder as --out.")
+        if not folder.exists():
+            held.callback(_remove_if_empty, folder)
         folder.mkdir(parents=True, exist_ok=True)
         strangers = sorted({path.name for path in folder.iterdir()} - {LOCK, f"{RECORD}.partial", ".DS_Store"})
         if strangers and RECORD not in strangers:
             raise HybridError(f"{folder} holds {strangers[0]}, and is not a run. Give a new or empty folder as --out.")
-        try:
-            lock.acquire()
-        except Timeout:
-            raise HybridError(f"Another run is using {folder}. Stop that one, or give another --out.") from None
+        busy = f"Another run is using {folder}. Stop that one, or give another --out."
+        held.enter_context(locked(folder / LOCK, busy))
 
 
 def read_record(folder: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Saving, opening, and what is said when a model can't be opened."""
 
 import json
+import os
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -100,6 +101,25 @@ def test_a_failed_or_killed_save_leaves_the_old_model(open_tiny, tmp_path, monke
     assert hybrid.load(folder, device="cpu").fill(TEXT) == model.fill(TEXT)
     model.save(folder)
     assert [path.name for path in tmp_path.iterdir()] == ["saved"]
+
+
+def test_a_save_that_cannot_finish_or_meets_another_leaves_the_old_model(open_tiny, tmp_path, monkeypatch):
+    model, folder, rename = open_tiny("t5"), tmp_path / "saved", os.rename
+    model.save(folder)
+
+    def busy(source, target):
+        if Path(source).name == ".saved.new":
+            raise PermissionError("The folder is in use")
+        rename(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(HybridError, match="in use"):
+        patch.setattr(os, "rename", busy)
+        open_tiny("bart").save(folder)
+    with monkeypatch.context() as patch, pytest.raises(HybridError, match="Another process is saving"):
+        patch.setattr("hybrid.checkpoints.saving.write_json", lambda *_: model.save(folder))
+        open_tiny("bart").save(folder)
+    assert [path.name for path in tmp_path.iterdir()] == ["saved"]
+    assert hybrid.load(folder, device="cpu").fill(TEXT) == model.fill(TEXT)
 
 
 def test_an_old_bert_folder_opens(copied):

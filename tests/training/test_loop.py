@@ -239,7 +239,7 @@ def test_a_mistake_is_refused_before_the_first_step(train, monkeypatch, tmp_path
     monkeypatch.delattr(Trainer, "step")
     with pytest.raises(HybridError, match=message):
         train(name, **settings)
-    assert not (tmp_path / "run" / "run.json").exists()
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.slow
