@@ -68,18 +68,18 @@ class Specials:
 
 
 def learn_pieces(corpus: Corpus, count: int, cache: Path | None = None, **reading: Any) -> Pieces:
-    """Up to `count` pieces beyond the bytes. Those of files are cached, so that a run resumes without reading them."""
+    """Up to `count` pieces beyond the bytes. They are cached, so that a run resumes without learning them again."""
     files = corpus_files(corpus)
-    if files is None:
-        return _learn(read_texts(corpus, **reading), count)
-    stamps = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    # Files are known by their stamps. An iterable is known only once it has been read.
+    sample = _sample(read_texts(corpus, **reading), SAMPLE * count) if files is None else []
+    stamps = sample or [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files or ()]
     options = sorted((name, callable(value) or value) for name, value in reading.items() if value)
     key = hashlib.sha256(ascii((VERSION, stamps, options, count)).encode()).hexdigest()[:24]
     root = cache or cache_root() / "vocabularies"
     path = root / f"{key}.json"
     try:
         if not path.exists():
-            pieces = _learn(read_texts(files, **reading), count)
+            pieces = _learn(sample if files is None else _sample(read_texts(files, **reading), SAMPLE * count), count)
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=root, delete=False) as partial:  # only its owner can read it
                 json.dump(pieces, partial)
@@ -116,10 +116,10 @@ def make_tokenizer(pieces: Pieces, specials: Specials, max_length: int) -> Token
     return Tokenizer(PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=max_length, **roles))
 
 
-def _learn(texts: Iterable[str], count: int) -> Pieces:
+def _learn(sample: list[str], count: int) -> Pieces:
     import sentencepiece  # here, so that `make gpu` runs on a machine without it
 
-    sample, model = _sample(texts, SAMPLE * count), io.BytesIO()
+    model = io.BytesIO()
     if not sample:
         raise HybridError("The corpus has no text to learn a vocabulary from. Check its path, and --column.")
     log.info("Learning a vocabulary from %s characters of the corpus.", f"{sum(map(len, sample)):,}")

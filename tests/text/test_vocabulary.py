@@ -86,6 +86,12 @@ def test_a_files_vocabulary_is_cached_privately_until_the_file_changes(tmp_path,
     assert learn_pieces(file, 200, cache) != first
 
 
+def test_an_iterables_vocabulary_is_learned_once(tmp_path, monkeypatch):
+    first, other = (learn_pieces(iter(texts), 200, tmp_path) for texts in (TEXTS[:40], TEXTS[40:80]))
+    monkeypatch.delattr(vocabulary, "_learn")
+    assert learn_pieces(TEXTS[:40], 200, tmp_path) == first != other
+
+
 @pytest.mark.parametrize("texts", [["a"], ["hello world"], ["\0a\n\nb"], ["".join(map(chr, range(0x4E00, 0x5E00)))]])
 def test_any_corpus_with_some_text_gives_a_vocabulary(texts):
     tokenizer = make_tokenizer(learn_pieces(texts, 100), EVERYTHING, 512)
