@@ -1,5 +1,6 @@
 """A model and all that goes with it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,17 @@ class Origin:
     fingerprint: str
 
 
+@dataclass(frozen=True)
+class Tuning:
+    """How a fine-tuned model was given its texts, so that it predicts from them alike, and how well it did."""
+
+    columns: Sequence[str] = ()  # the names of its one or two inputs
+    max_length: int | None = None
+    keep: str = "start"  # which end of a longer text
+    abstains: bool = False  # whether some questions had no answer
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
 @dataclass
 class Bundle:
     name: str
@@ -32,6 +44,7 @@ class Bundle:
     fresh: bool = False  # whether the weights are still random
     precision: str = "float32"  # of the linear maps in inference; the weights themselves stay in float32
     pooling: Pooling | None = None  # a sentence model's own way from token vectors to a text's
+    tuning: Tuning = field(default_factory=Tuning)
 
     @property
     def tokenizer(self) -> Tokenizer:

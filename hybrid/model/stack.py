@@ -49,10 +49,10 @@ class Stack(nn.Module):
         self.final_norm = make_norm(config) if config.pre_norm else nn.Identity()
         self.final_dropout = Dropout(config.final_dropout)
 
-    def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+    def embed(self, tokens: Tensor, positions: Tensor, types: Tensor | None = None) -> Tensor:
         x = self.tokens(tokens) * self.config.embedding_scale
         if self.config.token_types:
-            x = x + self.types.weight[0]
+            x = x + (self.types.weight[0] if types is None else self.types(types))
         if self.config.positions == "learned":
             x = x + self.positions(positions + self.config.position_offset)
         return self.widening(self.dropout(self.embedding_norm(x))).to(x.dtype)
@@ -89,11 +89,11 @@ class Stack(nn.Module):
                 kept.append(keys)
         return Pass(self.final_dropout(self.final_norm(x)), kept)
 
-    def read(self, rows: Rows, keep: bool = False) -> Pass:
+    def read(self, rows: Rows, keep: bool = False, types: Tensor | None = None) -> Pass:
         """Run whole documents, each seeing only itself."""
         positions = rows.positions
         masks = self.masks(rows.columns, rows.start, rows.end)
-        return self(self.embed(rows.tokens, positions), positions, masks, keep=keep)
+        return self(self.embed(rows.tokens, positions, types), positions, masks, keep=keep)
 
     def masks(self, columns: Tensor, start: Tensor, end: Tensor, source: Mask | None = None) -> Masks:
         """For rows at `columns` of documents that run from `start` to `end`."""

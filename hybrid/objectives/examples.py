@@ -52,6 +52,7 @@ def pack(examples: Sequence[Example]) -> dict[str, Tensor]:
     """The arguments of a network's forward pass: the examples end to end, with no padding."""
     batch = {}
     for side, runs in zip(Example._fields, zip(*examples, strict=True), strict=True):
-        batch[side] = torch.tensor([token for run in runs for token in run], dtype=torch.long)
+        values = [token for run in runs for token in run]
+        batch[side] = torch.tensor(values, dtype=None if values and isinstance(values[0], float) else torch.long)
         batch[f"{side}_lengths"] = torch.tensor([len(run) for run in runs])
     return batch

@@ -1,5 +1,5 @@
-"""Pretraining: the loop, its data and its checkpoints."""
+"""The training loop, its data and its checkpoints."""
 
-from hybrid.training.loop import Run, prepare, pretrain
+from hybrid.training.pretraining import Run, prepare, pretrain
 
 __all__ = ["Run", "prepare", "pretrain"]

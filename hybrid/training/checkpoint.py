@@ -32,7 +32,7 @@ class State:
     scaler: dict[str, Any] = field(default_factory=dict)
 
 
-def save(folder: Path, trainer: Trainer, state: State) -> None:
+def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None:
     """Write the model and then the checkpoint, so that the model is never the older. The last one goes only after."""
     cluster, partial = trainer.cluster, folder / "checkpoint.partial"
     trainer.publish()
@@ -43,7 +43,8 @@ def save(folder: Path, trainer: Trainer, state: State) -> None:
     def open_checkpoint() -> None:
         shutil.rmtree(partial, ignore_errors=True)
         with writing(folder):
-            save_bundle(trainer.bundle, folder / "model")
+            if with_model:
+                save_bundle(trainer.bundle, folder / "model")
             partial.mkdir()
 
     def close_checkpoint() -> None:

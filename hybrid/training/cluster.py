@@ -50,7 +50,8 @@ def join() -> Cluster:
     if not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-        dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        nccl = torch.cuda.is_available() and dist.is_nccl_available()  # Windows has none
+        dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
         atexit.register(_leave)
     return Cluster(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else Cluster()
 

@@ -5,27 +5,19 @@ from dataclasses import dataclass
 from hybrid.errors import HybridError
 from hybrid.text.files import Corpus
 from hybrid.text.tokenizer import Tokenizer
-from hybrid.training.corpus import Documents, Summary, tokenise
-from hybrid.training.order import Batch, hold_out, sample
+from hybrid.training.corpus import Summary, tokenise
+from hybrid.training.order import Batch, Shelf, hold_out, sample
 from hybrid.training.report import Report
 from hybrid.training.settings import Settings
 
 
 @dataclass(frozen=True)
 class Data:
-    documents: Documents
+    documents: Shelf
     held_out: Batch
-    eval_digest: str | None  # None when `held_out` comes out of `documents`
-
-    @property
-    def withheld(self) -> int:
-        """How many of the documents training must leave alone."""
-        return 0 if self.eval_digest else len(self.held_out.documents)
-
-    @property
-    def tokens(self) -> int:
-        """The tokens of one epoch."""
-        return self.documents.summary.tokens - (0 if self.eval_digest else self.held_out.tokens)
+    withheld: int  # how many of the documents are those held out, which training must leave alone
+    tokens: int  # of one epoch
+    digests: dict[str, str | None]  # by which a resumed run knows its data
 
 
 def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, report: Report) -> Data:
@@ -49,4 +41,6 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
         report.say(f"Held out: {len(held_out.documents):,} of {len(source):,} documents, {held_out.tokens:,} tokens.")
     elif settings.eval_tokens:
         report.say("Held out: nothing, as the corpus is too small to spare any. Give --eval-corpus.")
-    return Data(documents, held_out, digest)
+    withheld = Batch([], []) if digest else held_out
+    digests = {"corpus": documents.summary.digest, "eval_corpus": digest}
+    return Data(documents, held_out, len(withheld.documents), documents.summary.tokens - withheld.tokens, digests)

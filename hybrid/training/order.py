@@ -2,8 +2,8 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,12 @@ from hybrid.training.corpus import Documents
 BLOCK = 1024
 MOST_HELD_OUT = 0.05
 
+# A document is whatever the run's objective takes, and its `len` is its tokens.
+Shelf = Documents | Sequence[Any]
+
 
 class Batch(NamedTuple):
-    documents: list[list[int]]
+    documents: list[Any]
     seeds: list[int]
 
     @property
@@ -66,7 +69,7 @@ def hold_out(documents: Documents, tokens: int) -> Batch:
     return held if len(held.documents) > 1 else Batch([], [])
 
 
-def _ranked(documents: Documents, ranks: np.ndarray) -> np.ndarray:
+def _ranked(documents: Shelf, ranks: np.ndarray) -> np.ndarray:
     """One fixed shuffle of the corpus. Its first documents are the ones held out."""
     return permute(ranks, len(documents), derive("ranks"))
 
@@ -74,7 +77,7 @@ def _ranked(documents: Documents, ranks: np.ndarray) -> np.ndarray:
 class Stream:
     """The corpus less its first `held` documents, in a new order each epoch, without end."""
 
-    def __init__(self, documents: Documents, held: int, seed: int, position: int = 0) -> None:
+    def __init__(self, documents: Shelf, held: int, seed: int, position: int = 0) -> None:
         self.documents, self.held, self.seed, self.position = documents, held, seed, position
         self._indices = self._walk(position)
 

@@ -10,11 +10,13 @@ from hybrid.training.settings import Settings
 
 SAVE_SECONDS = 120  # the least time between saves, unless `save_every` is given
 SAVE_SHARE = 0.03  # and the most of the run's time that they take
+EVAL_SPACING = 4  # between evaluations, train on at least this many times the held-out tokens
 
 
 class Pace:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, held_out_tokens: int = 0) -> None:
         self.settings = settings
+        self.spacing = max(50, EVAL_SPACING * held_out_tokens // settings.batch_tokens)
         self.began = self.saved = time.monotonic()
         self.step_seconds: list[float] = []
         self.eval_seconds = self.save_seconds = 0.0
@@ -60,6 +62,5 @@ class Pace:
             each *= 1 + min(SAVE_SHARE, self.save_seconds / SAVE_SECONDS)
         return state.step + max(0, int(left / each))
 
-    @staticmethod
-    def _eval_every(steps: int) -> int:
-        return max(50, steps // 10)
+    def _eval_every(self, steps: int) -> int:
+        return max(self.spacing, steps // 10)

@@ -83,7 +83,7 @@ def plot(folder: Path, state: State) -> None:
         axes.plot(steps, held_out, "o-", label="held out")
         if shuffled[0] is not None:
             axes.plot(steps, shuffled, "o:", label="held out, sources shuffled")
-    axes.set(xlabel="step", ylabel="nats for each predicted token")
+    axes.set(xlabel="step", ylabel="loss")
     axes.legend()
     with writing(folder):
         figure.savefig(folder / "loss.png", dpi=110)

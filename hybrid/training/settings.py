@@ -51,7 +51,7 @@ class Settings:
     # A run may go on with other values of these.
     micro_batch: int = 4096
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    compile: bool | None = None  # None is on a GPU only
+    compile: bool | None = None  # None is on a GPU that has Triton
     activation_checkpointing: bool = False
     parallel: Literal["ddp", "fsdp"] = "ddp"
     save_every: int | None = None
@@ -118,8 +118,12 @@ def choose(bundle: Bundle, values: Mapping[str, Any], fresh: bool) -> Settings:
             f"max_length is {settings.max_length}, but this model has room for documents of {longest} tokens. "
             "Lower it: longer documents are split, and no text is lost."
         )
+    return checked(settings, bundle)
+
+
+def checked(settings: Settings, bundle: Bundle) -> Settings:
     if settings.parallel == "fsdp" and bundle.kind == "aligned":
         raise HybridError("FSDP can't shard the weights that an aligned decoder shares with its encoder. Use ddp.")
-    if settings.dtype == "float16" and t5_like:
+    if settings.dtype == "float16" and bundle.network.config.norm == "rms":
         raise HybridError("T5's activations overflow float16, and its loss becomes NaN. Use bfloat16 or float32.")
     return settings

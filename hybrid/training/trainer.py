@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +53,8 @@ class Trainer:
         if cluster.size > 1 and not self.sharded:
             self.ddp = DistributedDataParallel(self.network)
         self.forward: Callable[..., Any] = self.ddp or self.network
-        if self.device.type == "cuda" if settings.compile is None else settings.compile:
+        compiles = self.device.type == "cuda" and find_spec("triton") is not None  # Windows has none
+        if compiles if settings.compile is None else settings.compile:
             self.forward = torch.compile(self.forward, dynamic=True)
 
     def step(self, batch: Batch, step: int, lr: float) -> Outcome:

@@ -13,15 +13,15 @@ from hybrid.model.layers import set_dropout
 from hybrid.model.lora import add_lora
 from hybrid.training.settings import Settings
 
+TASK_PARTS = ("task_head.", "pooling.")  # they have no LoRA, and train whole
+
 
 def trained_names(bundle: Bundle, settings: Settings) -> list[str]:
     """The weights that `settings.train` asks for. A LoRA is added if it asks for one."""
     network = bundle.network
-    if not (hasattr(network, "head") or hasattr(network, "detector")):
-        raise HybridError(f"{bundle.name} has no language-model head to train. Use the model that it was tuned from.")
     if settings.train == "lora" and bundle.kind != "aligned":
         add_lora(network, settings.lora_rank)
-        return [name for name, _ in network.named_parameters() if "lora" in name]
+        return [name for name, _ in network.named_parameters() if "lora" in name or name.startswith(TASK_PARTS)]
     if settings.train == "all":
         return [name for name, _ in network.named_parameters()]
     if network.decoder is None:

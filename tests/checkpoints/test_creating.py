@@ -31,9 +31,7 @@ TEXTS = ["The name is bound to the object. It is not copied.", "  Café ▁ <0x4
 def corpus(tmp_path_factory):
     folder = tmp_path_factory.mktemp("corpus")
     (folder / "docs.txt").write_text("\n".join(python_docs()[:100]), encoding="utf-8")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HYBRID_CACHE", str(folder / "cache"))
-        yield folder / "docs.txt"
+    return folder / "docs.txt"
 
 
 @pytest.fixture(scope="module", params=STOCK)

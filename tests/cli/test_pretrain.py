@@ -21,7 +21,6 @@ SMALL = ["--batch-tokens", "64", "--max-length", "32", "--eval-tokens", "64"]
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HYBRID_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "docs.txt").write_text("\n".join(corpus.python_docs()[:60]), encoding="utf-8")
     return tmp_path

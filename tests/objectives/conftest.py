@@ -6,11 +6,6 @@ from hybrid.objectives import Sampler, resolve_objective
 from hybrid.training.corpus import python_docs
 
 
-@pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("HYBRID_CACHE", str(tmp_path / "cache"))
-
-
 @pytest.fixture(scope="session")
 def texts():
     return python_docs()[:200]

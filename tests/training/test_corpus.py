@@ -20,9 +20,9 @@ def tokenizer(open_tiny):
 
 
 @pytest.fixture
-def cached(tokenizer):
+def cached(tokenizer, tmp_path):
     def cached(corpus, tokenizer=tokenizer, **settings):
-        return tokenise(corpus, tokenizer, Settings(**{"max_length": 32} | settings), lambda _: None)
+        return tokenise(corpus, tokenizer, Settings(**{"max_length": 32, "cache": tmp_path} | settings), lambda _: None)
 
     return cached
 

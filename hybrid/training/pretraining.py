@@ -1,0 +1,76 @@
+"""Pretraining: a corpus and an objective, through the loop."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hybrid.checkpoints import Bundle
+from hybrid.checkpoints.detection import add_detector
+from hybrid.errors import HybridError
+from hybrid.model.lora import merge_lora
+from hybrid.objectives import Objective, Rtd, resolve_objective
+from hybrid.text.files import Corpus
+from hybrid.training.cluster import join
+from hybrid.training.corpus import Documents
+from hybrid.training.data import load_data
+from hybrid.training.folder import claim, read_losses, read_record
+from hybrid.training.loop import train
+from hybrid.training.report import Report
+from hybrid.training.settings import choose
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. `losses` has one for each step; the held-out losses are by step, from 0."""
+
+    folder: Path
+    losses: list[float]
+    held_out: dict[int, float]
+    held_out_shuffled: dict[int, float]  # with each target given another document's source; for a cross decoder
+
+
+def prepare(bundle: Bundle, corpus: Corpus | None = None, **values: Any) -> Path:
+    """Tokenise the corpus as `pretrain` would with these settings, and give its cache's folder."""
+    settings = choose(bundle, values, bundle.fresh)
+    report = Report(settings.quiet)
+    with report.showing():
+        documents = load_data(corpus, bundle.tokenizer, settings, report).documents
+    assert isinstance(documents, Documents)
+    return documents.folder
+
+
+def pretrain(bundle: Bundle, corpus: Corpus | None = None, *, out: str | os.PathLike[str], **values: Any) -> Run:
+    """Train the bundle in place, or resume the run in `out`. The keywords are the fields of `Settings`."""
+    folder, cluster = Path(out).expanduser(), join()
+    fresh = read_record(folder).get("fresh", bundle.fresh)
+    settings = choose(bundle, values, fresh)
+    objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
+    if isinstance(objective, Rtd):
+        if settings.train != "all" or settings.prompts:
+            raise HybridError(
+                "rtd trains every weight, and the encoder then fills no blanks. Leave out train and prompts."
+            )
+    elif not hasattr(bundle.network, "head"):
+        raise HybridError(f"{bundle.name} has no language-model head to train. Use the model that it was tuned from.")
+    report = Report(settings.quiet, cluster.rank)
+
+    with claim(folder, cluster), report.showing():
+        data = load_data(corpus, bundle.tokenizer, settings, report)
+        if isinstance(objective, Rtd):
+            add_detector(bundle, objective, settings.seed)
+        report.say(f"Objective: {_named(objective)}.")
+        record = {"objective": _named(objective), "fresh": fresh}
+        state = train(folder, bundle, objective, data, settings, report, record)
+        losses = cluster.on_first(lambda: read_losses(folder))
+
+    if bundle.kind != "aligned":
+        merge_lora(bundle.network)
+    held_out = {step: loss for step, loss, _ in state.held_out}
+    return Run(folder, losses, held_out, {step: loss for step, _, loss in state.held_out if loss is not None})
+
+
+def _named(objective: Objective) -> str:
+    # A function's repr holds its address, which changes with each start.
+    plain = " at 0x" not in repr(objective)
+    return repr(objective) if plain else getattr(objective, "__qualname__", type(objective).__qualname__)
