@@ -27,6 +27,7 @@ for panel, commands in PANELS.items():
     for command in commands:
         settings = bench.FORWARDING if command is bench.bench else None
         app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(command)
+evaluate.app.command()(pairs.pairs)
 app.add_typer(evaluate.app, name="eval", cls=Group, rich_help_panel="Measure")
 for measure in evaluate.app.registered_commands:
     measure.cls = Command
