@@ -86,8 +86,8 @@ def presets() -> dict[str, Path]:
 
 def read_toml(name_or_path: str | os.PathLike[str]) -> dict[str, Any]:
     """Read a TOML file, or the preset of that name."""
-    path = Path(name_or_path).expanduser()
-    if not path.is_file():
+    path = Path(os.path.expanduser(name_or_path))  # noqa: PTH111
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises when a name is too long)
         known = presets()
         if str(name_or_path) not in known:
             raise HybridError(f"'{name_or_path}' is neither a file nor a preset. {suggest(path.stem, known)}")
@@ -130,7 +130,8 @@ def _convert(value: Any, hint: Any, where: str) -> Any:
         if isinstance(value, number) and not isinstance(value, bool) and abs(value) <= sys.float_info.max:
             return kind(value)
     elif kind is Path:
-        return Path(value).expanduser()
+        if value:  # an empty one would mean this folder
+            return Path(os.path.expanduser(value))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     elif kind in (list, tuple, Sequence):
         if isinstance(value, list | tuple):
             fixed = kind is tuple and arguments and arguments[-1] is not ...

@@ -8,12 +8,14 @@ import typer
 
 from hybrid.cli.options import Column, Encoding, File, Json, SkipBroken, Text, option
 from hybrid.cli.streams import Texts, printable, show_json
+from hybrid.errors import HybridError
 
 if TYPE_CHECKING:
     from hybrid.objectives.preview import Piece, Preview
 
 COLOURS = {"hidden": "green", "blank": "magenta", "replaced": "red", "unchanged": "yellow", "marker": "bright_black"}
 LONGEST = 4096  # tokens, when no model sets a limit
+LONGEST_TEXT = 250_000  # characters, so that a huge text is refused before it is tokenised
 OBJECTIVE = (
     "mlm, span, bart, prefix, ul2, clm or rtd; with settings, as in mlm:density=0.3,unit=word; or a TOML file. "
     "By default the model's own, or span."
@@ -41,6 +43,8 @@ def corrupt(
     own = None if model is None else load_bundle(model).format
 
     def one(text: str) -> Preview:
+        if len(text) > LONGEST_TEXT:
+            raise HybridError(f"The text has {len(text):,} characters. Shorten it to {LONGEST_TEXT:,} or fewer.")
         return preview(text, own or format_for(objective or "span", word_tokenizer(text), LONGEST), objective, seed)
 
     for _, shown in texts.run(lambda chunk: [one(each) for each in chunk]):

@@ -23,7 +23,7 @@ from hybrid.cli.options import (
     Text,
     option,
 )
-from hybrid.cli.streams import Texts, show, show_json
+from hybrid.cli.streams import Texts, one_line, show, show_json
 from hybrid.errors import HybridError
 
 log = logging.getLogger("hybrid")
@@ -60,9 +60,9 @@ def score(
             words = [asdict(word) for word in result.words]
             show_json({"input": source, "logprob": result.logprob, **asdict(result), "words": words})
             continue
-        show(f"{result.logprob:.3f}\t{_one_line(source)}")
+        show(f"{result.logprob:.3f}\t{one_line(source)}")
         for part in {"word": result.words, "token": result.tokens, None: []}[by]:
-            show(f"\t{part.logprob:7.3f}\t{_one_line(part.text.strip())}")
+            show(f"\t{part.logprob:7.3f}\t{one_line(part.text.strip())}")
 
 
 def embed(
@@ -127,7 +127,7 @@ def search(
         if json:
             show_json(asdict(hit))
         else:
-            show(f"{hit.similarity:.3f}\t{_one_line(hit.text)}")
+            show(f"{hit.similarity:.3f}\t{one_line(hit.text)}")
 
 
 def cluster(
@@ -160,10 +160,6 @@ def cluster(
         if json:
             show_json({"input": source, "group": label, "typical": index == found.typical[label]})
         else:
-            show(f"{label}\t{_one_line(source)}")
+            show(f"{label}\t{one_line(source)}")
     for label, index in enumerate(found.typical):
         log.info("Group %d has %d, such as %r", label, found.labels.count(label), textwrap.shorten(sources[index], 90))
-
-
-def _one_line(text: str) -> str:
-    return text.replace("\n", "\\n")

@@ -128,6 +128,11 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
+def one_line(text: str) -> str:
+    """So that a job's output has a line for each input."""
+    return text.replace("\n", "\\n")
+
+
 def show(text: str, end: str = "\n") -> None:
     typer.echo(printable(text) + end, nl=False, color=True)
 

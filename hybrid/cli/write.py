@@ -18,7 +18,7 @@ from hybrid.cli.options import (
     Text,
     option,
 )
-from hybrid.cli.streams import Texts, show, show_json
+from hybrid.cli.streams import Texts, one_line, show, show_json
 from hybrid.text.blanks import Blanked
 
 Beams = Annotated[int | None, option("Search", "The width of the beam search.")]
@@ -59,7 +59,8 @@ def fill(
             show_json({"input": source, "fills": [asdict(each) for each in fills]})
         else:
             for each in fills:
-                show(f"{each.logprob:7.2f}  {each.text}" if (top or 1) > 1 or choices else each.text)
+                filled = one_line(each.text) if text is None else each.text
+                show(f"{each.logprob:7.2f}  {filled}" if (top or 1) > 1 or choices else filled)
 
 
 def generate(
@@ -112,4 +113,4 @@ def generate(
         if json:
             show_json({"input": source, "text": written})
         else:
-            show(written.replace("\n", "\\n"))  # a line for each input
+            show(one_line(written))

@@ -1,13 +1,9 @@
-import io
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import hybrid
-from hybrid.cli import main
 
 
 @pytest.fixture(scope="module")
@@ -18,15 +14,8 @@ def folder(open_tiny, tmp_path_factory):
 
 
 @pytest.fixture
-def run(folder, capsys, monkeypatch):
-    def run(*arguments, stdin=""):
-        monkeypatch.setattr(sys, "argv", ["hybrid", *map(str, arguments), "--model", str(folder), "--device", "cpu"])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
+def run(folder, command):
+    return lambda *arguments, **streams: command(*arguments, "--model", folder, "--device", "cpu", **streams)
 
 
 @pytest.fixture(scope="module")
@@ -82,10 +71,3 @@ def test_continuation_counts_bits_a_byte(run, model, tmp_path):
     nats = -model.score(" é" * 20, given="a " * 19 + "b").logprob
     record = json.loads(run("eval", "continuation", tmp_path / "cloze.csv", "--json")[1])
     assert record["bits_per_byte"] == pytest.approx(nats / np.log(2) / 60)
-
-
-def test_help_does_not_import_torch():
-    code = "import sys, hybrid.cli\ntry: hybrid.cli.main()\nfinally: assert 'torch' not in sys.modules"
-    done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "pretrain" in done.stdout
