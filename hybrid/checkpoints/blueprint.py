@@ -9,17 +9,19 @@ import torch
 from torch.overrides import TorchFunctionMode
 from transformers import AutoConfig
 
-from hybrid.checkpoints.families import DETECTOR, FAMILIES, T5_ENCODER, Family, Names
+from hybrid.checkpoints.families import DETECTOR, FAMILIES, T5_ENCODER, Family, Names, looking_back
 from hybrid.errors import HybridError
 from hybrid.model.config import Config
-from hybrid.model.cross import Cross
+from hybrid.model.cross import Cross, Shared
 from hybrid.model.layers import ACTIVATIONS
 from hybrid.model.masked import Masked
 from hybrid.model.network import Network
 from hybrid.objectives.formats import BlankFormat, OneMask, Plain, Rewrite, Sentinels
+from hybrid.objectives.translated import Translated
 from hybrid.text.tokenizer import Tokenizer
 
 PAIRED = "encoder-decoder"
+SHARING = "tie_encoder_decoder"  # transformers' name for halves with the same layers, though it no longer ties them
 
 
 class Place(NamedTuple):
@@ -38,6 +40,18 @@ class Blueprint:
     def paired(self) -> bool:
         return bool(self.config.get("model_type") == PAIRED)
 
+    @property
+    def shared(self) -> Shared:
+        """What the two halves have in common."""
+        if not self.paired:
+            return "tokens"
+        return "layers" if self.config.get(SHARING) else "nothing"
+
+    @property
+    def translated(self) -> bool:
+        """Whether the decoder is a causal model, with a vocabulary of its own."""
+        return self.paired and self.family("decoder").encoder is None
+
     def half(self, side: str) -> dict[str, Any]:
         half: dict[str, Any] = self.config[side] if self.paired else self.config
         return half
@@ -46,16 +60,23 @@ class Blueprint:
         kind = self.half(side).get("model_type")
         if kind not in FAMILIES:
             raise HybridError(f"Hybrid can't run models of type {kind!r}. It runs {', '.join(FAMILIES)}.")
-        if self.paired and FAMILIES[kind].decoder:
-            raise HybridError(f"Hybrid runs an EncoderDecoderModel whose halves are both masked models, not {kind!r}.")
         stated = self.half(side)
+        if stated.get("is_decoder") and not (self.paired or FAMILIES[kind].decoder):
+            return looking_back(FAMILIES[kind])
         classes = stated.get("architectures") or ()
         alone = T5_ENCODER.architecture in classes or stated.get("is_encoder_decoder") is False
-        return T5_ENCODER if kind == "t5" and alone else FAMILIES[kind]
+        family = T5_ENCODER if kind == "t5" and alone else FAMILIES[kind]
+        fits = not family.decoder if side == "encoder" else family.head and not (family.encoder and family.decoder)
+        if self.paired and not fits:
+            raise HybridError(
+                f"Hybrid can't run a {kind!r} as the {side} of a pairing. The encoder is a masked model, and the "
+                'decoder is one too, or a GPT-2 (decoder="openai-community/gpt2").'
+            )
+        return family
 
     def settings(self, side: str) -> Config | None:
         family = self.family(side)
-        translate = family.encoder if side == "encoder" or self.paired else family.decoder
+        translate = family.encoder if self._copies_encoder(side) else family.decoder
         if translate is None:
             return None
         config = translate(_with_defaults(self.half(side)))
@@ -63,8 +84,15 @@ class Blueprint:
             raise HybridError(f"Hybrid has no activation {config.activation!r}. It has {', '.join(ACTIVATIONS)}.")
         return replace(config, causal=True, cross=True) if self.paired and side == "decoder" else config
 
-    def build(self, tokenizer: Tokenizer) -> tuple[Network, BlankFormat]:
-        """The network, whose weights have shapes but no storage, and its blank format."""
+    def _copies_encoder(self, side: str) -> bool:
+        """Whether this side has an encoder's settings and names."""
+        return side == "encoder" or (self.paired and not self.translated)
+
+    def build(self, tokenizer: Tokenizer, writing: Tokenizer | None = None) -> tuple[Network, BlankFormat]:
+        """The network, whose weights have shapes but no storage, and its blank format.
+
+        `writing` is the decoder's tokenizer, if it has one of its own.
+        """
         encoder, decoder = self.settings("encoder"), self.settings("decoder")
         length = min(config.max_length for config in (encoder, decoder) if config)
         with torch.device("meta"), _Uninitialised():
@@ -74,8 +102,10 @@ class Blueprint:
                     raise HybridError("The encoder's tokenizer has no mask token. Use the one it was trained with.")
                 mask = tokenizer.pad if tokenizer.mask is None else tokenizer.mask  # with no head, nothing is masked
                 return Masked(encoder, mask), OneMask(tokenizer, length, encoder.vocabulary)
-            first, end = self.ends(tokenizer)
-            network = Cross(encoder, decoder, first, share_tokens=not self.paired)
+            first, end = self.ends(writing or tokenizer)
+            network = Cross(encoder, decoder, first, self.shared)
+        if encoder and writing:
+            return network, Translated(writing, length, end, Sentinels(tokenizer, encoder.max_length, end))
         if encoder is None:
             return network, Plain(tokenizer, length, end)
         rewrites = not (self.paired or tokenizer.sentinels) and tokenizer.mask is not None
@@ -93,12 +123,14 @@ class Blueprint:
         part, name = name.split(".", 1)
         if part == "detector":
             return Place(_look_up(DETECTOR, name))
+        if part == "bridge":
+            return Place([f"enc_to_dec_proj.{name}"])
         side = "decoder" if part == "head" else part
         family, prefix = self.family(side), f"{side}." if self.paired else ""
         if part == "head":
             return Place([prefix + theirs for theirs in _look_up(family.head, name)])
-        table = family.decoder_names if side == "decoder" and not self.paired else family.encoder_names
-        if "blocks.#.mlp.gated_up" in table and "gated" in self.config.get("feed_forward_proj", ""):
+        table = family.encoder_names if self._copies_encoder(side) else family.decoder_names
+        if "blocks.#.mlp.gated_up" in table and "gated" in self.half(side).get("feed_forward_proj", ""):
             name = name.replace("mlp.up", "mlp.gated_up")
         base = "" if self.paired and side == "encoder" else family.base
         transposed = family.transposed and name.startswith("blocks")

@@ -98,7 +98,7 @@ def _check_architecture(config: dict[str, Any], where: str) -> int:
     """Refuse a slip before the corpus is read, and give the model's length."""
     if (kind := config.get("model_type")) not in SPECIALS:
         raise HybridError(f"{where}: model_type is {kind!r}. Choose from {', '.join(SPECIALS)}.")
-    known = AutoConfig.for_model(kind).to_dict()
+    known = {"is_decoder": False} | AutoConfig.for_model(kind).to_dict()
     for key, value in config.items():
         if key not in known:
             raise HybridError(f"{where}: a {kind} has no setting '{key}'. {suggest(key, known)}")

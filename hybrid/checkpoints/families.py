@@ -339,6 +339,10 @@ GPT2 = Family(
         "blocks.#.attention.qkv": "h.#.attn.c_attn",
         "blocks.#.attention.out": "h.#.attn.c_proj",
         "blocks.#.attention_norm": "h.#.ln_1",
+        "blocks.#.cross.q": "h.#.crossattention.q_attn",
+        "blocks.#.cross.kv": "h.#.crossattention.c_attn",
+        "blocks.#.cross.out": "h.#.crossattention.c_proj",
+        "blocks.#.cross_norm": "h.#.ln_cross_attn",
         "blocks.#.mlp.up": "h.#.mlp.c_fc",
         "blocks.#.mlp.down": "h.#.mlp.c_proj",
         "blocks.#.mlp_norm": "h.#.ln_2",
@@ -359,3 +363,16 @@ FAMILIES = {
     "bart": BART,
     "gpt2": GPT2,
 }
+
+
+def looking_back(family: Family) -> Family:
+    """A masked model's stack as a causal model, which is what `is_decoder` asks for."""
+    translate = family.encoder
+    assert translate is not None
+    return replace(
+        family,
+        architecture="BertLMHeadModel" if family is BERT else family.architecture.replace("MaskedLM", "CausalLM"),
+        encoder=None,
+        decoder=lambda c: replace(translate(c), causal=True),
+        decoder_names=family.encoder_names,
+    )
