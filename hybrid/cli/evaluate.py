@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import hybrid
-from hybrid.cli.options import Backend, Device, Dtype, Encoding, Json, Quantize, option
+from hybrid.cli.options import Backend, Device, Dtype, Encoding, Json, Quantize, SkipBroken, option
 from hybrid.cli.streams import show, show_json
 
 app = typer.Typer(no_args_is_help=True, help="Measure how well models write.")
@@ -20,6 +20,7 @@ Models = Annotated[list[str] | None, option("Model", "May be repeated. The shipp
 def cloze(
     file: Passages,
     encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
     json: Json = False,
     beams: Annotated[int | None, typer.Option(help="The width of the beam search.")] = None,
     models: Models = None,
@@ -33,7 +34,7 @@ def cloze(
 
     from hybrid.tasks.cloze import attempt, read_passages, summarise
 
-    passages = read_passages(file, encoding)
+    passages = read_passages(file, encoding, skip_broken)
     for name in _names(models):
         bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
         attempts = tqdm(attempt(bundle, passages, beams=beams), total=len(passages), leave=False, disable=None)
@@ -51,6 +52,7 @@ def cloze(
 def continuation(
     file: Passages,
     encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
     json: Json = False,
     models: Models = None,
     device: Device = "auto",
@@ -64,7 +66,7 @@ def continuation(
     from hybrid.tasks.cloze import read_passages
     from hybrid.tasks.continuation import bits, halves
 
-    pairs = halves(read_passages(file, encoding))
+    pairs = halves(read_passages(file, encoding, skip_broken))
     size = sum(len(rest.encode()) for _, rest in pairs)
     for name in _names(models):
         bundle = hybrid.load(name, device, dtype, backend, quantize).bundle

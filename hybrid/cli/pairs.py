@@ -9,13 +9,14 @@ import typer
 import hybrid
 from hybrid.cli.encode import WholeWords
 from hybrid.cli.evaluate import Models
-from hybrid.cli.options import Backend, Device, Dtype, Encoding, Json, Quantize
+from hybrid.cli.options import Backend, Device, Dtype, Encoding, Json, Quantize, SkipBroken
 from hybrid.cli.streams import show, show_json
 
 
 def pairs(
     file: Annotated[Path, typer.Argument(help="A table of good, bad and, if you like, kind.")],
     encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
     json: Json = False,
     by_kind: Annotated[bool, typer.Option("--by-kind", help="Give each kind's accuracy too.")] = False,
     whole_words: WholeWords = False,
@@ -30,7 +31,7 @@ def pairs(
 
     from hybrid.tasks.pairs import judge, read_pairs, summarise
 
-    read = read_pairs(file, encoding)
+    read = read_pairs(file, encoding, skip_broken)
     for name in models or (None,):
         bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
         rows = summarise(read, list(tqdm(judge(bundle, read, whole_words), total=len(read), leave=False, disable=None)))

@@ -11,6 +11,7 @@ import numpy as np
 from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
 from hybrid.inference import fill
+from hybrid.text.broken import skipping
 from hybrid.text.files import read_records
 
 MARKER = "\0blank\0"  # so that underscores in a passage stay text
@@ -57,14 +58,15 @@ def words(text: str) -> list[str]:
     return text.lower().split()
 
 
-def read_passages(path: Path, encoding: str | None = None) -> list[Passage]:
-    records = read_records(path, ["before", "answer", "after"], optional=["domain"], encoding=encoding)
-    passages = [
-        Passage(*(str(each.get(name) or "") for name in ("before", "answer", "after", "domain"))) for each in records
-    ]
-    for number, passage in enumerate(passages, 1):
-        if not words(passage.answer):
-            raise HybridError(f"Passage {number} of {path} has an empty answer. Give it one, or remove it.")
+def read_passages(path: Path, encoding: str | None = None, skip_broken: bool = False) -> list[Passage]:
+    passages, columns = [], ["before", "answer", "after"]
+    with skipping(skip_broken) as on_broken:
+        for record in read_records(path, columns, optional=["domain"], encoding=encoding, on_broken=on_broken):
+            passage = Passage(*("" if record.get(name) is None else str(record[name]) for name in [*columns, "domain"]))
+            if words(passage.answer):
+                passages.append(passage)
+            else:
+                on_broken(f"{record.place} has an empty answer.")
     if not passages:
         raise HybridError(f"{path} has no passages. Each needs a 'before', an 'answer' and an 'after'.")
     return passages

@@ -9,6 +9,7 @@ from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
 from hybrid.inference import score
 from hybrid.tasks.cloze import percent
+from hybrid.text.broken import skipping
 from hybrid.text.files import read_records
 
 CHUNK = 32
@@ -31,13 +32,15 @@ class Accuracy:
     margin: float
 
 
-def read_pairs(path: Path, encoding: str | None = None) -> list[Pair]:
+def read_pairs(path: Path, encoding: str | None = None, skip_broken: bool = False) -> list[Pair]:
     pairs = []
-    for record in read_records(path, ["good", "bad"], optional=["kind"], encoding=encoding):
-        pair = Pair(*(str(record.get(name) or "").strip() for name in ("good", "bad", "kind")))
-        if not (pair.good and pair.bad):
-            raise HybridError(f"{record.place} lacks a good or a bad sentence. Give it both, or remove it.")
-        pairs.append(pair)
+    with skipping(skip_broken) as on_broken:
+        for record in read_records(path, ["good", "bad"], optional=["kind"], encoding=encoding, on_broken=on_broken):
+            pair = Pair(*(str(record.get(name) or "").strip() for name in ("good", "bad", "kind")))
+            if pair.good and pair.bad:
+                pairs.append(pair)
+            else:
+                on_broken(f"{record.place} lacks a good or a bad sentence.")
     if not pairs:
         raise HybridError(f"{path} has no pairs. Each needs a 'good' and a 'bad' sentence.")
     return pairs
