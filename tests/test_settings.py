@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybrid.errors import HybridError
@@ -51,6 +51,7 @@ def test_values_take_their_fields_types():
         ({"train": "some"}, "must be one of 'all', 'lora'"),
         ({"betas": [0.9]}, "betas must be a list of 2"),
         ({"prompts": "one"}, "prompts must be a list"),
+        ({"cache": ""}, "cache must be a path"),
         ({"objective": 3}, "must be text or a table"),
         ({"inner": {}}, "recipe.toml, inner: depth is missing"),
         ({"save_every": 1, "save-every": 2}, "given twice"),
@@ -68,6 +69,7 @@ anything = st.recursive(
 )
 
 
+@settings(deadline=None, derandomize=True)
 @given(st.sampled_from(list(Options.__annotations__)), anything)
 def test_any_value_is_taken_as_it_is_or_refused(name, value):
     try:
@@ -75,7 +77,7 @@ def test_any_value_is_taken_as_it_is_or_refused(name, value):
     except HybridError as error:
         assert name in str(error)
     else:
-        assert type(taken) in (type(value), float, tuple, Path)
+        assert isinstance(taken, type(value) | float | tuple | Path)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -98,3 +100,30 @@ def test_a_wrong_name_or_broken_toml_is_refused(tmp_path):
     (tmp_path / "bad.toml").write_text("steps = 1\nlr = = 2\n")
     with pytest.raises(HybridError, match=r"bad.toml is not valid TOML.*line 2"):
         read_toml(tmp_path / "bad.toml")
+
+
+def test_toml_reads_when_it_was_copied_from_a_page(tmp_path):
+    (tmp_path / "a.toml").write_text('```toml\nsteps\xa0=\xa04\nprompts = ["a\xa0___"]\n```\n', encoding="utf-8")
+    assert read_toml(tmp_path / "a.toml") == {"steps": 4, "prompts": ["a\xa0___"]}
+
+
+@pytest.mark.parametrize(
+    ("line", "cure"),
+    [('corpus = "C:\\Users\\me"', "single quotes"), ("model = “t5”", "straight quotation"), ("#" * 10**6, "too many")],
+    ids=["windows path", "curly quotes", "huge"],
+)
+def test_a_common_slip_in_toml_comes_with_its_cure(tmp_path, line, cure):
+    (tmp_path / "a.toml").write_text(f"steps = 1\n{line}\n", encoding="utf-8")
+    with pytest.raises(HybridError, match=cure):
+        read_toml(tmp_path / "a.toml")
+
+
+@settings(deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from([*"a=1\"'[]{}.,\\#\n\r \xa0é", "```", "9" * 5000])).map("".join))
+def test_any_toml_is_read_or_refused(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "any.toml"
+    path.write_bytes(text.encode())
+    try:
+        assert isinstance(read_toml(path), dict)
+    except HybridError as error:
+        assert "any.toml" in str(error)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hybrid import charset
 from hybrid.errors import HybridError
 from hybrid.text import tables
-from hybrid.text.files import read_json, read_lines, read_records, read_texts
+from hybrid.text.files import placed_texts, read_json, read_lines, read_records, read_texts
 
 TEXTS = ["The café opened, and Zoë came first.", 'She said "it’s cold"; nobody answered.', "A plain one"]
 
@@ -37,6 +37,9 @@ FILES = {
     "lines.json": "\n".join(json.dumps({" TEXT": text}) for text in TEXTS),
     "array.json": json.dumps(RECORDS, indent=2, ensure_ascii=False),
     "strings.jsonl": json.dumps(TEXTS),
+    "fenced.csv": f"```csv\n{table(ROWS)}```\n",
+    "fenced.json": f"```json\n{json.dumps(RECORDS, indent=2)}\n```\n",
+    "fenced.jsonl": "\n".join(["```", *map(json.dumps, RECORDS), "```"]),
 }
 
 
@@ -83,6 +86,27 @@ def test_any_texts_come_back_from_a_table(tmp_path_factory, texts, separator):
     assert list(read_texts(folder / "any.csv")) == list(read_texts(folder / "any.jsonl")) == texts
 
 
+scraps = st.sampled_from(
+    [b"text", b",", b";", b'"', b"\n", b"\r", b"\0", b"\xff\xfe", b"\xc3", b"[", b"]", b'{"text": 1}', b"null", b"```"]
+)
+
+
+@settings(deadline=None, derandomize=True, max_examples=300)
+@given(st.lists(scraps).map(b"".join), st.sampled_from(["txt", "csv", "json", "txt.gz"]))
+def test_any_bytes_are_read_or_refused_by_name(tmp_path_factory, content, extension):
+    path = tmp_path_factory.getbasetemp() / f"any.{extension}"
+    path.write_bytes(content)
+    try:
+        assert all(place.startswith(f"{path}, line") and type(text) is str for place, text in placed_texts(path))
+    except HybridError as error:
+        assert path.name in str(error)
+
+
+def test_a_fence_inside_a_cell_is_text(write):
+    assert list(read_texts(write("a.csv", '```\ntext\n"run\n```\nls\n```"\n```'))) == ["run\n```\nls\n```"]
+    assert list(read_texts(write("a.csv", "text\n```"))) == ["```"]
+
+
 @pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl"])
 def test_an_empty_file_has_no_texts(write, name):
     assert list(read_texts(write(name, ""))) == []
@@ -101,6 +125,7 @@ def test_only_line_ends_split_a_plain_file(write):
 def test_a_text_may_be_a_paragraph_or_a_file(write):
     path = write("wrapped.txt", "One line\n  and its end.\n\n\nAnother.\n")
     assert list(read_texts(path, unit="paragraph")) == ["One line and its end.", "Another."]
+    assert [place[-6:] for place, _ in placed_texts(path, unit="paragraph")] == ["line 1", "line 5"]
     assert list(read_texts(path, unit="file")) == ["One line\n  and its end.\n\n\nAnother."]
 
 
@@ -133,6 +158,7 @@ def test_an_empty_cell_keeps_its_place(write):
     [
         ("a.csv", "text,body\none,two", "'text', 'body'. Say which holds the text with --column"),
         ("a.jsonl", '{"title": "t", "abstract": "a"}', "'title', 'abstract'. Say which holds the text with --column"),
+        ("a.jsonl", '{"label": "a"}\n{"label": "b", "text": "c"}', "line 2 has the columns 'label', 'text'. Say"),
         ("a.csv", "title,abstract\nt,a", "starts with 'title,abstract'.*--column"),
         ("a.json", '[{"text": "a"},\n{"text": }]', "a.json is not valid JSON.*line 2"),
         ("a.jsonl", '{"text": ' + "[" * 100_000, "nested too deeply"),
