@@ -13,6 +13,7 @@ from hybrid.model.aligned import Aligned
 from hybrid.model.masked import Masked
 from hybrid.objectives.aligned import Masks
 from hybrid.objectives.formats import OneMask
+from hybrid.text.spacing import for_writing
 
 SAMPLING = {"temperature": 0.6, "top_k": 30, "top_p": 0.95, "repetition_penalty": 1.1, "no_repeat_ngram": 4}
 
@@ -25,7 +26,8 @@ def align(encoder: Bundle, rank: int) -> Bundle:
             'Pair the model that it was tuned from, or use decoder="cross".'
         )
     network = Aligned(encoder.network, rank).eval()
-    return replace(encoder, network=network, format=Masks(encoder.tokenizer, encoder.max_length, network.end))
+    format = Masks(for_writing(encoder.tokenizer), encoder.max_length, network.end)
+    return replace(encoder, network=network, format=format)
 
 
 def unpair(pairing: Bundle) -> Bundle:
@@ -36,7 +38,7 @@ def unpair(pairing: Bundle) -> Bundle:
         network = Masked(aligned.config, aligned.mask)
     network.encoder, network.head = aligned.encoder, aligned.head
     name = pairing.origin.name if pairing.origin else f"the encoder of {pairing.name}"
-    format = OneMask(pairing.tokenizer, pairing.max_length, aligned.end)
+    format = OneMask(pairing.tokenizer.plain, pairing.max_length, aligned.end)
     return replace(pairing, name=name, network=network.eval(), format=format, defaults={})
 
 

@@ -18,6 +18,7 @@ from hybrid.model.masked import Masked
 from hybrid.model.network import Network
 from hybrid.objectives.formats import BlankFormat, OneMask, Plain, Rewrite, Sentinels
 from hybrid.objectives.translated import Translated
+from hybrid.text.spacing import for_writing
 from hybrid.text.tokenizer import Tokenizer
 
 PAIRED = "encoder-decoder"
@@ -108,6 +109,8 @@ class Blueprint:
             return network, Translated(writing, length, end, Sentinels(tokenizer, encoder.max_length, end))
         if encoder is None:
             return network, Plain(tokenizer, length, end)
+        if self.paired and tokenizer.sentinels:  # a pairing of ours
+            tokenizer = for_writing(tokenizer)
         rewrites = not (self.paired or tokenizer.sentinels) and tokenizer.mask is not None
         return network, (Rewrite if rewrites else Sentinels)(tokenizer, length, end)
 

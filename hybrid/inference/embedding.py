@@ -63,7 +63,8 @@ class Embedder:
         return in_batches(documents, len, self._run)
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return self.bundle.tokenizer.encode([text.lower() for text in texts] if self.pooling.lowercase else texts)
+        tokenizer = self.bundle.tokenizer.plain
+        return tokenizer.encode([text.lower() for text in texts] if self.pooling.lowercase else texts)
 
     def _fitted(self, texts: Sequence[str]) -> list[list[int]]:
         """A sentence model was trained on texts cut to its length. Any other model refuses a long one."""

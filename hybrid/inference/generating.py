@@ -108,7 +108,7 @@ class _Writer:
         tokenizer, tokens = self.bundle.tokenizer, self.draft.tokens
         if not self.continuing:
             return tokenizer.decode(tokens).removeprefix(" " if self.bundle.kind == "aligned" else "")
-        return tokenizer.decode_piece(tokens).removeprefix(" " if self.spaced else "")
+        return tokenizer.decode_piece(tokens, self.prompt[-4:]).removeprefix(" " if self.spaced else "")
 
     def text(self) -> str:
         text = self.whole_text().rstrip("\ufffd")  # a character whose last bytes are still to come

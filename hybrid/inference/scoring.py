@@ -59,23 +59,23 @@ def score(
             f"{bundle.name} has no masked-language head to score a text alone. Pass given= to score it as the "
             "model's output, or use an encoder or an aligned pairing."
         )
-    documents = bundle.tokenizer.encode(texts)
-    masked = []
+    tokenizer = bundle.tokenizer.plain
+    documents, masked = tokenizer.encode(texts), []
     for document in documents:
-        check_fit(bundle, len(bundle.tokenizer.wrap(document)))
-        starts = [*bundle.tokenizer.word_starts(document).tolist(), True]
+        check_fit(bundle, len(tokenizer.wrap(document)))
+        starts = [*tokenizer.word_starts(document).tolist(), True]
         masked += [(document, at, starts.index(True, at + 1) if whole_words else at + 1) for at in range(len(document))]
     warn_of_unknowns(bundle, *documents)
     if (longest := max(map(len, documents), default=0)) > SLOW:
         log.warning("A text of %d tokens takes as many passes to score. Its sentences would be much quicker.", longest)
     results = iter(in_batches(masked, lambda each: len(each[0]), lambda batch: _predict(bundle, batch)))
-    return [Score([ScoredToken(piece, *next(results)) for piece in bundle.tokenizer.spellings(text)]) for text in texts]
+    return [Score([ScoredToken(piece, *next(results)) for piece in tokenizer.spellings(text)]) for text in texts]
 
 
 @torch.inference_mode()
 def _predict(bundle: Bundle, batch: list[tuple[list[int], int, int]]) -> list[tuple[float, str]]:
     """Mask each document from a start to an end, and give the first hidden token's log-probability and the best."""
-    network, tokenizer = ready(bundle), bundle.tokenizer
+    network, tokenizer = ready(bundle), bundle.tokenizer.plain
     assert network.encoder is not None and tokenizer.mask is not None
     texts = [
         tokenizer.wrap([*text[:start], *[tokenizer.mask] * (end - start), *text[end:]]) for text, start, end in batch

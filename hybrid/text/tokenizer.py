@@ -49,7 +49,12 @@ class Tokenizer:
         self.closing: list[int] = wrapped[opening + len(self.probe) :]
 
     def __reduce__(self) -> tuple[type[Tokenizer], tuple[Any]]:
-        return Tokenizer, (self.raw,)
+        return type(self), (self.raw,)
+
+    @property
+    def plain(self) -> Tokenizer:
+        """The tokenizer as the encoder was trained with it: a pairing's may add tokens for whitespace."""
+        return self
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         for text in texts:
@@ -58,12 +63,17 @@ class Tokenizer:
 
     def encode_piece(self, text: str) -> list[int]:
         """The tokens of `text` where it follows other text: "able" is then a word's ending, and " able" a word."""
-        for anchor in ANCHORS:
+        for anchor in self.anchors:
             alone, tokens = self.encode([anchor, anchor + text])
             swallowed = text.strip() and len(tokens) == len(alone)
             if tokens[: len(alone)] == alone and not swallowed:
                 return tokens[len(alone) :]
         return self.encode([text])[0]
+
+    @cached_property
+    def anchors(self) -> list[str]:
+        """Known letters first: WordPiece reads a whole word as unknown for one letter."""
+        return sorted(ANCHORS, key=lambda anchor: self.unk in self.encode([anchor])[0])
 
     def spellings(self, text: str) -> list[str]:
         """Each token's part of the text, with the space before it. They join into the text, which decoding may not."""
@@ -77,9 +87,10 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.backend.decode([token for token in tokens if token not in self.special]))
 
-    def decode_piece(self, tokens: Sequence[int]) -> str:
+    def decode_piece(self, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
         """What `tokens` add to a text that they follow, with the space before them if they have one."""
-        return self.decode([*self.probe, *tokens])[len(self.decode(self.probe)) :]
+        before = [*self.probe, *after]
+        return self.decode([*before, *tokens])[len(self.decode(before)) :]
 
     def spaced_after(self, text: str) -> bool:
         """Whether a word straight after `text` starts with a token that spells a space."""
