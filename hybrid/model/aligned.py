@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from hybrid.model.aligned_decoder import MASKS, AlignedDecoder, Places
 from hybrid.model.aligned_session import AlignedSession
@@ -36,15 +37,19 @@ class Aligned(Network):
         return Output(-self.logprobs(source, source_lengths, target, target_lengths).sum() / count.clamp(min=1), count)
 
     def logprobs(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
-        hidden = self.predict(source, source_lengths, target, target_lengths)
-        places, ends = self.locate(source, source_lengths, target, target_lengths)[0], target == self.end
+        places, masks = self.locate(source, source_lengths, target, target_lengths)
+        hidden, ends = self.queries(Rows.packed(source, source_lengths), target, places, masks), target == self.end
         token, following = self.chosen(hidden, torch.stack([target.masked_fill(ends, IGNORED), places.following], 1)).T
         end, go_on = self.decoder.ending(hidden, following, places)
         return torch.where(ends, end, go_on + token)
 
     def predict(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
-        encoded = self.encoder.read(Rows.packed(source, source_lengths), keep=True).keys
         places, masks = self.locate(source, source_lengths, target, target_lengths)
+        return self.queries(Rows.packed(source, source_lengths), target, places, masks)
+
+    def queries(self, sources: Rows, target: Tensor, places: Places, masks: Masks) -> Tensor:
+        """The last hidden state of each query row."""
+        encoded = self.encoder.read(sources, keep=True).keys
         x = torch.cat([self.decoder.content_rows(target, places), self.decoder.query_rows(self.mask, places)])
         past = [partial(_after, keys) for keys in encoded]
         return self.decoder.stack(x[None], places.positions.repeat(1, 2), masks, past).hidden[0, len(target) :]
@@ -53,13 +58,16 @@ class Aligned(Network):
         self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor
     ) -> tuple[Places, Masks]:
         """Match the targets' blanks to the sources' masks. Rows are content, then queries; keys start with source."""
-        sources, targets = Rows.packed(source, source_lengths), Rows.packed(target, target_lengths)
+        targets = Rows.packed(target, target_lengths)
         index = targets.columns[0]
         opens = (targets.positions[0] == 0) | (target.roll(1) == self.end)
         k = index - (index * opens).cummax(0).values
-        blank = torch.searchsorted((source == self.mask).cumsum(0), MASKS * (opens.cumsum(0) - 1) + 1)
-        start, end = sources.start[0, blank], sources.end[0, blank]
-        following = source[(blank + MASKS).clamp(max=len(source) - 1)].masked_fill(blank + MASKS >= end, IGNORED)
+        ends = source_lengths.cumsum(0)
+        start, end = torch.stack([ends - source_lengths, ends])[:, (targets.positions[0] == 0).cumsum(0) - 1]
+        masks = F.pad((source == self.mask).cumsum(0), (1, 0))  # before each token
+        earlier = opens.cumsum(0) - opens.cumsum(0)[targets.start[0]]  # blanks of the same document
+        blank = torch.searchsorted(masks, masks[start] + MASKS * earlier + 1) - 1
+        following = source[blank + MASKS].masked_fill((masks[end] - masks[start]) % MASKS > 0, IGNORED)
         places = Places(k, blank - start + k, following)
 
         def mask(start: Tensor, end: Tensor, first: Tensor) -> Mask:

@@ -6,7 +6,7 @@ shows it to later rows. Both stand at the position of the blank's first mask plu
 keys of its layer, to earlier content rows, and to itself.
 
 A blank's last token is END, the id after the vocabulary's last. Its content row is the source token after the blank.
-A blank at the very end of its source, with no separator after it, is a continuation, and never ends.
+A continuation never ends. It is told from blanks by its number of masks, which is no multiple of a blank's.
 """
 
 import copy
@@ -21,6 +21,7 @@ from hybrid.model.network import IGNORED
 from hybrid.model.stack import Stack
 
 MASKS = 3  # mask tokens for each blank
+CONTINUATION_MASKS = 8
 HORIZON = 32  # tokens of a blank that have a learned vector of their own
 
 

@@ -40,8 +40,7 @@ class AlignedSession:
             layer[..., : self.width, :] = keys
 
         # For each source, its blanks' first masks and following tokens, with a spare for a row past its last blank.
-        starts = [[i for i, token in enumerate(source) if token == mask][::MASKS] for source in sources]
-        following = [[[*text, IGNORED][i + MASKS] for i in each] for text, each in zip(sources, starts, strict=True)]
+        starts, following = zip(*(_blanks(source, mask) for source in sources), strict=True)
         self.continuing = all(tokens == [IGNORED] for tokens in following)
         self.starts = Rows.padded([[*each, 0] for each in starts], device).tokens
         self.following = Rows.padded([[*each, 0] for each in following], device).tokens
@@ -106,3 +105,11 @@ class AlignedSession:
             slots = self.cache.keys[:, :, : len(order), :, self.width :].unflatten(4, (self.beams, self.steps))
             written = slots[..., : self.written, :].movedim((2, 4), (0, 1))
             written[:] = written[torch.arange(len(order), device=order.device)[:, None], order % self.beams]
+
+
+def _blanks(source: Sequence[int], mask: int) -> tuple[list[int], list[int]]:
+    """Each blank's first mask, and the token after its last."""
+    masks = [index for index, token in enumerate(source) if token == mask]
+    if len(masks) % MASKS:
+        return masks[:1], [IGNORED]
+    return masks[::MASKS], [source[index + MASKS] for index in masks[::MASKS]]

@@ -7,6 +7,7 @@ from hybrid.objectives.examples import Example, Objective, Sampler, pack
 from hybrid.objectives.formats import BlankFormat
 from hybrid.objectives.masking import Mlm, Rtd
 from hybrid.objectives.mixture import Mixture
+from hybrid.objectives.phrases import Phrases
 from hybrid.objectives.rewriting import Bart
 from hybrid.objectives.span import Prefix, Span
 
@@ -20,6 +21,7 @@ __all__ = [
     "Mixture",
     "Mlm",
     "Objective",
+    "Phrases",
     "Prefix",
     "Rtd",
     "Sampler",

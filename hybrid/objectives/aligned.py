@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
-from hybrid.model.aligned_decoder import HORIZON, MASKS
+from hybrid.model.aligned_decoder import CONTINUATION_MASKS, HORIZON, MASKS
 from hybrid.objectives.examples import Example
 from hybrid.objectives.formats import BlankFormat, Runs
 from hybrid.objectives.mixture import Mixture
+from hybrid.objectives.phrases import Phrases
 from hybrid.objectives.span import Prefix, Span
 
-# Mostly whole words, some spans that start or end inside a word, and continuations.
-ALIGNED = Mixture((Span(whole_words=True), Span(mean_span=2.0), Prefix(max_tokens=32)), (0.6, 0.07, 0.33))
+# Mostly phrases, some spans of any length, some that start or end inside a word, and continuations.
+ALIGNED = Mixture(
+    (Phrases(), Span(whole_words=True), Span(mean_span=1.5), Prefix(max_tokens=HORIZON)), (0.52, 0.1, 0.05, 0.33)
+)
 
 
 class Masks(BlankFormat):
@@ -26,8 +29,8 @@ class Masks(BlankFormat):
         return self.masked(kept, MASKS)
 
     def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
-        source = self.source([text, []])
-        return Example(source[: len(source) - len(self.tokenizer.closing)], list(rest))
+        """An ellipsis tells the encoder that the text goes on past the masks. With no separator, it reads far worse."""
+        return Example(self.masked([text, self.tokenizer.encode_piece(" ...")], CONTINUATION_MASKS), list(rest))
 
     def answer(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
         return Example(self.source([text, []]), list(rest))

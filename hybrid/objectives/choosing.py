@@ -14,6 +14,7 @@ from hybrid.objectives.examples import Objective
 from hybrid.objectives.formats import BlankFormat, OneMask, Plain, Rewrite, Sentinels
 from hybrid.objectives.masking import Mlm, Rtd
 from hybrid.objectives.mixture import Mixture
+from hybrid.objectives.phrases import Phrases
 from hybrid.objectives.rewriting import Bart
 from hybrid.objectives.span import Prefix, Span
 from hybrid.settings import build, presets, read_toml, suggest
@@ -21,7 +22,7 @@ from hybrid.text.tokenizer import Tokenizer
 
 Spec = str | Mapping[str, Any] | Objective
 
-OBJECTIVES: dict[str, Any] = {"mlm": Mlm, "span": Span, "bart": Bart, "prefix": Prefix, "clm": Clm, "rtd": Rtd}
+OBJECTIVES: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Mlm, Span, Phrases, Bart, Prefix, Clm, Rtd)}
 NAMES = (*OBJECTIVES, "ul2")  # the last is a mixture, which its preset spells out
 
 # Mostly whole words, some spans that start or end inside a word, and continuations.
@@ -31,6 +32,7 @@ OWN: dict[str, Objective] = {
     "detection": Rtd(),
     "masks": ALIGNED,
     "sentinels": Span(),
+    "translated": PAIRING,
     "rewrite": Bart(),
     "plain": Clm(),
 }

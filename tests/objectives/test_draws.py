@@ -3,7 +3,7 @@
 import random
 import re
 from collections import Counter
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby, pairwise, product
 
 import numpy as np
 import pytest
@@ -19,7 +19,7 @@ SUITED = [
     ("roberta", "rtd"),
     ("gpt2", "clm"),
     *(("bart", f"bart:{settings}") for settings in ("", "deletion=0.9", "density=0.95,mean_span=1,whole_words=true")),
-    *((model, name) for model in ("t5", "bart", "roberta+aligned", "bert+cross") for name in ("span", "prefix", "ul2")),
+    *product(("t5", "bart", "roberta+aligned", "bert+cross"), ("span", "phrases", "prefix", "ul2")),
 ]
 
 
@@ -175,3 +175,18 @@ def test_documents_of_any_length_train_and_depend_on_their_own_seed_alone(open_t
     assert max(len(side) for example in examples for side in example) <= bundle.max_length
     with torch.no_grad():
         assert 0 < bundle.network(**pack(examples)).loss < 100
+
+
+def test_phrases_are_whole_words_of_even_lengths_and_stand_apart(format_of, draw):
+    format = format_of("roberta+aligned")
+    tokenizer, lengths = format.tokenizer, Counter()
+    text = " ".join(["a name is bound to the unbelievable object of its class, and (then) it is freed."] * 4)
+    for source, target in draw("phrases", format, tokenizer.encode([text]) * 300):
+        fills = [tokenizer.decode([*run]) for ends, run in groupby(target, lambda t: t == format.end) if not ends]
+        kept = [tokenizer.decode([*run]) for masks, run in groupby(source, lambda t: t == tokenizer.mask) if not masks]
+        assert "".join(chain(*zip(kept, [*fills, ""], strict=True))) == text
+        assert all(re.fullmatch(r" ?\w+( \w+)*", fill) for fill in fills)
+        assert not any(run[:1].isalnum() for run in kept[1:])
+        assert all(len(re.findall(r"\w+|\S", run)) >= 4 for run in kept[1:-1])
+        lengths.update(len(fill.split()) for fill in fills)
+    assert [lengths[size] / lengths.total() for size in (1, 2, 3, 4)] == pytest.approx([0.25] * 4, abs=0.05)

@@ -1,0 +1,71 @@
+"""Hide what people leave blank: a few whole words, well apart from the next few."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+
+from hybrid.errors import HybridError
+from hybrid.objectives.examples import Example, Sampler
+from hybrid.objectives.formats import BlankFormat
+from hybrid.objectives.span import Span, check_rates
+
+APART = 4  # words
+
+
+@dataclass(frozen=True)
+class Phrases:
+    """Hide about `density` of a document in runs of 1 to `max_words` words, each length as often, with no punctuation.
+
+    Span corruption's lengths are geometric, and a model that learns them fills short.
+    """
+
+    density: float = 0.18
+    max_words: int = 4
+
+    formats: ClassVar = Span.formats
+
+    def __post_init__(self) -> None:
+        check_rates(self.density)
+        if self.max_words < 1:
+            raise HybridError(f"max_words is {self.max_words}, but a phrase is never empty. Use 1 or more.")
+
+    @property
+    def span(self) -> Span:
+        """The nearest span corruption, for a document that has no spaced words."""
+        return Span(self.density, (1 + self.max_words) / 2, whole_words=True)
+
+    def check(self, format: BlankFormat, max_length: int) -> None:
+        self.span.check(format, max_length)
+
+    def __call__(
+        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
+    ) -> list[Example]:
+        examples = []
+        for document, seed in zip(documents, seeds, strict=True):
+            if edges := self.draw(document, format, random.Random(seed)):
+                runs = [document[start:end] for start, end in pairwise([0, *edges, len(document)])]
+                examples.append(format.example(runs[::2], runs[1::2]))
+            else:
+                examples += self.span([document], [seed], format, sampler)
+        return examples
+
+    def draw(self, document: Sequence[int], format: BlankFormat, rng: random.Random) -> list[int]:
+        """Where the phrases start and end."""
+        tokenizer = format.tokenizer
+        starts = [*np.flatnonzero(tokenizer.word_starts(document)).tolist(), len(document)]
+        pieces = [tokenizer.pieces[document[start]] for start in starts[:-1]]
+        free = [piece[1:2].isalnum() if piece[:1] == " " else not at for at, piece in enumerate(pieces)]
+        edges = []
+        for _ in range(max(1, round(len(free) * self.density / self.span.mean_span))):
+            size = rng.randint(1, self.max_words)
+            places = [at for at in range(len(free) - size + 1) if all(free[at : at + size])]
+            if places and size < len(free):
+                at = rng.choice(places)
+                edges += [starts[at], starts[at + size]]
+                near = slice(max(0, at - APART), at + size + APART)
+                free[near] = [False] * len(free[near])
+        return sorted(edges)
