@@ -1,14 +1,19 @@
 """`hybrid eval`."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from statistics import fmean
+from typing import Annotated, TypeVar
 
 import typer
 
 import hybrid
 from hybrid.cli.options import Backend, Device, Dtype, Encoding, Json, Quantize, SkipBroken, option
 from hybrid.cli.streams import show, show_json
+from hybrid.cli.write import Beams, MaxTokens, Rescore
+
+T = TypeVar("T")
 
 app = typer.Typer(no_args_is_help=True, help="Measure how well models write.")
 
@@ -22,30 +27,32 @@ def cloze(
     encoding: Encoding = None,
     skip_broken: SkipBroken = False,
     json: Json = False,
-    beams: Annotated[int | None, typer.Option(help="The width of the beam search.")] = None,
+    blanks: Annotated[int, typer.Option(min=1, help="Hide more phrases, up to this many in each passage.")] = 1,
+    beams: Beams = None,
+    rescore: Rescore = None,
     models: Models = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     backend: Backend = "auto",
     quantize: Quantize = None,
 ) -> None:
-    """Exact match and word F1 of the best fill: overall, by domain and by the answer's length."""
-    from tqdm import tqdm
+    """How near the fills come to the hidden words: overall, by domain and by the answer's length."""
+    from hybrid.tasks.cloze import attempt, read_passages, summarise, with_blanks
 
-    from hybrid.tasks.cloze import attempt, read_passages, summarise
-
-    passages = read_passages(file, encoding, skip_broken)
-    for name in _names(models):
+    passages = [with_blanks(each, blanks) for each in read_passages(file, encoding, skip_broken)]
+    for name in models or (None,):
         bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
-        attempts = tqdm(attempt(bundle, passages, beams=beams), total=len(passages), leave=False, disable=None)
-        rows = summarise(list(attempts))
+        attempts = _counted(attempt(bundle, passages, beams=beams, rescore=rescore), len(passages))
+        rows = summarise([each for passage in attempts for each in passage])
         if json:
             show_json({"model": bundle.name, "groups": [asdict(row) for row in rows]})
             continue
-        show(f"{bundle.name}\n{'':12}{'blanks':>7}{'exact':>14}{'word F1':>14}{'length':>8}")
-        for row in rows:
-            exact, f1 = f"{row.exact:.1f} ± {row.exact_margin:.1f}", f"{row.f1:.1f} ± {row.f1_margin:.1f}"
-            show(f"{row.group:12}{row.blanks:7}{exact:>14}{f1:>14}{row.length_ratio:7.2f}×")
+        show(
+            f"{bundle.name}\n{'':12}{'blanks':>7}{'exact':>14}{'word F1':>14}{'in best 5':>14}{'nats':>14}{'length':>8}"
+        )
+        for row in map(asdict, rows):
+            cells = (_cell(row[name], row[f"{name}_margin"]) for name in ("exact", "f1", "in_top_5", "nats"))
+            show(f"{row['group']:12}{row['blanks']:7}{''.join(cells)}{row['length_ratio']:7.2f}×")
 
 
 @app.command()
@@ -54,28 +61,74 @@ def continuation(
     encoding: Encoding = None,
     skip_broken: SkipBroken = False,
     json: Json = False,
+    samples: Annotated[int, typer.Option(min=0, help="How many passages to continue. --json shows the texts.")] = 20,
     models: Models = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     backend: Backend = "auto",
     quantize: Quantize = None,
 ) -> None:
-    """Bits a byte for words 21 to 40 of each passage, given the first 20. Lower is better."""
-    from tqdm import tqdm
-
+    """Bits a byte for words 21 to 40 of each passage, given the first 20, and repetition in 200-token samples."""
     from hybrid.tasks.cloze import read_passages
-    from hybrid.tasks.continuation import bits, halves
+    from hybrid.tasks.continuation import bits, continued, halves, repeated
 
     pairs = halves(read_passages(file, encoding, skip_broken))
-    size = sum(len(rest.encode()) for _, rest in pairs)
-    for name in _names(models):
+    size, count = sum(len(rest.encode()) for _, rest in pairs), min(samples, len(pairs))
+    prompts = [pairs[index * len(pairs) // count][0] for index in range(count)]
+    for name in models or (None,):
         bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
-        rate = sum(tqdm(bits(bundle, pairs), total=len(pairs), leave=False, disable=None)) / size
+        rate, texts = sum(_counted(bits(bundle, pairs), len(pairs))) / size, continued(bundle, prompts)
+        share = 100 * fmean(map(repeated, texts)) if texts else None
         if json:
-            show_json({"model": bundle.name, "bits_per_byte": rate})
+            shown = [{"prompt": prompt, "text": text} for prompt, text in zip(prompts, texts, strict=True)]
+            show_json({"model": bundle.name, "bits_per_byte": rate, "repeated_4grams": share, "samples": shown})
         else:
-            show(f"{rate:.3f}\t{bundle.name}")
+            repeats = "" if share is None else f", {share:.1f}% of 4-grams repeated"
+            show(f"{rate:.3f} bits a byte{repeats}\t{bundle.name}")
 
 
-def _names(models: list[str] | None) -> list[str | None]:
-    return [*models] if models else [None]
+@app.command()
+def rouge(
+    file: Annotated[Path, typer.Argument(help="A table of sources and targets. A list of targets scores its best.")],
+    source_column: Annotated[str, option("Input", "The column of the sources, if not 'source'.")] = "source",
+    target_column: Annotated[str, option("Input", "The column of the targets, if not 'target'.")] = "target",
+    encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
+    prefix: Annotated[str, option("Input", "Put before each source, as T5 needs 'summarize: '.")] = "",
+    json: Json = False,
+    beams: Beams = None,
+    max_tokens: MaxTokens = None,
+    models: Annotated[list[str] | None, option("Model", "One that answers texts. May be repeated.", "--model")] = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    backend: Backend = "auto",
+    quantize: Quantize = None,
+) -> None:
+    """ROUGE of what models write for each source, beside that of the source's first sentence."""
+    from hybrid.tasks.summaries import first_sentence, read_summaries, summarise, written
+
+    sources, targets = read_summaries(file, source_column, target_column, encoding, skip_broken)
+
+    def report(name: str, texts: list[str]) -> None:
+        scores = summarise(texts, targets)
+        if json:
+            margins = {f"{kind}_margin": margin for kind, (_, margin) in scores.items()}
+            show_json({"model": name} | {kind: mean for kind, (mean, _) in scores.items()} | margins)
+        else:
+            show("".join(f"{kind} {mean:4.1f} ± {margin:.1f}  " for kind, (mean, margin) in scores.items()) + name)
+
+    report("the first sentence", [first_sentence(source) for source in sources])
+    for name in models or ():
+        bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
+        texts = written(bundle, [prefix + source for source in sources], beams=beams, max_tokens=max_tokens)
+        report(bundle.name, _counted(texts, len(sources)))
+
+
+def _counted(results: Iterable[T], total: int) -> list[T]:
+    from tqdm import tqdm
+
+    return list(tqdm(results, total=total, leave=False, disable=None))
+
+
+def _cell(mean: float | None, margin: float | None) -> str:
+    return ("" if mean is None else f"{mean:.1f} ± {margin:.1f}").rjust(14)

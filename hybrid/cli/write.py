@@ -22,6 +22,9 @@ from hybrid.cli.streams import Texts, one_line, show, show_json
 from hybrid.text.blanks import Blanked
 
 Beams = Annotated[int | None, option("Search", "The width of the beam search.")]
+Rescore = Annotated[
+    bool | None, option("Search", "Whether an aligned pairing's encoder ranks the best fills anew. It does by default.")
+]
 MinTokens = Annotated[int | None, option("Search", "The fewest tokens to write.")]
 MaxTokens = Annotated[int | None, option("Search", "The most tokens to write.")]
 
@@ -35,6 +38,7 @@ def fill(
     json: Json = False,
     top: Annotated[int | None, option("Search", "Show this many fills, each after its log-probability.")] = None,
     beams: Beams = None,
+    rescore: Rescore = None,
     min_tokens: MinTokens = None,
     max_tokens: MaxTokens = None,
     blank: Annotated[str | None, option("Search", "What marks a blank, in place of ___.")] = None,
@@ -54,7 +58,7 @@ def fill(
     loaded = hybrid.load(model, device, dtype, backend, quantize)
     settings = {"top": top, "beams": beams, "min_tokens": min_tokens, "max_tokens": max_tokens, "blank": blank}
     lists = [each.split("|") if each else None for each in choices] if choices else None
-    for source, fills in texts.run(lambda chunk: loaded.fill(chunk, choices=lists, **settings)):
+    for source, fills in texts.run(lambda chunk: loaded.fill(chunk, choices=lists, rescore=rescore, **settings)):
         if json:
             show_json({"input": source, "fills": [asdict(each) for each in fills]})
         else:

@@ -1,25 +1,22 @@
 """Fill the blanks of texts."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
 from hybrid.checkpoints import Bundle
-from hybrid.decoding.blanks import Blank, Template, Tokens, fill_blanks
-from hybrid.decoding.settings import MAX_BEAMS, check_lengths, check_range
 from hybrid.errors import HybridError
-from hybrid.inference.running import check_fit, check_texts, in_batches, ready, warn_of_unknowns
+from hybrid.inference.fill_search import Filling, Found, search
+from hybrid.inference.running import TooLong
+from hybrid.inference.windows import window
 from hybrid.settings import build
 from hybrid.text.blanks import Blanked
-from hybrid.text.tokenizer import Tokenizer
+from hybrid.text.tokenizer import check_text
 
-LONGEST_FILL = 12  # tokens, unless max_tokens says otherwise
-BEAMS, JOINT_BEAMS = 4, 8  # for one blank, and for several, whose first fills must survive the later ones
+log = logging.getLogger("hybrid")
+
+LONGEST_TEXT = 2_000_000  # characters
 
 
 @dataclass(frozen=True)
@@ -27,36 +24,7 @@ class Fill:
     text: str  # the input, with each blank's marker replaced and nothing else changed
     blanks: list[str]
     logprob: float
-
-
-@dataclass(frozen=True)
-class Filling:
-    top: int | None = None
-    beams: int | None = None  # raised to `top`, and to the number of choices
-    min_tokens: int = 1
-    max_tokens: int | None = None
-    blank: str | None = None
-    choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("top", "beams"):
-            if (count := getattr(self, name)) is not None:
-                check_range(name, count, 1, MAX_BEAMS)
-        check_lengths(self.min_tokens, self.longest)
-
-    @property
-    def longest(self) -> int:
-        return self.max_tokens if self.max_tokens is not None else max(LONGEST_FILL, 2 * self.min_tokens)
-
-
-@dataclass(frozen=True)
-class _Request:
-    text: Blanked
-    source: list[int]
-    prefix: list[int]
-    template: Template
-    top: int
-    beams: int
+    windowed: bool = False  # whether the text was too long to read at once, and was filled blank by blank
 
 
 def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill]]:
@@ -64,111 +32,40 @@ def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill
     if isinstance(options.get("choices"), str):
         raise HybridError("choices must be a list, such as ['went', 'has gone'], not one text.")
     settings = build(Filling, {name: value for name, value in options.items() if value is not None}, "fill")
-    check_texts(bundle, texts)
-    blanked = [Blanked.parse(text, settings.blank) for text in texts]
-    fills = _search(bundle, blanked, settings, bundle.tokenizer.writable)
-    for index in (index for index, found in enumerate(fills) if not found):
-        # Every beam ended in whitespace or half a character, as an untrained model's can. These tokens can't.
-        whole = [_is_fill(piece.removeprefix(" ")) for piece in bundle.tokenizer.pieces]
-        [fills[index]] = _search(bundle, [blanked[index]], settings, bundle.tokenizer.writable & whole)
+    for text in texts:
+        check_text(text)
+        if len(text) > LONGEST_TEXT:
+            raise HybridError(f"The text has {len(text):,} characters, and the limit is {LONGEST_TEXT:,}. Split it.")
+    blanked, fills = [Blanked.parse(text, settings.blank) for text in texts], []
+    for each, found in zip(blanked, _best(bundle, blanked, settings), strict=True):
+        windowed = isinstance(found, TooLong)
+        best = _blank_by_blank(bundle, each, settings) if isinstance(found, TooLong) else found
+        fills.append([Fill(each.join(blanks), list(blanks), logprob, windowed) for blanks, logprob in best])
     return fills
 
 
-def _search(bundle: Bundle, texts: list[Blanked], settings: Filling, tokens: np.ndarray) -> list[list[Fill]]:
-    """`tokens` says which ones a fill may have."""
-    network, bars = ready(bundle), _bars(bundle, tokens)
-    requests = [_request(bundle, text, settings, bars) for text in texts]
-
-    @torch.inference_mode()
-    def run(batch: list[_Request]) -> list[list[Fill]]:
-        steps, width = max(each.template.steps for each in batch), batch[0].beams
-        session = network.start([each.source for each in batch], [each.prefix for each in batch], width, steps)
-        found = fill_blanks(session, [each.template for each in batch], width, batch[0].top)
-        return [
-            [Fill(each.text.join(blanks), list(blanks), logprob) for blanks, logprob in fills]
-            for each, fills in zip(batch, found, strict=True)
-        ]
-
-    def size(request: _Request) -> int:
-        return len(request.source) + request.beams * request.template.steps
-
-    return in_batches(requests, size, run, kind=lambda each: (each.top, each.beams))
+def answer_logprobs(bundle: Bundle, texts: Sequence[Blanked], answers: Sequence[Sequence[str]]) -> list[float | None]:
+    """The decoder's log-probability of each text's answers, one for each blank. None for a text that is too long."""
+    pinned = [Filling(beams=1, choices=[[answer] for answer in each]) for each in answers]
+    found = search(bundle, list(zip(texts, pinned, strict=True)))
+    return [None if isinstance(each, TooLong) else each[0][1] for each in found]
 
 
-def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool | None, Tensor]) -> _Request:
-    """The model sees one space before a blank as part of the fill's first token."""
-    tokenizer, format = bundle.tokenizer, bundle.format
-    pieces = [*(piece.removesuffix(" ") for piece in text.pieces[:-1]), text.pieces[-1]]
-    kept = [*tokenizer.encode(pieces[:1]), *map(tokenizer.encode_piece, pieces[1:])]
-    warn_of_unknowns(bundle, *kept)
-    source, (prefix, *literals) = format.source(kept), format.literals(kept)
-
-    longest = settings.longest
-    if bundle.kind == "encoder":
-        longest = 1
-        if settings.min_tokens > 1:
-            raise HybridError(f"{bundle.name} is a bare encoder, and fills one token a blank. Pair it to write more.")
-    blanks = []
-    for index, choices in enumerate(_choices(settings.choices, text.count)):
-        before = text.pieces[index] or ("a" if index else "")
-        spaced = tokenizer.spaced_after(before)
-        allowed = choices and _spelled_choices(bundle, choices, spaced)
-        spell, echo = partial(_spell, tokenizer), tuple(token for token in literals[index][:2] if token != format.end)
-        blanks.append(Blank(bars[spaced], bars[None], settings.min_tokens, longest, spell, allowed or None, echo))
-    template = Template(blanks, literals, format.other_ending(text.count))
-
-    if bundle.kind == "aligned":  # a fill stands at its own blank's positions
-        check_fit(bundle, len(source), max(Template([blank], []).steps for blank in blanks))
-    else:
-        check_fit(bundle, len(source))
-        check_fit(bundle, len(prefix), template.steps)
-    most = max(len(blank.choices or ()) for blank in blanks)
-    top = settings.top or most or 1
-    beams = max(settings.beams or (BEAMS if len(blanks) == 1 else JOINT_BEAMS), top, most)
-    return _Request(text, source, prefix, template, top, beams)
+def _best(bundle: Bundle, texts: Sequence[Blanked], settings: Filling) -> list[Found | TooLong]:
+    return search(bundle, [(text, settings) for text in texts])
 
 
-def _bars(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tensor]:
-    """What is added to the scores of a token that must start with a space, must not, or may."""
-    spaced = bundle.tokenizer.spaced
-    allowed = {True: writable & spaced, False: writable & ~spaced, None: writable}
-    return {key: torch.from_numpy(tokens).to(bundle.device).float().log() for key, tokens in allowed.items()}
-
-
-def _spell(tokenizer: Tokenizer, tokens: Tokens) -> str | None:
-    text = tokenizer.decode_piece(tokens).removeprefix(" ")
-    return text if _is_fill(text) else None
-
-
-def _is_fill(text: str) -> bool:
-    """A fill brings no whitespace to its edges, and no half of a character."""
-    return bool(text) and text == text.strip() and "\ufffd" not in text
-
-
-def _choices(choices: Sequence[Any] | None, blanks: int) -> Sequence[Sequence[str] | None]:
-    if choices is None:
-        return [None] * blanks
-    each = [choices] if all(isinstance(choice, str) for choice in choices) else choices
-    if len(each) != blanks:
-        raise HybridError(
-            f"There are {blanks} blank(s) and {len(each)} list(s) of choices. Give a list, or None, for each blank "
-            "(on the command line, --choices once for each, with '' for a free one)."
-        )
-    for options in each:
-        if options is not None and not (0 < len(options) <= MAX_BEAMS and all(option.strip() for option in options)):
-            raise HybridError(f"A blank takes from 1 to {MAX_BEAMS} choices, none of them empty. Check choices.")
-    return each
-
-
-def _spelled_choices(bundle: Bundle, choices: Sequence[str], spaced: bool) -> dict[Tokens, str]:
-    check_texts(bundle, choices)
-    spelled: dict[Tokens, str] = {}
-    for choice in choices:
-        tokens = tuple(bundle.tokenizer.encode_piece(" " * spaced + choice))
-        if not tokens or spelled.setdefault(tokens, choice) != choice:
-            raise HybridError(f"{bundle.name} can't tell {choice!r} from {spelled.get(tokens, '')!r}. Leave it out.")
-        if bundle.kind == "encoder" and len(tokens) > 1:
-            raise HybridError(
-                f"{choice!r} is {len(tokens)} tokens, and a bare encoder fills one a blank. Pair it, or use a pairing."
-            )
-    return spelled
+def _blank_by_blank(bundle: Bundle, text: Blanked, settings: Filling) -> Found:
+    """Each window takes its best fills, given those before it. A runner-up differs from the best in one window."""
+    choices, best, total, swaps = settings.choices_for(text.count), tuple[str, ...](), 0.0, []
+    while (start := len(best)) < text.count:
+        near = window(bundle, text, best)
+        [found] = _best(bundle, [near], replace(settings, choices=choices[start : start + near.count]))
+        if isinstance(found, TooLong):
+            raise found
+        (fills, logprob), *others = found
+        swaps += [(other - logprob, start, blanks) for blanks, other in others]
+        best, total = best + fills, total + logprob
+    log.warning("A text is too long for %s to read at once. Each blank was filled from its surroundings.", bundle.name)
+    ranked = [(0.0, 0, ()), *sorted(swaps, reverse=True)][: settings.wanted(text.count)]
+    return [(best[:at] + blanks + best[at + len(blanks) :], total + loss) for loss, at, blanks in ranked]

@@ -19,6 +19,10 @@ BATCH_ROWS = 32
 CHARACTERS_A_TOKEN = 32  # far above any real text, and lets a huge one be refused before it is tokenised
 
 
+class TooLong(HybridError):
+    """A text doesn't fit its model's positions."""
+
+
 def ready(bundle: Bundle, needs_head: bool = True) -> Network:
     if needs_head and not hasattr(bundle.network, "head"):
         raise HybridError(
@@ -54,8 +58,8 @@ def check_fit(bundle: Bundle, tokens: int, to_write: int = 0) -> None:
         raise _too_long(bundle, cause, "Lower max_tokens, or shorten the text.")
 
 
-def _too_long(bundle: Bundle, cause: str, cure: str = "Split it into shorter passages.") -> HybridError:
-    return HybridError(f"{cause}, and {bundle.name} reads at most {bundle.max_length:,} tokens. {cure}")
+def _too_long(bundle: Bundle, cause: str, cure: str = "Split it into shorter passages.") -> TooLong:
+    return TooLong(f"{cause}, and {bundle.name} reads at most {bundle.max_length:,} tokens. {cure}")
 
 
 def in_batches(

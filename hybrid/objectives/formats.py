@@ -151,6 +151,6 @@ class Plain(BlankFormat):
 
     def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
         tokens = [*self.tokenizer.opening, *text, *rest]
-        return Example(tokens[:1], tokens[1:]) if rest else Example([], tokens)
+        return Example(tokens[:1], tokens[1:]) if 0 < len(rest) < len(tokens) else Example([], tokens)
 
     answer = continuation

@@ -64,6 +64,8 @@ def test_cloze_scores_words(run, model, tmp_path):
     groups = json.loads(run("eval", "cloze", tmp_path / "cloze.jsonl", "--json")[1])["groups"]
     found = {group["group"]: (round(group["exact"], 1), round(group["f1"], 1)) for group in groups[:4]}
     assert found == {"all": (33.3, 50), "right": (100, 100), "half": (0, 50), "wrong": (0, 0)}
+    assert (groups[3]["group"], groups[3]["in_top_5"], groups[2]["in_top_5"]) == ("wrong", 0, 100)
+    assert groups[3]["nats"] == pytest.approx(-model.fill("The ___ is bound.", choices=["zzz"])[0].logprob, abs=1e-3)
 
 
 def test_continuation_counts_bits_a_byte(run, model, tmp_path):
@@ -71,3 +73,13 @@ def test_continuation_counts_bits_a_byte(run, model, tmp_path):
     nats = -model.score(" é" * 20, given="a " * 19 + "b").logprob
     record = json.loads(run("eval", "continuation", tmp_path / "cloze.csv", "--json")[1])
     assert record["bits_per_byte"] == pytest.approx(nats / np.log(2) / 60)
+    assert record["samples"][0]["text"] == model.generate("a " * 19 + "b", min_tokens=200, max_tokens=200, seed=0)
+
+
+def test_rouge_scores_models_beside_the_first_sentence(command, tiny, tmp_path):
+    source = "Cats sleep. They also eat."
+    answer = hybrid.load(tiny("t5"), device="cpu").generate(source, max_tokens=8)
+    (tmp_path / "rows.jsonl").write_text(json.dumps({"body": source, "target": ["Cats sleep all day", answer]}))
+    flags = "--source-column", "body", "--max-tokens", 8, "--json", "--model", tiny("t5")
+    lead, model = map(json.loads, command("eval", "rouge", tmp_path / "rows.jsonl", *flags)[1].splitlines())
+    assert (lead["rouge1"], lead["rouge2"], model["rougeL"]) == pytest.approx((200 / 3, 50, 100))

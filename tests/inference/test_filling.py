@@ -127,6 +127,22 @@ def test_fifty_blanks(pairing):
     assert len(pairing.fill("a ___ " * 50, max_tokens=2, beams=1)[0].blanks) == 50
 
 
+@pytest.mark.parametrize("model", [name for name in WRITERS if name != "t5"], indirect=True)
+def test_a_text_past_the_models_length_is_filled_from_each_blanks_surroundings(model, caplog):
+    far, near = " the class" * 400, " is bound to a name in the class." * 12
+    text = f"A{far}{near} ___{near}{far} ___ or ___{far}"
+    fills = model.fill([text, TEXT], top=4, max_tokens=3)
+    assert [each[0].windowed for each in fills] == [True, False] and "too long" in caplog.text
+    assert len({tuple(fill.blanks) for fill in fills[0]}) == 4
+    assert [fill.logprob for fill in fills[0]] == sorted((fill.logprob for fill in fills[0]), reverse=True)
+    assert all(fill.text == text.replace("___", "{}").format(*fill.blanks) for fill in fills[0])
+
+    def logprob(text):
+        return model.fill(text, choices=[["it"], ["a"], ["the"]])[0].logprob
+
+    assert logprob("Far off" + text) == logprob(text) != logprob(text.replace(". ___", ", ___"))
+
+
 def test_a_bare_encoder_fills_one_token_a_blank_and_will_not_write(open_tiny):
     encoder = open_tiny("roberta")
     pieces = set(encoder.bundle.tokenizer.pieces)
@@ -142,8 +158,8 @@ def test_a_bare_encoder_fills_one_token_a_blank_and_will_not_write(open_tiny):
     [
         ("No blank here.", {}, "has no blank. Put ___"),
         ("", {}, "has no blank"),
-        ("name " * 300 + "___", {}, "reads at most 258 tokens"),
-        ("x" * 10_000_000 + "___", {}, "characters"),
+        (TEXT, {"max_tokens": 300}, "reads at most 258 tokens"),
+        ("x" * 10_000_000 + "___", {}, "limit is 2,000,000"),
         ("___ " * 101, {}, "limit is 100"),
         ("\ud800 ___", {}, "lone surrogate"),
         (None, {}, "Expected a text"),

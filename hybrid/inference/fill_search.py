@@ -1,0 +1,174 @@
+"""Search for the fills of texts that fit their model: from strings to the beam search's tokens, and back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybrid.checkpoints import Bundle
+from hybrid.decoding.blanks import Blank, Template, Tokens, fill_blanks
+from hybrid.decoding.settings import MAX_BEAMS, check_lengths, check_range
+from hybrid.errors import HybridError
+from hybrid.inference.running import TooLong, check_fit, check_texts, in_batches, ready, warn_of_unknowns
+from hybrid.text.blanks import Blanked
+from hybrid.text.tokenizer import Tokenizer
+
+LONGEST_FILL = 12  # tokens, unless max_tokens says otherwise
+BEAMS, JOINT_BEAMS = 4, 8  # for one blank, and for several, whose first fills must survive the later ones
+
+Found = list[tuple[tuple[str, ...], float]]  # a string for each blank, and their log-probability; best first
+
+
+@dataclass(frozen=True)
+class Filling:
+    top: int | None = None
+    beams: int | None = None  # raised to `top`, and to the number of choices
+    min_tokens: int = 1
+    max_tokens: int | None = None
+    blank: str | None = None
+    rescore: bool | None = None  # None is wherever it can be done
+    choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("top", "beams"):
+            if (count := getattr(self, name)) is not None:
+                check_range(name, count, 1, MAX_BEAMS)
+        check_lengths(self.min_tokens, self.longest)
+
+    @property
+    def longest(self) -> int:
+        return self.max_tokens if self.max_tokens is not None else max(LONGEST_FILL, 2 * self.min_tokens)
+
+    def wanted(self, blanks: int) -> int:
+        """How many fills to give."""
+        return self.top or max(len(options or [None]) for options in self.choices_for(blanks))
+
+    def choices_for(self, blanks: int) -> Sequence[Sequence[str] | None]:
+        choices: Any = self.choices
+        if choices is None:
+            return [None] * blanks
+        each: Sequence[Sequence[str] | None] = (
+            [choices] if all(isinstance(choice, str) for choice in choices) else choices
+        )
+        if len(each) != blanks:
+            raise HybridError(
+                f"There are {blanks} blank(s) and {len(each)} list(s) of choices. Give a list, or None, for each blank "
+                "(on the command line, --choices once for each, with '' for a free one)."
+            )
+        for options in each:
+            if options is not None and not (
+                0 < len(options) <= MAX_BEAMS and all(option.strip() for option in options)
+            ):
+                raise HybridError(f"A blank takes from 1 to {MAX_BEAMS} choices, none of them empty. Check choices.")
+        return each
+
+
+@dataclass(frozen=True)
+class _Request:
+    source: list[int]
+    prefix: list[int]
+    template: Template
+    top: int
+    beams: int
+
+
+def search(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]]) -> list[Found | TooLong]:
+    """Each text's fills under its own settings, or the reason why it doesn't fit."""
+    found = _search(bundle, texts, bundle.tokenizer.writable)
+    for index in (index for index, fills in enumerate(found) if not fills):
+        # Every beam ended in whitespace or half a character, as an untrained model's can. These tokens can't.
+        whole = [_is_fill(piece.removeprefix(" ")) for piece in bundle.tokenizer.pieces]
+        [found[index]] = _search(bundle, [texts[index]], bundle.tokenizer.writable & whole)
+    return found
+
+
+def _search(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]], tokens: np.ndarray) -> list[Found | TooLong]:
+    """`tokens` says which ones a fill may have."""
+    network, bars = ready(bundle), _bars(bundle, tokens)
+    requests: list[_Request | TooLong] = []
+    for text, settings in texts:
+        try:
+            requests.append(_request(bundle, text, settings, bars))
+        except TooLong as error:
+            requests.append(error)
+
+    @torch.inference_mode()
+    def run(batch: list[_Request]) -> list[Found]:
+        steps, width = max(each.template.steps for each in batch), batch[0].beams
+        session = network.start([each.source for each in batch], [each.prefix for each in batch], width, steps)
+        return fill_blanks(session, [each.template for each in batch], width, batch[0].top)
+
+    def size(request: _Request) -> int:
+        return len(request.source) + request.beams * request.template.steps
+
+    fitting = [each for each in requests if isinstance(each, _Request)]
+    found = iter(in_batches(fitting, size, run, kind=lambda each: (each.top, each.beams)))
+    return [each if isinstance(each, TooLong) else next(found) for each in requests]
+
+
+def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool | None, Tensor]) -> _Request:
+    """The model sees one space before a blank as part of the fill's first token."""
+    tokenizer, format = bundle.tokenizer, bundle.format
+    check_texts(bundle, ["".join(text.pieces)])
+    pieces = [*(piece.removesuffix(" ") for piece in text.pieces[:-1]), text.pieces[-1]]
+    kept = [*tokenizer.encode(pieces[:1]), *map(tokenizer.encode_piece, pieces[1:])]
+    warn_of_unknowns(bundle, *kept)
+    source, (prefix, *literals) = format.source(kept), format.literals(kept)
+
+    longest = settings.longest
+    if bundle.kind == "encoder":
+        longest = 1
+        if settings.min_tokens > 1:
+            raise HybridError(f"{bundle.name} is a bare encoder, and fills one token a blank. Pair it to write more.")
+    blanks = []
+    for index, choices in enumerate(settings.choices_for(text.count)):
+        before = text.pieces[index] or ("a" if index else "")
+        spaced = tokenizer.spaced_after(before)
+        allowed = choices and _spelled_choices(bundle, choices, spaced)
+        spell, echo = partial(_spell, tokenizer), tuple(token for token in literals[index][:2] if token != format.end)
+        blanks.append(Blank(bars[spaced], bars[None], settings.min_tokens, longest, spell, allowed or None, echo))
+    template = Template(blanks, literals, format.other_ending(text.count))
+
+    if bundle.kind == "aligned":  # a fill stands at its own blank's positions
+        check_fit(bundle, len(source), max(Template([blank], []).steps for blank in blanks))
+    else:
+        check_fit(bundle, len(source))
+        check_fit(bundle, len(prefix), template.steps)
+    most, top = max(len(blank.choices or ()) for blank in blanks), settings.wanted(text.count)
+    beams = max(settings.beams or (BEAMS if len(blanks) == 1 else JOINT_BEAMS), top, most)
+    return _Request(source, prefix, template, top, beams)
+
+
+def _bars(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tensor]:
+    """What is added to the scores of a token that must start with a space, must not, or may."""
+    spaced = bundle.tokenizer.spaced
+    allowed = {True: writable & spaced, False: writable & ~spaced, None: writable}
+    return {key: torch.from_numpy(tokens).to(bundle.device).float().log() for key, tokens in allowed.items()}
+
+
+def _spell(tokenizer: Tokenizer, tokens: Tokens) -> str | None:
+    text = tokenizer.decode_piece(tokens).removeprefix(" ")
+    return text if _is_fill(text) else None
+
+
+def _is_fill(text: str) -> bool:
+    """A fill brings no whitespace to its edges, and no half of a character."""
+    return bool(text) and text == text.strip() and "\ufffd" not in text
+
+
+def _spelled_choices(bundle: Bundle, choices: Sequence[str], spaced: bool) -> dict[Tokens, str]:
+    check_texts(bundle, choices)
+    spelled: dict[Tokens, str] = {}
+    for choice in choices:
+        tokens = tuple(bundle.tokenizer.encode_piece(" " * spaced + choice))
+        if not tokens or spelled.setdefault(tokens, choice) != choice:
+            raise HybridError(f"{bundle.name} can't tell {choice!r} from {spelled.get(tokens, '')!r}. Leave it out.")
+        if bundle.kind == "encoder" and len(tokens) > 1:
+            raise HybridError(
+                f"{choice!r} is {len(tokens)} tokens, and a bare encoder fills one a blank. Pair it, or use a pairing."
+            )
+    return spelled
