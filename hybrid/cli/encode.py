@@ -155,7 +155,7 @@ def cluster(
     check_grouping(groups, seed)
     with Embedder(hybrid.load(model, device, dtype, backend, quantize).bundle, instruction) as embedder:
         sources, vectors = zip(*texts.run(embedder), strict=True)
-    found = group(torch.stack(vectors), groups, seed)
+    found = group(sources, torch.stack(vectors), groups, seed)
     for index, (source, label) in enumerate(zip(sources, found.labels, strict=True)):
         if json:
             show_json({"input": source, "group": label, "typical": index == found.typical[label]})

@@ -38,7 +38,8 @@ class Score:
         """The tokens joined into words. What a word expected is what its first token did."""
         words: list[ScoredToken] = []
         for token in self.tokens:
-            if words and (not token.text or (words[-1].text[-1:] + token.text[0]).isalnum()):
+            before = words[-1].text if words else None
+            if before is not None and (not token.text or before.isspace() or (before[-1:] + token.text[0]).isalnum()):
                 last = words.pop()
                 token = ScoredToken(last.text + token.text, last.logprob + token.logprob, last.expected)
             words.append(token)

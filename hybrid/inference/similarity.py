@@ -73,7 +73,7 @@ def cluster(
 ) -> Grouping:
     """By k-means. With no number of `groups`, the one whose silhouette is best."""
     check_grouping(groups, seed)
-    return group(embed(bundle, texts, instruction), groups, seed)
+    return group(texts, embed(bundle, texts, instruction), groups, seed)
 
 
 def check_grouping(groups: int | None, seed: int) -> None:
@@ -86,14 +86,16 @@ def check_grouping(groups: int | None, seed: int) -> None:
         raise HybridError("Clustering needs scikit-learn. Install it with: pip install scikit-learn")
 
 
-def group(vectors: Tensor, groups: int | None, seed: int) -> Grouping:
+def group(texts: Sequence[str], vectors: Tensor, groups: int | None, seed: int) -> Grouping:
     from sklearn.cluster import KMeans
 
     points = F.normalize(vectors, dim=1).numpy()
     if len(points) < (groups or 3):
         raise HybridError(f"There are {len(points)} texts, too few to group. Give {groups or 3} at least.")
-    with warnings.catch_warnings(action="ignore"):  # of repeated texts, which leave groups empty
-        fitted = KMeans(groups or _best_count(points, seed), n_init=10, random_state=seed).fit(points)
+    with warnings.catch_warnings(action="ignore"):  # of equal vectors, which leave groups empty
+        distinct = len(set(texts))
+        count = min(groups, distinct) if groups else _best_count(points, min(MOST_GROUPS, distinct), seed)
+        fitted = KMeans(count, n_init=10, random_state=seed).fit(points)
     sizes = np.bincount(fitted.labels_)
     order = np.argsort(-sizes, kind="stable")
     if groups and np.count_nonzero(sizes) < groups:
@@ -103,18 +105,17 @@ def group(vectors: Tensor, groups: int | None, seed: int) -> Grouping:
     return Grouping(np.argsort(order)[fitted.labels_].tolist(), typical)
 
 
-def _best_count(points: np.ndarray, seed: int) -> int:
+def _best_count(points: np.ndarray, most: int, seed: int) -> int:
     from sklearn.cluster import KMeans
     from sklearn.metrics import silhouette_score
 
     sample = points[np.random.default_rng(seed).permutation(len(points))[:SAMPLE]]
-    distinct = len(np.unique(sample.round(4), axis=0))
 
     def silhouette(count: int) -> float:
         labels = KMeans(count, n_init=3, random_state=seed).fit_predict(sample)
-        return float(silhouette_score(sample, labels, metric="cosine"))
+        return float(silhouette_score(sample, labels, metric="cosine")) if np.ptp(labels) else -1
 
-    return max(range(2, min(MOST_GROUPS, distinct, len(sample) - 1) + 1), key=silhouette, default=1)
+    return max(range(2, min(most, len(sample) - 1) + 1), key=silhouette, default=1)
 
 
 def _check_count(name: str, value: object) -> None:
