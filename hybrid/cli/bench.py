@@ -12,7 +12,7 @@ Benchmark = StrEnum("Benchmark", ["attention", "spans", "loss", "step", "decode"
 
 
 def bench(context: typer.Context, name: Annotated[Benchmark, typer.Argument(help="Add --help for its flags.")]) -> None:
-    """Time the kernels, a training step, decoding or corpus preparation, beside their peers; or show a record."""
+    """Time the kernels, training, decoding, encoding or corpus preparation beside their peers; or show a record."""
     if name in KERNELS:
         import_module("hybrid_kernels.bench").main([name.value, *context.args])
     else:

@@ -1,0 +1,156 @@
+"""Time embedding beside sentence-transformers, and scoring beside a batched transformers loop."""
+
+import argparse
+import importlib.util
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+import hybrid
+from hybrid.model.precision import can_pack, onednn_linear
+from hybrid.text.files import read_texts
+from hybrid.training.corpus import python_docs
+from hybrid_kernels.bench import command
+from hybrid_kernels.bench.command import positive
+from hybrid_kernels.bench.harness import TOLERANCES, Case, Pass, Unsupported, milliseconds, relative_error
+from hybrid_kernels.bench.records import OURS
+
+# A peer is tried at each batch size, and timed at its best.
+BATCH_SIZES = {
+    "sentence-transformers": {"cpu": (2, 4, 8, 32), "cuda": (32, 128, 512)},
+    "transformers": {"cpu": (16, 32, 128), "cuda": (128, 512, 2048)},
+}
+SCORED_WORDS = range(5, 21)
+
+Run = Callable[[list[str], int], Tensor]  # texts and a batch size → a vector or a score for each
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("hybrid bench encode", description=__doc__)
+    add = parser.add_argument
+    add("--cases", nargs="+", choices=["embed", "score"], default=["embed", "score"], help="default: both")
+    add("--text", nargs="+", type=Path, help="a case of embedding for each file (default: Python's documentation)")
+    add("--column", help="the column that holds a table's text")
+    add("--texts", type=positive, help="drawn from each file (default: 4096 on a GPU, 96 on a CPU)")
+    add("--sentences", type=positive, help="to score, drawn from them all (default: 256 on a GPU, 8 on a CPU)")
+    add("--embedder", default="sentence-transformers/all-MiniLM-L6-v2", help="default: %(default)s")
+    add("--scorer", default="google-bert/bert-base-cased", help="default: %(default)s")
+    command.add_options(parser)
+    parser.set_defaults(rounds=3)
+    args = parser.parse_args(argv)
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with command.plain_errors():
+        command.settle_device(args)
+        command.defaults(args, texts=(4096, 96), sentences=(256, 8))
+        corpora = {path.name: list(read_texts(path, column=args.column)) for path in args.text or ()}
+        args.text = list(corpora)  # the record keeps no folder's name
+        command.report("encode", "texts", _cases(corpora or {"Python's documentation": python_docs()}, args), args)
+
+
+def _cases(corpora: dict[str, list[str]], args: argparse.Namespace) -> Iterator[Case]:
+    if "embed" in args.cases:
+        model = hybrid.load(args.embedder, args.device, args.dtype)
+        for name, texts in corpora.items():
+            peer = "sentence-transformers", partial(_sentence_transformer, args)
+            yield _case(f"{args.embedder} embeds {name}", _draw(texts, args.texts), model.embed, *peer, args)
+    if "score" in args.cases:
+        model = hybrid.load(args.scorer, args.device, args.dtype)
+        parts = (part for texts in corpora.values() for text in texts for part in re.split(r"(?<=[.?!])\s+", text))
+        sentences = _draw([part for part in parts if len(part.split()) in SCORED_WORDS], args.sentences)
+
+        def scores(texts: list[str]) -> Tensor:
+            return torch.tensor([score.logprob for score in model.score(texts)])
+
+        yield _case(f"{args.scorer} scores sentences", sentences, scores, "transformers", partial(_loop, args), args)
+
+
+def _draw(texts: list[str], count: int) -> list[str]:
+    if not texts:
+        raise ValueError("--text has too little in it. Give files with sentences of 5 to 20 words.")
+    return random.Random(0).sample(texts, min(count, len(texts)))
+
+
+def _case(
+    name: str,
+    texts: list[str],
+    ours: Callable[[list[str]], Tensor],
+    peer: str,
+    open_peer: Callable[[bool], Run],
+    args: argparse.Namespace,
+) -> Case:
+    """Everyone tokenises within the timing, and is checked against the stock peer's answer."""
+    device, open_peer, sizes = torch.device(args.device), cache(open_peer), BATCH_SIZES[peer][args.device]
+    expected = cache(lambda: open_peer(False)(texts, sizes[1]).double())
+
+    def passes(run: Callable[[], Tensor], note: Callable[[], str] | None = None) -> dict[str, Pass]:
+        return {"all texts": Pass(run, lambda: relative_error([run()], [expected()]), note=note)}
+
+    def theirs(patched: bool) -> dict[str, Pass]:
+        runs = {size: partial(open_peer(patched), texts, size) for size in sizes}
+        expected()  # which also warms up
+        best = min(runs, key=lambda size: milliseconds(runs[size], device, wall_clock=True))
+        return passes(runs[best], lambda: f"in batches of {best}, its best of {', '.join(map(str, runs))}")
+
+    contenders = {OURS: partial(passes, partial(ours, texts)), peer: partial(theirs, False)}
+    if (args.device, args.dtype) == ("cpu", "float32") and can_pack():
+        contenders[f"{peer} with oneDNN"] = partial(theirs, True)
+    return Case(name, len(texts), contenders, TOLERANCES[getattr(torch, args.dtype)], wall_clock=True)
+
+
+def _sentence_transformer(args: argparse.Namespace, patched: bool) -> Run:
+    if not importlib.util.find_spec("sentence_transformers"):
+        raise ValueError("The peer isn't installed: pip install sentence-transformers, or give --cases score.")
+    from sentence_transformers import SentenceTransformer
+
+    model = _readied(SentenceTransformer(args.embedder, device=args.device), args, patched)
+    return lambda texts, size: model.encode(texts, batch_size=size, convert_to_tensor=True).cpu()
+
+
+def _loop(args: argparse.Namespace, patched: bool) -> Run:
+    """As good a loop as one would write: masked copies sorted by length, and the head only where the mask is."""
+    model = _readied(transformers.AutoModelForMaskedLM.from_pretrained(args.scorer), args, patched)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(args.scorer)
+    head = nn.Sequential(*(part for part in model.children() if part is not model.base_model))
+    if model.config.model_type == "distilbert":
+        raise Unsupported("its head isn't a module that can run alone")
+
+    @torch.inference_mode()
+    def run(texts: list[str], size: int) -> Tensor:
+        encoded = enumerate(tokenizer(texts).input_ids)
+        copies = sorted((len(ids), text, at, ids) for text, ids in encoded for at in range(1, len(ids) - 1))
+        totals = torch.zeros(len(texts), device=args.device)
+        for start in range(0, len(copies), size):
+            _, owners, places, rows = zip(*copies[start : start + size], strict=True)
+            inputs = tokenizer.pad({"input_ids": list(rows)}, return_tensors="pt").to(args.device)
+            masked = list(range(len(rows))), list(places)
+            true = inputs.input_ids[masked]
+            inputs.input_ids[masked] = tokenizer.mask_token_id
+            logprobs = head(model.base_model(**inputs).last_hidden_state[masked]).float().log_softmax(1)
+            totals.index_add_(0, true.new_tensor(owners), logprobs[masked[0], true])
+        return totals.cpu()
+
+    return run
+
+
+def _readied(model: Any, args: argparse.Namespace, patched: bool) -> Any:
+    """A `patched` peer gets the matrix products that ours has, to show how much of the difference they make."""
+    model = model.to(args.device, getattr(torch, args.dtype)).eval()
+    for weight in model.parameters():  # aligned in memory, as ours are; a mapped file's may not be
+        weight.data = weight.data.clone()
+    for module in model.modules():
+        if patched and isinstance(module, nn.Linear):
+            vars(module)["forward"] = partial(onednn_linear, module)
+    return model
+
+
+if __name__ == "__main__":
+    main()
