@@ -17,7 +17,8 @@ from hybrid.errors import HybridError
 log = logging.getLogger("hybrid")
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "adapter.safetensors")
-FOLDERS = re.compile(r"\.|\d+_\w+")  # the top one, and those of a sentence model's modules
+DECODER_TOKENIZER = "decoder_tokenizer"
+FOLDERS = re.compile(rf"\.|\d+_\w+|{DECODER_TOKENIZER}")  # the top one, a sentence model's modules, and that one
 
 
 def local_folder(name: str | os.PathLike[str]) -> Path | None:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from hybrid.checkpoints.aligning import align, load_adapter
-from hybrid.checkpoints.blueprint import Blueprint
+from hybrid.checkpoints.blueprint import SHARING, Blueprint
 from hybrid.checkpoints.bundle import Bundle, Origin
 from hybrid.checkpoints.detection import load_detector
 from hybrid.checkpoints.folders import ADAPTER, read_json, read_manifest
@@ -12,8 +12,8 @@ from hybrid.checkpoints.generation import read_generation
 from hybrid.checkpoints.heads import attach_head
 from hybrid.checkpoints.hub import download, local_folder
 from hybrid.checkpoints.sentence import read_pooling
-from hybrid.checkpoints.tokenizer_files import read_tokenizer
-from hybrid.checkpoints.weights import WEIGHTS, fingerprint, load_weights, read_tensors, weight_files
+from hybrid.checkpoints.tokenizer_files import read_decoder_tokenizer, read_tokenizer
+from hybrid.checkpoints.weights import WEIGHTS, fingerprint, load_weights, read_tensors, still_shared, weight_files
 from hybrid.errors import HybridError
 
 SHIPPED = Path(__file__).parent.parent / "shipped"
@@ -50,8 +50,13 @@ def _open(folder: Path, name: str, from_hub: bool) -> Bundle:
     blueprint.family("encoder")  # refuse an unknown architecture before anything else is read
     if not (files := weight_files(folder)):
         raise HybridError(f"{name} has a config.json but no weights. Add its {WEIGHTS}.")
-    network, format = blueprint.build(read_tokenizer(folder, name))
-    load_weights(network, blueprint, read_tensors(*files), name)
+    tokenizer, tensors = read_tokenizer(folder, name), read_tensors(*files)
+    writing = read_decoder_tokenizer(folder, name, config["decoder"]) if blueprint.translated else None
+    network, format = blueprint.build(tokenizer, writing)
+    if not still_shared(network, blueprint, tensors):
+        config[SHARING] = False
+        network, format = blueprint.build(tokenizer, writing)
+    load_weights(network, blueprint, tensors, name)
     if format.tokenizer.size > network.config.vocabulary:
         raise HybridError(
             f"The tokenizer of {name} has {format.tokenizer.size} tokens, and its weights have room for "

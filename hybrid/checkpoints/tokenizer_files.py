@@ -1,11 +1,12 @@
-"""A model folder's tokenizer."""
+"""A model folder's tokenizer, and its decoder's where that has one of its own."""
 
 from pathlib import Path
+from typing import Any
 
 from transformers import AutoTokenizer
 
 from hybrid.checkpoints.bundle import Bundle
-from hybrid.checkpoints.hub import has_tokenizer
+from hybrid.checkpoints.hub import DECODER_TOKENIZER, download, has_tokenizer, local_folder
 from hybrid.errors import HybridError
 from hybrid.text.tokenizer import Tokenizer
 
@@ -19,5 +20,20 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
         raise HybridError(f"The tokenizer of {name} can't be read ({error}). Copy or download it again.") from error
 
 
+def read_decoder_tokenizer(folder: Path, name: str, decoder: dict[str, Any]) -> Tokenizer:
+    """transformers saves none, but notes in the decoder's config which model it was made from."""
+    if has_tokenizer(folder / DECODER_TOKENIZER):
+        return read_tokenizer(folder / DECODER_TOKENIZER, f"the decoder of {name}")
+    advice = f"The decoder of {name} has no tokenizer. Save its GPT-2's into the subfolder {DECODER_TOKENIZER}."
+    if not (origin := decoder.get("_name_or_path")):
+        raise HybridError(advice)
+    try:
+        return read_tokenizer(local_folder(origin) or download(origin), origin)
+    except HybridError as error:
+        raise HybridError(f"{advice} It was made from {origin}, which can't be opened: {error}") from None
+
+
 def write_tokenizer(bundle: Bundle, folder: Path) -> None:
-    bundle.tokenizer.raw.save_pretrained(folder)
+    bundle.format.source_tokenizer.raw.save_pretrained(folder)
+    if bundle.tokenizer is not bundle.format.source_tokenizer:
+        bundle.tokenizer.raw.save_pretrained(folder / DECODER_TOKENIZER)

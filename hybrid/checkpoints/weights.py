@@ -4,7 +4,7 @@ import hashlib
 import json
 import pickle
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -85,14 +85,38 @@ def load_weights(network: Network, blueprint: Blueprint, tensors: dict[str, Tens
 
 def export_weights(network: Network, blueprint: Blueprint) -> dict[str, Tensor]:
     """The weights under transformers' names, with any LoRA folded in. An aligned decoder's are left out."""
-    tensors = {}
-    for name, weight in _plain_weights(network).items():
+    tensors, weights = {}, _plain_weights(network)
+    # transformers gives each half its own copy of what they share.
+    weights |= {twin: weights[name] for twin, name in _twins(network, blueprint).items()}
+    for name, weight in weights.items():
         place = blueprint.place(name)
         if place.names[0] in OPTIONAL:
             weight = weight[None]
         for theirs, part in zip(place.names, weight.chunk(len(place.names)), strict=True):
             tensors[theirs] = (part.t() if place.transposed else part).to("cpu", copy=True).contiguous()
     return tensors
+
+
+def still_shared(network: Network, blueprint: Blueprint, tensors: dict[str, Tensor]) -> bool:
+    """False if the copies of a shared weight differ, as they do after training in transformers."""
+    for names in _twins(network, blueprint).items():
+        one, other = (_gather(tensors, blueprint.place(name)) for name in names)
+        if one is not None and other is not None and not torch.equal(one, other):
+            return False
+    return True
+
+
+def _twins(network: Network, blueprint: Blueprint) -> dict[str, str]:
+    """For each weight of a paired decoder that is the encoder's too, the encoder's name for it."""
+    if blueprint.shared != "layers":
+        return {}
+    first = {weight: name for name, weight in _named(network)}
+    own = _named(network.get_submodule("decoder"), "decoder")
+    return {name: first[weight] for name, weight in own if first[weight] != name}
+
+
+def _named(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Parameter]]:
+    return ((name, weight) for name, weight in module.named_parameters(prefix) if "lora" not in name)
 
 
 def fingerprint(network: Network) -> str:
@@ -105,8 +129,8 @@ def fingerprint(network: Network) -> str:
 
 def _plain_weights(network: Network) -> dict[str, Tensor]:
     weights = {}
-    for name, weight in network.named_parameters():
-        if "lora" not in name and not name.startswith("decoder." if network.kind == "aligned" else "generator."):
+    for name, weight in _named(network):
+        if not name.startswith("decoder." if network.kind == "aligned" else "generator."):
             owner = network.get_submodule(name.rpartition(".")[0])
             weights[name] = owner.folded() if isinstance(owner, Linear) and weight is owner.weight else weight.detach()
     return weights

@@ -1,34 +1,43 @@
 """The cross decoder: causal self-attention, then attention to the encoder's last layer."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Literal, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hybrid.model.cache import Cache
 from hybrid.model.config import Config
 from hybrid.model.layers import Block
+from hybrid.model.linear import Linear
 from hybrid.model.network import Network
 from hybrid.model.rows import Rows, spans
 from hybrid.model.stack import Head, Masks, Stack
+
+Shared = Literal["nothing", "tokens", "layers"]
 
 
 class Cross(Network):
     """With no encoder it is a causal model, and a source is empty or one token to read in place of `first`.
 
     The decoder reads `first`, then the target less its last token. That shift is made here and nowhere else.
+    Halves that share their layers keep their own norms, and only the decoder has cross-attention.
     """
 
-    def __init__(self, encoder: Config | None, decoder: Config, first: int, share_tokens: bool = True) -> None:
+    def __init__(self, encoder: Config | None, decoder: Config, first: int, shared: Shared = "tokens") -> None:
         super().__init__()
         self.kind = "cross" if encoder else "causal"
         self.config, self.first = decoder, first
         self.encoder = Stack(encoder) if encoder else None
         self.decoder = Stack(decoder)
-        if self.encoder and share_tokens:
+        if self.encoder and shared != "nothing":
             self.decoder.tokens = self.encoder.tokens
+        if self.encoder and shared == "layers":
+            for reading, writing in zip(self.encoder.blocks, self.decoder.blocks, strict=True):
+                writing.attention, writing.mlp = reading.attention, reading.mlp
+        width = (encoder or decoder).width
+        self.bridge = nn.Identity() if width == decoder.width else Linear(width, decoder.width, bias=True)
         self.head = Head(self.decoder)
 
     def predict(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
@@ -36,7 +45,7 @@ class Cross(Network):
         encoded = source_mask = None
         first = torch.full_like(target, self.first)
         if self.encoder:
-            encoded = [self.encoder.read(Rows.packed(source, source_lengths)).hidden] * self.config.layers
+            encoded = [self.bridge(self.encoder.read(Rows.packed(source, source_lengths)).hidden)] * self.config.layers
             ends = source_lengths.cumsum(0)
             bounds = torch.stack([ends - source_lengths, ends])
             start, end = bounds.repeat_interleave(target_lengths, 1, output_size=len(target))[:, None]
@@ -79,7 +88,7 @@ class CrossSession:
         self.source_end: Tensor | None = None  # None where no source is padded
         if network.encoder:
             rows = Rows.padded(sources, network.device)
-            hidden = network.encoder.read(rows).hidden
+            hidden = network.bridge(network.encoder.read(rows).hidden)
             self.source = [block.cross.keys(hidden).contiguous() for block in cast(Sequence[Block], decoder.blocks)]
             self.source_end = rows.end[:, :1] if len(set(map(len, sources))) > 1 else None
 

@@ -13,6 +13,7 @@ import numpy as np
 from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat, Sentinels
+from hybrid.objectives.translated import Translated
 from hybrid_kernels.spans import span_counts
 
 
@@ -24,7 +25,7 @@ class Span:
     mean_span: float = 3.0
     whole_words: bool = False
 
-    formats: ClassVar = ("masks", "sentinels", "rewrite")
+    formats: ClassVar = ("masks", "sentinels", "translated", "rewrite")
 
     def __post_init__(self) -> None:
         check_rates(self.density, self.mean_span)
@@ -33,7 +34,7 @@ class Span:
         def spans(length: int) -> int:
             return span_counts(length, self.density, self.mean_span)[1]
 
-        if isinstance(format, Sentinels) and spans(max_length) > format.max_blanks:
+        if isinstance(format, Sentinels | Translated) and spans(max_length) > format.max_blanks:
             fitting = bisect_right(range(max_length), format.max_blanks, key=spans) - 1
             raise HybridError(
                 f"At density {self.density} and mean_span {self.mean_span}, a document of {max_length} tokens gets "
@@ -60,7 +61,7 @@ class Prefix:
 
     max_tokens: int | None = None
 
-    formats: ClassVar = ("masks", "sentinels", "rewrite")
+    formats: ClassVar = Span.formats
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None and self.max_tokens < 1:

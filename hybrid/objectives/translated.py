@@ -1,0 +1,61 @@
+"""How blanks are spelled to a pairing whose halves each have their own vocabulary."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hybrid.errors import HybridError
+from hybrid.objectives.examples import Example
+from hybrid.objectives.formats import BlankFormat, Runs, Sentinels
+from hybrid.text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Translated(BlankFormat):
+    """Texts come in the decoder's tokens, and a source is spelled again in the encoder's, with its sentinels.
+
+    The decoder is a causal model, and gains no tokens: its end token stands around each blank's.
+    """
+
+    reader: Sentinels
+
+    name = "translated"
+    horizon = 64
+
+    @property
+    def source_tokenizer(self) -> Tokenizer:
+        return self.reader.tokenizer
+
+    @property
+    def longest_document(self) -> int:
+        return (self.max_length - 3) // 2  # the encoder may need more tokens for a text than the decoder does
+
+    @property
+    def max_blanks(self) -> int:
+        return self.reader.max_blanks
+
+    def source(self, kept: Runs) -> list[int]:
+        later = (self.source_tokenizer.encode_piece(self.tokenizer.decode_piece(run)) for run in kept[1:])
+        return self.reader.source([self._respelled(kept[0]), *later])
+
+    def literals(self, kept: Runs) -> list[list[int]]:
+        # The first one keeps a fill off the first position, which a causal model uses to park its attention.
+        return [[self.end] for _ in kept]
+
+    def example(self, kept: Runs, hidden: Runs) -> Example:
+        example = super().example(kept, hidden)
+        if len(example.source) > self.reader.max_length:
+            raise HybridError(
+                f"A document of {sum(map(len, [*kept, *hidden])):,} tokens is {len(example.source):,} in the encoder's "
+                f"vocabulary, and the encoder reads at most {self.reader.max_length:,}. Lower max_length."
+            )
+        return example
+
+    def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
+        """The decoder reads the text itself, as it was pretrained to, and the source is empty."""
+        return Example(self.source([[], []]), [*text, *rest])
+
+    def answer(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
+        return self.reader.answer(self._respelled(text), rest)
+
+    def _respelled(self, text: Sequence[int]) -> list[int]:
+        return self.source_tokenizer.encode([self.tokenizer.decode(text)])[0]
