@@ -1,7 +1,7 @@
 """The public functions, and the Model that they give."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, overload
 
 from torch import Tensor
@@ -15,6 +15,7 @@ from hybrid.inference import Fill, Grouping, Hit, Score
 from hybrid.model.network import Network
 from hybrid.objectives.collator import Collator
 from hybrid.objectives.collator import Denoiser as Denoiser
+from hybrid.tasks import tuning
 from hybrid.training import Run
 from hybrid.training.corpus import python_docs
 
@@ -110,6 +111,21 @@ class Model:
         """The texts' groups, by meaning. Settings: `groups` (how many), `instruction` and `seed`."""
         return inference.cluster(self.bundle, _listed(texts), **settings)
 
+    def predict(self, inputs: Any, **settings: Any) -> Any:
+        """What the model was tuned for: a Label or a number, a list of Spans, an Answer, a text, or a vector.
+
+        An input is a text, or a tuple or dict of two, such as (question, context). An `rtd` model gives a Span for
+        each word. Settings: `max_length`, `keep` (which end of a longer text), and for seq2seq those of `generate`.
+        """
+        if isinstance(inputs, str | Mapping) or (isinstance(inputs, tuple) and all(isinstance(x, str) for x in inputs)):
+            return tuning.predict(self.bundle, [inputs], **settings)[0]
+        return tuning.predict(self.bundle, _listed(inputs), **settings)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """A fine-tuned model's held-out metrics, with its `held_out` loss and the `step` that it is from."""
+        return dict(self.bundle.tuning.metrics)
+
     def save(self, folder: Name, standalone: bool = False) -> None:
         """With `standalone`, an aligned pairing holds its encoder even if the hub has it."""
         save_bundle(self.bundle, folder, standalone)
@@ -153,11 +169,25 @@ def create(
 
 def pretrain(model: Model, corpus: Any = None, *, out: Name, **settings: Any) -> Run:
     """Train `model` in place on a path, a list of paths or an iterable of texts, and keep the run in `out`."""
+    return training.pretrain(_bundle(model, "pretrain"), corpus, out=out, **settings)
+
+
+def finetune(model: Model, data: Any, task: str | None = None, *, out: Name, **settings: Any) -> Model:
+    """A copy of `model`, tuned on files or dicts to "classify", "tag", "answer", "seq2seq" or "embed".
+
+    It is the checkpoint that did best on held-out rows, and the run in `out` opens as it. Settings: `eval_data` or
+    `held_out`, `max_length`, `keep`, `regression`, a name for any column (`text_column`), and those of the loop, such
+    as `epochs`, `lr` and `train="lora"`.
+    """
+    return Model(tuning.finetune(_bundle(model, "finetune"), data, task=task, out=out, **settings))
+
+
+def _bundle(model: Model, caller: str) -> Bundle:
     if not isinstance(model, Model):
         raise HybridError(
-            f"pretrain takes a model, not {type(model).__name__}. Get one from hybrid.load or hybrid.pair."
+            f"{caller} takes a model, not {type(model).__name__}. Get one from hybrid.load or hybrid.pair."
         )
-    return training.pretrain(model.bundle, corpus, out=out, **settings)
+    return model.bundle
 
 
 def _listed(text: Any) -> list[str]:

@@ -10,10 +10,11 @@ from safetensors.torch import save_file
 
 from hybrid.checkpoints.aligning import save_adapter
 from hybrid.checkpoints.blueprint import Blueprint
-from hybrid.checkpoints.bundle import Bundle
+from hybrid.checkpoints.bundle import Bundle, Tuning
 from hybrid.checkpoints.detection import save_generator
 from hybrid.checkpoints.folders import ADAPTER, replacing, write_json
 from hybrid.checkpoints.generation import write_generation
+from hybrid.checkpoints.heads import export_head
 from hybrid.checkpoints.sentence import write_pooling
 from hybrid.checkpoints.tokenizer_files import write_tokenizer
 from hybrid.checkpoints.weights import WEIGHTS, export_weights, fingerprint
@@ -21,6 +22,7 @@ from hybrid.errors import HybridError
 from hybrid.model.aligned import Aligned
 from hybrid.model.cross import Cross
 from hybrid.model.detecting import Detecting
+from hybrid.model.tuned import Headed, Headless
 
 
 def save_bundle(bundle: Bundle, folder: str | os.PathLike[str], standalone: bool = False) -> None:
@@ -35,6 +37,10 @@ def save_bundle(bundle: Bundle, folder: str | os.PathLike[str], standalone: bool
             manifest["encoder"] = asdict(bundle.origin)
     if isinstance(network, Detecting):
         manifest["generator"] = network.share
+    if isinstance(network, Headed):
+        manifest["task"] = network.task
+    if bundle.tuning != Tuning():
+        manifest["tuning"] = asdict(bundle.tuning)
     try:
         with replacing(Path(folder), manifest) as new:
             if isinstance(network, Detecting):
@@ -54,7 +60,10 @@ def save_bundle(bundle: Bundle, folder: str | os.PathLike[str], standalone: bool
 
 def _write_transformers_files(bundle: Bundle, folder: Path) -> None:
     network, blueprint = bundle.network, Blueprint(bundle.config)
-    save_file(export_weights(network, blueprint), folder / WEIGHTS, {"format": "pt"})
+    weights = export_weights(Headless(network, network.mask) if isinstance(network, Headless) else network, blueprint)
+    save_file(
+        weights | (export_head(bundle) if isinstance(network, Headed) else {}), folder / WEIGHTS, {"format": "pt"}
+    )
     write_tokenizer(bundle, folder)
 
     config = {key: value for key, value in bundle.config.items() if key != "torch_dtype"} | {"dtype": "float32"}

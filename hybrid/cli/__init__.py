@@ -10,14 +10,27 @@ from typing import Annotated
 import typer
 
 from hybrid import __version__
-from hybrid.cli import bench, compare, corrupt, demo, doctor, encode, evaluate, finetune, pairs, pretrain, write
+from hybrid.cli import (
+    bench,
+    compare,
+    corrupt,
+    demo,
+    doctor,
+    encode,
+    evaluate,
+    finetune,
+    pairs,
+    predict,
+    pretrain,
+    write,
+)
 from hybrid.cli.help import Command, Group
 from hybrid.cli.streams import Notices, printable
 from hybrid.errors import HybridError
 
 PANELS: dict[str, list[Callable[..., None]]] = {
     "Write": [write.fill, write.generate, demo.demo],
-    "Use an encoder": [encode.score, encode.embed, encode.search, encode.cluster, finetune.predict],
+    "Use an encoder": [encode.score, encode.embed, encode.search, encode.cluster, predict.predict],
     "Train": [pretrain.pretrain, finetune.finetune, pretrain.prepare, corrupt.corrupt],
     "Measure": [compare.compare, bench.bench, doctor.doctor],
 }

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hybrid.cli import training_options as flags
 from hybrid.cli.options import option
 
 if TYPE_CHECKING:
@@ -29,7 +30,6 @@ SkipBroken = Annotated[bool | None, option("Corpus", "Count broken rows and go o
 MaxLength = Annotated[int | None, option("Corpus", "Split texts into documents of at most this many tokens.")]
 EvalCorpus = Annotated[list[str] | None, option("Corpus", "Held-out text, in place of a split. May be repeated.")]
 Cache = Annotated[Path | None, option("Corpus", "Where tokenised corpora are kept.")]
-Quiet = Annotated[bool | None, option("Reports", "Show no progress.", "--quiet")]
 
 
 def pretrain(
@@ -51,36 +51,34 @@ def pretrain(
     eval_corpus: EvalCorpus = None,
     eval_tokens: Annotated[int | None, option("Corpus", "The most tokens to hold out; 0 for none.")] = None,
     cache: Cache = None,
-    steps: Annotated[int | None, option("Training", "Train for this many steps.")] = None,
-    minutes: Annotated[float | None, option("Training", "Or for about this long.")] = None,
+    steps: flags.Steps = None,
+    minutes: flags.Minutes = None,
     epochs: Annotated[float | None, option("Training", "Or for this many passes; one by default.")] = None,
     objective: Annotated[str | None, option("Training", "Such as span or mlm; the model's own by default.")] = None,
-    batch_tokens: Annotated[int | None, option("Training", "Tokens in a step, over all processes.")] = None,
-    optimizer: Annotated[str | None, option("Training", "adamw or scaled-adamw.")] = None,
-    lr: Annotated[float | None, option("Training", "The peak learning rate.")] = None,
-    betas: Annotated[tuple[float, float] | None, option("Training", "Adam's two decay rates.")] = None,
-    weight_decay: Annotated[float | None, option("Training", "For matrices only.")] = None,
-    clip: Annotated[float | None, option("Training", "The largest gradient norm; 0 for any.")] = None,
-    warmup: Annotated[int | None, option("Training", "Steps over which the learning rate rises.")] = None,
-    decay: Annotated[float | None, option("Training", "The last share of the run, over which it falls.")] = None,
-    seed: Annotated[int | None, option("Training", "Decides the order, the blanks and dropout.")] = None,
-    device: Annotated[str | None, option("Hardware", "auto, cpu or cuda.")] = None,
-    dtype: Annotated[str | None, option("Hardware", "auto, float32, bfloat16 or float16.")] = None,
-    backend: Annotated[str | None, option("Hardware", "auto, triton, sdpa or reference.")] = None,
-    micro_batch: Annotated[int | None, option("Hardware", "Tokens in one pass. Lower it to save memory.")] = None,
-    activation_checkpointing: Annotated[
-        bool | None, option("Hardware", "Recompute activations to save memory.", "--activation-checkpointing")
-    ] = None,
-    compile: Annotated[bool | None, option("Hardware", "torch.compile; on by default on a GPU.")] = None,
-    parallel: Annotated[str | None, option("Hardware", "Under torchrun: ddp (the default) or fsdp.")] = None,
-    save_every: Annotated[int | None, option("Reports", "Steps between checkpoints; by default, minutes.")] = None,
-    eval_every: Annotated[int | None, option("Reports", "Steps between held-out losses.")] = None,
+    batch_tokens: flags.BatchTokens = None,
+    optimizer: flags.Optimizer = None,
+    lr: flags.Lr = None,
+    betas: flags.Betas = None,
+    weight_decay: flags.WeightDecay = None,
+    clip: flags.Clip = None,
+    warmup: flags.Warmup = None,
+    decay: flags.Decay = None,
+    seed: flags.Seed = None,
+    device: flags.Device = None,
+    dtype: flags.Dtype = None,
+    backend: flags.Backend = None,
+    micro_batch: flags.MicroBatch = None,
+    activation_checkpointing: flags.ActivationCheckpointing = None,
+    compile: flags.Compile = None,
+    parallel: flags.Parallel = None,
+    save_every: flags.SaveEvery = None,
+    eval_every: flags.EvalEvery = None,
     prompts: Annotated[
         list[str] | None,
         option("Reports", "A text with blanks to fill then. May be repeated.", "--prompt", "--prompts"),
     ] = None,
-    tensorboard: Annotated[bool | None, option("Reports", "Log to TensorBoard too.", "--tensorboard")] = None,
-    quiet: Quiet = None,
+    tensorboard: flags.Tensorboard = None,
+    quiet: flags.Quiet = None,
 ) -> None:
     """Pretrain a model on a corpus, by denoising."""
     stages = _stages(locals())
@@ -103,7 +101,7 @@ def prepare(
     max_length: MaxLength = None,
     eval_corpus: EvalCorpus = None,
     cache: Cache = None,
-    quiet: Quiet = None,
+    quiet: flags.Quiet = None,
 ) -> None:
     """Tokenise a corpus ahead of time, on every core, so that `pretrain` with the same settings starts at once."""
     stages = _stages(locals() | {"device": "cpu"})
@@ -115,5 +113,5 @@ def prepare(
 def _stages(arguments: dict[str, Any]) -> list[Stage]:
     from hybrid.training.recipe import read_recipe
 
-    flags = {name: value for name, value in arguments.items() if value is not None and name not in ("out", "config")}
-    return read_recipe(arguments["config"], flags)
+    given = {name: value for name, value in arguments.items() if value is not None and name not in ("out", "config")}
+    return read_recipe(arguments["config"], given)

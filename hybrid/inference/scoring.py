@@ -103,9 +103,7 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
             parts = [(prompt + tokens[:at], tokens[at : at + size]) for at in range(0, len(tokens), size)]
             stretches += [(format.continuation(before, part), len(part)) for before, part in parts]
         else:
-            prompt, tokens = tokenizer.encode([source, text])
-            forced = [] if settings.first_token is None else [settings.first_token]
-            tokens = [*forced, *tokens, format.end]
+            prompt, tokens = tokenizer.encode([source])[0], answer_tokens(bundle, text)
             stretches.append((format.answer(prompt, tokens), len(tokens)))
         outputs.append(tokens)
     for example, count in stretches:
@@ -114,6 +112,13 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
     logprobs = (logprob for stretch in scored for logprob in stretch)
     pieces = [*tokenizer.pieces, ""]
     return [Score([ScoredToken(pieces[min(t, tokenizer.size)], next(logprobs)) for t in tokens]) for tokens in outputs]
+
+
+def answer_tokens(bundle: Bundle, text: str) -> list[int]:
+    """What the decoder writes to answer with `text`. To an aligned decoder, it follows the source after a space."""
+    first, tokenizer = bundle.defaults.get("first_token"), bundle.tokenizer
+    tokens = tokenizer.encode_piece(f" {text}") if bundle.kind == "aligned" else tokenizer.encode([text])[0]
+    return [*([] if first is None else [first]), *tokens, bundle.format.end]
 
 
 @torch.inference_mode()

@@ -51,6 +51,7 @@ class Detecting(Masked):
     each document by its length, so that the whole is a mean over tokens however a step is divided.
     """
 
+    task = "detect"
     encoder: Stack
 
     def __init__(self, masked: Masked, share: float, seed: int = 0) -> None:
@@ -63,6 +64,10 @@ class Detecting(Masked):
             self.generator = Generator(self.encoder, share)
         initialise(self, self.generator.stack.config, seed)
         self.to(masked.device).use_backend(masked.backend)
+
+    def logits(self, source: Tensor, lengths: Tensor) -> Tensor:
+        """[S, 1], that each token was replaced."""
+        return self.detector(self.encoder.read(Rows.packed(source, lengths)).hidden[0])[:, None]
 
     def forward(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Output:
         rows, places = Rows.packed(source, source_lengths), (target != IGNORED).nonzero()[:, 0]

@@ -74,6 +74,11 @@ def read_recipe(config: str | None, flags: Mapping[str, Any]) -> list[Stage]:
     return stages
 
 
+def layered(config: str | None, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a recipe that has no stages, under the flags."""
+    return _layer(spelled(read_toml(config), config) if config else {}, flags)
+
+
 def _layer(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Later layers win. A length replaces any earlier length, and a model any earlier model."""
     values: dict[str, Any] = {}

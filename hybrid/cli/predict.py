@@ -1,0 +1,120 @@
+"""`hybrid predict`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, is_dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import hybrid
+from hybrid.cli.options import (
+    Backend,
+    Column,
+    Device,
+    Dtype,
+    Encoding,
+    File,
+    Json,
+    Quantize,
+    SkipBroken,
+    Text,
+    option,
+)
+from hybrid.cli.streams import CHUNK, Texts, show, show_json
+from hybrid.errors import HybridError
+from hybrid.text.broken import skipping
+from hybrid.text.paths import corpus_files, format_of
+
+if TYPE_CHECKING:
+    from hybrid.tasks.tuning import Predictor, Span
+
+FIELDS = {"classify": "value", "tag": "entities", "detect": "words", "seq2seq": "text", "embed": "embedding"}
+
+
+def predict(
+    text: Text = None,
+    pair: Annotated[
+        str | None, option("Input", "A second text, or the context of a question.", "--pair", "--context")
+    ] = None,
+    file: File = None,
+    column: Column = None,
+    pair_column: Annotated[str | None, option("Input", "The column that holds the second text.")] = None,
+    encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
+    max_length: Annotated[int | None, option("Input", "The most tokens to read at once.")] = None,
+    keep: Annotated[str | None, option("Input", "Which end of a longer text: start or end.")] = None,
+    json: Json = False,
+    max_tokens: Annotated[int | None, option("Search", "For seq2seq, the most tokens to write.")] = None,
+    beams: Annotated[int | None, option("Search", "For seq2seq, the width of the beam search.")] = None,
+    *,
+    model: Annotated[str, option("Model", "A fine-tuning run, or a tuned model's folder or hub name.")],
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    backend: Backend = "auto",
+    quantize: Quantize = None,
+) -> None:
+    """Classify, tag, answer or rewrite texts with a tuned model. An rtd model marks the words that look replaced."""
+    texts = Texts(text, file, column, encoding, skip_broken)
+    table = any(format_of(each) not in ("text", None) for each in corpus_files(file) or ())
+    if pair_column and (pair is not None or not table):
+        raise HybridError("--pair-column is for a table, in place of --pair. Name the table with --file.")
+    from hybrid.tasks.tuning import Predictor
+
+    bundle = hybrid.load(model, device, dtype, backend, quantize).bundle
+    with Predictor(bundle, keep, max_length, max_tokens=max_tokens, beams=beams) as predictor:
+        if file and table and pair is None and (pair_column or len(predictor.columns) > 1 or not column):
+            results = _from_table(predictor, file, column, pair_column, encoding, skip_broken)
+        else:
+            results = texts.run(lambda chunk: predictor(chunk if pair is None else [(each, pair) for each in chunk]))
+        for source, result in results:
+            if json:
+                show_json({"input": source, **_fields(predictor.task, result)})
+            else:
+                show(_line(predictor.task, source, result).replace("\n", "\\n"))  # a line for each input
+
+
+def _from_table(
+    predictor: Predictor, file: Path, first: str | None, second: str | None, encoding: str | None, skip_broken: bool
+) -> Iterator[tuple[Any, Any]]:
+    """A column that isn't named is the one that the model was tuned on."""
+    from hybrid.tasks.tuning.rows import Row, inputs, read_rows
+
+    names = [first or predictor.columns[0], *([second] if second else predictor.columns[1:])]
+    columns = dict(zip([*predictor.roles, "text_pair"], names, strict=False))
+    optional = [] if second or predictor.fewest > 1 else ["text_pair"]
+    with skipping(skip_broken) as on_broken:
+        rows = read_rows(
+            file, columns, lambda it: Row(it.place, inputs(it, [*columns]), None), encoding, on_broken, optional
+        )
+        while chunk := [row.input for row in islice(rows, CHUNK)]:
+            yield from zip((each if each[1:] else each[0] for each in chunk), predictor(chunk), strict=True)
+    if not predictor.count:
+        raise HybridError(f"There is no usable text in {file}.")
+
+
+def _fields(task: str, result: Any) -> dict[str, Any]:
+    if is_dataclass(result) and not isinstance(result, type):
+        return asdict(result)
+    if isinstance(result, list):
+        result = [asdict(span) for span in result]
+    return {FIELDS[task]: result.tolist() if task == "embed" else result}
+
+
+def _line(task: str, source: str, result: Any) -> str:
+    if task == "tag":
+        return _marked(source, [(span, span.label) for span in result])
+    if task == "detect":
+        return _marked(source, [(span, f"{span.score:.0%}") for span in result if span.label == "replaced"])
+    if task == "embed":
+        return " ".join(f"{value:.6g}" for value in result)
+    if task == "seq2seq":
+        return str(result)
+    return f"{result:.6g}" if isinstance(result, float) else f"{result}\t{result.score:.3f}"
+
+
+def _marked(source: str, notes: list[tuple[Span, str]]) -> str:
+    for span, note in reversed(notes):
+        source = f"{source[: span.start]}[{span.text}|{note}]{source[span.end :]}"
+    return source

@@ -1,0 +1,116 @@
+"""Labelled rows: from files or from Python, checked, and split."""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hybrid.errors import HybridError
+from hybrid.tasks.tuning import conll, squad
+from hybrid.text.files import Record, read_records
+from hybrid.text.paths import corpus_files
+from hybrid.text.tables import Broken
+from hybrid.training.order import derive
+
+Input = tuple[str, ...]  # one text, or two
+
+
+class Row(NamedTuple):
+    place: str
+    input: Input
+    wanted: Any
+
+
+def read_rows(
+    data: Any,
+    columns: Mapping[str, str],
+    row: Callable[[Record], Row],
+    encoding: str | None,
+    on_broken: Callable[[str], None],
+    optional: Sequence[str] = (),
+) -> Iterator[Row]:
+    """`columns` names the column of each role, and `row` gets each record keyed by its roles."""
+    needed = [column for role, column in columns.items() if role not in optional]
+    for record in _records(data, columns, needed, encoding, on_broken):
+        try:
+            for column in (column for column in needed if column not in record):
+                raise Broken(f"has no column '{column}', only {', '.join(map(repr, record))}")
+            yield row(Record({role: record[name] for role, name in columns.items() if name in record}, record.place))
+        except Broken as fault:
+            on_broken(f"{record.place} {fault}.")
+
+
+def _records(
+    data: Any, columns: Mapping[str, str], needed: list[str], encoding: str | None, on_broken: Callable[[str], None]
+) -> Iterator[Record]:
+    files = corpus_files(data)
+    for file in files or ():
+        yield from _in_file(file, columns, needed, encoding, on_broken)
+    if files is None:
+        if not isinstance(data, Iterable) or isinstance(data, Mapping | bytes):
+            raise HybridError(f"The data is a {type(data).__name__}. Give a file, or a list of dicts with {needed}.")
+        for number, item in enumerate(data, 1):
+            if not isinstance(item, Mapping):
+                raise HybridError(f"Row {number} is a {type(item).__name__}. Each row must be a dict with {needed}.")
+            yield Record(item, f"Row {number}")
+
+
+def _in_file(
+    file: Path, columns: Mapping[str, str], needed: list[str], encoding: str | None, on_broken: Callable[[str], None]
+) -> Iterator[Record]:
+    if "tags" in columns and conll.holds(file, columns["tokens"], encoding):
+        return conll.read(file, columns["tokens"], columns["tags"], encoding)
+    if "question" in columns and (document := squad.document(file, encoding)):
+        return squad.read(file, document)
+    others = [column for column in columns.values() if column not in needed]
+    return read_records(file, needed, optional=others, encoding=encoding, on_broken=on_broken)
+
+
+def text(value: Any, role: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float | None):
+        raise Broken(f"has a {type(value).__name__} as its {role}, where text should be")
+    if value is None or value != value or not str(value).strip():  # the second is NaN, which pandas has for nothing
+        raise Broken(f"has no {role}")
+    if re.search("[\ud800-\udfff]", str(value)):
+        raise Broken(f"has half of a surrogate pair in its {role}")
+    return str(value).strip()
+
+
+def inputs(record: Record, roles: Sequence[str]) -> Input:
+    return tuple(text(record[role], role) for role in roles if role in record)
+
+
+def unpacked(value: Any) -> Any:
+    """A list or dict that a CSV cell spells, as JSON or as Python does. Any other value is left as it is."""
+    if isinstance(value, str) and re.match(r"""\s*(\[\s*["'{\]]|\{\s*["'])""", value):
+        for parse in json.loads, ast.literal_eval:
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value.strip())
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def split(rows: Sequence[Row], count: int, key: Callable[[Row], Any]) -> tuple[list[Row], list[Row]]:
+    """The rows to train on, and about `count` to hold out. Rows of one key stay together, whatever the run's seed."""
+    sizes, held = Counter(map(key, rows)), set()
+    for each in sorted(sizes, key=lambda each: derive("held out", repr(each)))[:-1]:
+        if count <= 0:
+            break
+        held.add(each)
+        count -= sizes[each]
+    return [row for row in rows if key(row) not in held], [row for row in rows if key(row) in held]
+
+
+def check_known(trained: Iterable[str], used: Iterable[tuple[str, str]]) -> None:
+    """Refuse a label of the evaluation data that the model won't have. Each of `used` is a place and a label."""
+    known = sorted(set(trained))
+    for place, label in used:
+        if label not in known:
+            listed = ", ".join(map(repr, known[:12])) + ", …" * (len(known) > 12)
+            raise HybridError(
+                f"{place} has the label {label!r}, which the training data lacks: it has {listed}. "
+                "Mend the label, or add examples of it."
+            )
