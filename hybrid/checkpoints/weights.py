@@ -52,7 +52,9 @@ def load_weights(network: Network, blueprint: Blueprint, tensors: dict[str, Tens
     """Fill an empty network. An encoder that was saved without its MLM head loses its own."""
     out = network.head.out
     if isinstance(network, Masked) and (
-        not blueprint.family("encoder").head or _gather(tensors, blueprint.place("head.dense.weight")) is None
+        not blueprint.family("encoder").head
+        or _gather(tensors, blueprint.place("head.dense.weight")) is None
+        or "classifier.weight" in tensors  # ModernBERT's task heads start with a layer of the same name
     ):
         del network.head
     elif network.config.tied and (stored := _gather(tensors, blueprint.place("head.out.weight"))) is not None:
