@@ -55,7 +55,8 @@ class Model:
         """The best fills of the text's blanks, best first.
 
         Settings: `top`, `beams`, `min_tokens` and `max_tokens` for each blank, `blank` (a marker in place of ___),
-        and `choices` (the only fills to rank; with several blanks, a list or None for each).
+        `choices` (the only fills to rank; with several blanks, a list or None for each), and `rescore=False` (quicker:
+        an aligned pairing's encoder then doesn't rank the best fills anew).
         """
         return _each(text, lambda texts: inference.fill(self.bundle, texts, **settings))
 

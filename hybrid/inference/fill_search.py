@@ -30,7 +30,7 @@ class Filling:
     min_tokens: int = 1
     max_tokens: int | None = None
     blank: str | None = None
-    rescore: bool | None = None  # None is wherever it can be done
+    rescore: bool = True  # only an aligned pairing can
     choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None
 
     def __post_init__(self) -> None:
@@ -78,15 +78,15 @@ class _Request:
 
 def search(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]]) -> list[Found | TooLong]:
     """Each text's fills under its own settings, or the reason why it doesn't fit."""
-    found = _search(bundle, texts, bundle.tokenizer.writable)
+    found = search_among(bundle, texts, bundle.tokenizer.writable)
     for index in (index for index, fills in enumerate(found) if not fills):
         # Every beam ended in whitespace or half a character, as an untrained model's can. These tokens can't.
         whole = [_is_fill(piece.removeprefix(" ")) for piece in bundle.tokenizer.pieces]
-        [found[index]] = _search(bundle, [texts[index]], bundle.tokenizer.writable & whole)
+        [found[index]] = search_among(bundle, [texts[index]], bundle.tokenizer.writable & whole)
     return found
 
 
-def _search(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]], tokens: np.ndarray) -> list[Found | TooLong]:
+def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]], tokens: np.ndarray) -> list[Found | TooLong]:
     """`tokens` says which ones a fill may have."""
     network, bars = ready(bundle), _bars(bundle, tokens)
     requests: list[_Request | TooLong] = []

@@ -3,10 +3,12 @@ import math
 
 import pytest
 import torch
+import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybrid import HybridError
+from hybrid.inference import rescoring
 from hybrid.objectives import pack
 
 WRITERS = ["modernbert+aligned", "bert+aligned", "roberta+cross", "t5", "bart"]
@@ -108,7 +110,7 @@ def test_fills_that_spell_the_same_string_merge(pairing):
     tokenizer.writable[:] = False
     tokenizer.writable[ids] = True
     try:
-        found = {fill.blanks[0]: fill.logprob for fill in pairing.fill("In ___", top=30, max_tokens=2)}
+        found = {fill.blanks[0]: fill.logprob for fill in pairing.fill("In ___", top=30, max_tokens=2, rescore=False)}
     finally:
         tokenizer.writable[:] = original
     spellings = [format.example([tokenizer.encode(["In"])[0], []], [run]) for run in (ids[:2], ids[2:4], ids[4:])]
@@ -116,6 +118,43 @@ def test_fills_that_spell_the_same_string_merge(pairing):
         parts = [math.exp(pairing.network.logprobs(**pack([example])).sum()) for example in spellings]
     assert found["the"] == pytest.approx(math.log(sum(parts)), abs=1e-4)
     assert found["the"] > math.log(max(parts)) + 1e-4
+
+
+def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(pairing, tiny):
+    theirs = transformers.AutoModelForMaskedLM.from_pretrained(tiny("modernbert")).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("modernbert"))
+
+    @torch.no_grad()
+    def gain(fill):
+        runs = tokenizer(["The name", f" {fill}", " in it."], add_special_tokens=False).input_ids
+        true = torch.tensor([tokenizer.bos_token_id, *itertools.chain(*runs), tokenizer.eos_token_id])
+        start = 1 + len(runs[0])
+        total, end = rescoring.WORD * len(fill.split()), start + len(runs[1])
+        for weight, at in (rescoring.FILL, [*range(start, end)]), (rescoring.NEIGHBOURS, [start - 1, end]):
+            logits = theirs(true.index_fill(0, torch.tensor(at), tokenizer.mask_token_id)[None]).logits[0]
+            total += weight * logits.log_softmax(1)[at, true[at]].clamp(min=rescoring.FLOOR).sum().item()
+        return total
+
+    plain, ranked = (
+        {fill.blanks[0]: fill.logprob for fill in pairing.fill("The name ___ in it.", top=8, rescore=rescore)}
+        for rescore in (False, True)
+    )
+    scores = torch.tensor([logprob + gain(fill) for fill, logprob in plain.items()])
+    expected = scores.log_softmax(0) + torch.tensor([*plain.values()]).logsumexp(0)
+    assert ranked == pytest.approx(dict(zip(plain, expected.tolist(), strict=True)), abs=1e-3)
+    assert ranked != pytest.approx(plain, abs=1e-2)
+    assert pairing.fill("The name ___ in it.")[0].blanks[0] == max(ranked, key=ranked.get)
+
+
+def test_a_blank_inside_a_word_is_ranked_as_that_word(model):
+    whole = {fill.blanks[0]: fill.logprob for fill in model.fill("A ___ is it.", choices=["class", "claims"])}
+    inside = {f"cl{fill.blanks[0]}s": fill.logprob for fill in model.fill("A cl___s is it.", choices=["as", "aim"])}
+    assert inside == pytest.approx(whole, abs=1e-4)
+
+
+def test_the_vocabularys_words_are_among_those_ranked(open_tiny):
+    fills = open_tiny("bert+aligned").fill("The ___ of a cl___s, or a___b___c", top=16)
+    assert len(fills) == 16 and "as" in {fill.blanks[1] for fill in fills}
 
 
 def test_a_marker_of_ones_own_makes_underscores_text(pairing):
