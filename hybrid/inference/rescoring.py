@@ -17,46 +17,57 @@ from hybrid.text.blanks import Blanked
 from hybrid.text.tokenizer import Tokenizer
 
 CANDIDATES = 8
-AROUND = 12  # tokens on each side of a fill
+BEHIND = 4.0  # nats: a fill that is further behind the best keeps its place
 FLOOR = -12.0  # nats for a token, so that no one surprise decides
-# Fitted on blanks cut from the training text. The decoder's log-probability has the weight 1.
-FILL, NEIGHBOURS, WORD = 0.2, 0.3, 0.5
 BATCH = 64
+
+# Fitted on blanks cut from the training text. The decoder's log-probability has the weight 1.
+FILL, NEIGHBOURS, TOKEN = 0.45, 0.4, 0.9
+# Tokens that the encoder reads on each side. Fills of one length share the first pass, so it can afford more.
+AROUND_FILL, AROUND_NEIGHBOURS = 32, 14
 
 
 class _Question(NamedTuple):
     tokens: tuple[int, ...]
     hidden: tuple[int, ...]  # places
-    weight: float
 
 
 def rescore(bundle: Bundle, text: Blanked, found: Found) -> Found:
-    """The fills share the probability that the decoder gave them all together, in new proportions."""
-    candidates, logprobs = zip(*found, strict=True)
-    asked: list[list[_Question]] = [[] for _ in found]
-    for at in range(text.count):
-        each = [_questions(bundle.tokenizer.plain, text, fills, at) for fills in candidates]
-        if len(set(each)) > 1:
-            asked = [[*earlier, *new] for earlier, new in zip(asked, each, strict=True)]
-    answers = _answers(bundle, list(dict.fromkeys(question for each in asked for question in each)))
-
+    """The fills share the probability that the decoder gave them together, in new proportions."""
+    near = [each for each in found[:CANDIDATES] if each[1] > found[0][1] - BEHIND]
+    candidates, logprobs = zip(*near, strict=True)
     before = torch.tensor(logprobs, dtype=torch.float64)
-    gains = [sum(answers[question] * question.weight for question in each) for each in asked]
-    bonuses = [WORD * sum(len(fill.split()) for fill in fills) for fills in candidates]
-    after = (before + torch.tensor(gains) + torch.tensor(bonuses)).log_softmax(0) + before.logsumexp(0)
-    return sorted(zip(candidates, after.tolist(), strict=True), key=lambda each: -each[1])
+    gains = evidence(bundle, text, candidates) @ before.new_tensor([FILL, NEIGHBOURS, TOKEN])
+    after = (before + gains).log_softmax(0) + before.logsumexp(0)
+    return sorted([*zip(candidates, after.tolist(), strict=True), *found[len(near) :]], key=lambda each: -each[1])
+
+
+def evidence(bundle: Bundle, text: Blanked, candidates: Sequence[Sequence[str]]) -> torch.Tensor:
+    """[N, 3]: the log-probabilities of each candidate's fills and of their neighbours, and its number of tokens.
+
+    A blank whose surroundings are the same in all of them is left out.
+    """
+    tokenizer, blanks = bundle.tokenizer.plain, range(text.count)
+    asked = [[_questions(tokenizer, text, fills, at) for fills in candidates] for at in blanks]
+    asked = [pairs for pairs in asked if len(set(pairs)) > 1]
+    answers = _answers(bundle, [question for pairs in asked for pair in pairs for question in pair])
+    table = [[(answers[fill], answers[beside], len(fill.hidden)) for fill, beside in pairs] for pairs in asked]
+    return torch.tensor(table, dtype=torch.float64).view(len(asked), len(candidates), 3).sum(0)
 
 
 def _questions(tokenizer: Tokenizer, text: Blanked, fills: Sequence[str], at: int) -> tuple[_Question, _Question]:
-    reach = CHARACTERS_A_TOKEN * AROUND
+    reach = CHARACTERS_A_TOKEN * AROUND_FILL
     before = Blanked(text.pieces[: at + 1]).join(fills[:at])[-reach:]
     after = Blanked(text.pieces[at + 1 :]).join(fills[at + 1 :])[:reach]
-    left, fill = tokenizer.encode([before.removesuffix(" "), fills[at]])
-    left, fill = left[-AROUND:], tokenizer.encode_piece(" " * before.endswith(" ") + fills[at]) if before else fill
-    tokens = (*left, *fill, *tokenizer.encode_piece(after)[:AROUND])
-    start, end = len(left), len(left) + len(fill)
-    beside = tuple(place for place in (start - 1, end) if 0 <= place < len(tokens))
-    return _Question(tokens, tuple(range(start, end)), FILL), _Question(tokens, beside, NEIGHBOURS)
+    left, opening = tokenizer.encode([before.removesuffix(" "), fills[at]])
+    fill = tokenizer.encode_piece(" " * before.endswith(" ") + fills[at]) if before else opening
+    right = tokenizer.encode_piece(after)
+
+    def question(around: int, hidden: Sequence[int]) -> _Question:
+        tokens, start = (*left[-around:], *fill, *right[:around]), len(left[-around:])
+        return _Question(tokens, tuple(start + place for place in hidden if 0 <= start + place < len(tokens)))
+
+    return question(AROUND_FILL, range(len(fill))), question(AROUND_NEIGHBOURS, (-1, len(fill)))
 
 
 @torch.inference_mode()

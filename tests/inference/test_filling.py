@@ -120,7 +120,8 @@ def test_fills_that_spell_the_same_string_merge(pairing):
     assert found["the"] > math.log(max(parts)) + 1e-4
 
 
-def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(pairing, tiny):
+def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(pairing, tiny, monkeypatch):
+    monkeypatch.setattr(rescoring, "BEHIND", math.inf)
     theirs = transformers.AutoModelForMaskedLM.from_pretrained(tiny("modernbert")).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("modernbert"))
 
@@ -129,7 +130,7 @@ def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(p
         runs = tokenizer(["The name", f" {fill}", " in it."], add_special_tokens=False).input_ids
         true = torch.tensor([tokenizer.bos_token_id, *itertools.chain(*runs), tokenizer.eos_token_id])
         start = 1 + len(runs[0])
-        total, end = rescoring.WORD * len(fill.split()), start + len(runs[1])
+        total, end = rescoring.TOKEN * len(runs[1]), start + len(runs[1])
         for weight, at in (rescoring.FILL, [*range(start, end)]), (rescoring.NEIGHBOURS, [start - 1, end]):
             logits = theirs(true.index_fill(0, torch.tensor(at), tokenizer.mask_token_id)[None]).logits[0]
             total += weight * logits.log_softmax(1)[at, true[at]].clamp(min=rescoring.FLOOR).sum().item()
