@@ -73,7 +73,8 @@ def download(name: str, revision: str | None = None) -> Path:
         if has_all_modules(folder):
             return folder
     files = _needed_files(name, revision)
-    log.info("Downloading %s (%.0f MB) from the Hugging Face hub, once.", name, sum(files.values()) / 1e6)
+    megabytes = round(sum(files.values()) / 1e6)  # a mirror may not say
+    log.info("Downloading %s%s from the Hugging Face hub, once.", name, f" ({megabytes} MB)" if megabytes else "")
     try:
         return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(files)))
     except Exception as error:  # whichever HTTP client the hub library uses
