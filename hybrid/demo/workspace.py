@@ -17,7 +17,7 @@ from hybrid.demo.markup import ASSETS
 from hybrid.demo.shelf import Shelf
 from hybrid.demo.stopping import stoppable
 from hybrid.errors import HybridError
-from hybrid.inference.filling import LONGEST_FILL
+from hybrid.inference.fill_search import LONGEST_FILL
 
 EXAMPLES = [
     ("A story", "fill", "When the storm had passed, the old fisherman ___ and walked down to ___."),
