@@ -6,6 +6,7 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from hybrid.checkpoints.bundle import Bundle
+from hybrid.checkpoints.folders import read_json
 from hybrid.checkpoints.hub import DECODER_TOKENIZER, download, has_tokenizer, local_folder
 from hybrid.errors import HybridError
 from hybrid.text.tokenizer import Tokenizer
@@ -17,6 +18,8 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
     try:
         return Tokenizer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
     except Exception as error:  # the tokenizers library raises bare Exceptions
+        for file in *folder.glob("*token*.json"), folder / "vocab.json":
+            read_json(file)  # names the one that is cut short
         raise HybridError(f"The tokenizer of {name} can't be read ({error}). Copy or download it again.") from error
 
 

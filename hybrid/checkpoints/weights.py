@@ -1,7 +1,6 @@
 """Weights between a checkpoint's files and a network."""
 
 import hashlib
-import json
 import pickle
 import re
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from hybrid.checkpoints.blueprint import Blueprint, Place
+from hybrid.checkpoints.folders import read_json
 from hybrid.errors import HybridError
 from hybrid.model.linear import Linear
 from hybrid.model.masked import Masked
@@ -28,7 +28,7 @@ def weight_files(folder: Path) -> list[Path]:
         if (folder / name).is_file():
             return [folder / name]
         if (index := folder / f"{name}.index.json").is_file():
-            shards = json.loads(index.read_bytes())["weight_map"].values()
+            shards = read_json(index).get("weight_map", {}).values()
             return [folder / Path(shard).name for shard in sorted(set(shards))]
     return []
 
