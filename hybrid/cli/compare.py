@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from hybrid.cli.options import Json, option
-from hybrid.cli.pretrain import Column, Corpus, Encoding, MaxLength, Unit
+from hybrid.cli.pretrain import Column, Corpus, Encoding, MaxLength, SkipBroken, Unit
 from hybrid.cli.streams import show, show_json
+from hybrid.cli.training_options import BatchTokens, Dtype, Lr, Quiet
 
 log = logging.getLogger("hybrid")
 
@@ -30,14 +31,16 @@ def compare(
     ] = None,
     seeds: Annotated[int, option("Training", "Runs of each; 3 by default.")] = 3,
     steps: Annotated[int, option("Training", "Each run's compute, in steps of plain mlm; 300 by default.")] = 300,
-    batch_tokens: Annotated[int | None, option("Training", "Tokens in a step.")] = None,
-    lr: Annotated[float | None, option("Training", "The peak learning rate of every run.")] = None,
-    device: Annotated[str, option("Training", "auto, cpu or cuda.")] = "auto",
-    dtype: Annotated[str | None, option("Training", "auto, float32, bfloat16 or float16.")] = None,
+    batch_tokens: BatchTokens = None,
+    lr: Lr = None,
+    device: Annotated[str, option("Hardware", "auto, cpu or cuda.")] = "auto",
+    dtype: Dtype = None,
     column: Column = None,
     encoding: Encoding = None,
     unit: Unit = None,
+    skip_broken: SkipBroken = None,
     max_length: MaxLength = None,
+    quiet: Quiet = None,
 ) -> None:
     """Train one encoder under several objectives at equal compute, and probe each on the same task."""
     from hybrid.tasks.comparison import OBJECTIVES, Comparison
@@ -47,8 +50,8 @@ def compare(
     from hybrid.training.folder import writing
 
     probe = read_probe(task, text_column, label_column, encoding)
-    reading = _given(column=column, encoding=encoding, unit=unit)
-    training = _given(batch_tokens=batch_tokens, lr=lr, dtype=dtype, max_length=max_length)
+    reading = _given(column=column, encoding=encoding, unit=unit, skip_broken=skip_broken)
+    training = _given(batch_tokens=batch_tokens, lr=lr, dtype=dtype, max_length=max_length, quiet=quiet)
     texts = [Path(name) for name in corpus] if corpus else python_docs()
     comparison = Comparison(texts, probe, out, steps, seeds, reading, training, device)
     arms = comparison.plan(presets or ["encoder-tiny"], objectives or OBJECTIVES)

@@ -71,7 +71,9 @@ class Comparison:
         """Whatever is wrong with a preset, an objective or a setting is found here, before any training."""
         for objective in objectives:
             build_objective(objective)
-        sample = list(islice(read_texts(self.corpus, **self.reading), SAMPLE))
+        reading = {name: value for name, value in self.reading.items() if name != "skip_broken"}
+        texts = read_texts(self.corpus, **reading, on_broken=lambda _: None)  # the runs report broken rows
+        sample = list(islice(texts, SAMPLE))
         arms = []
         for preset in dict.fromkeys(presets):
             bundle = self._create(preset, BASELINE)
@@ -94,7 +96,7 @@ class Comparison:
                 bundle = place(self._create(arm.preset, arm.objective, seed), self.device)
                 if arm.steps:
                     folder = self.out / Path(arm.preset).stem / re.sub(r"[^\w.]+", "-", arm.objective).strip(".-")
-                    settings = {"objective": arm.objective, "steps": arm.steps, "seed": seed, "quiet": True}
+                    settings = {"objective": arm.objective, "steps": arm.steps, "seed": seed}
                     pretrain(
                         bundle, self.corpus, out=folder / f"seed-{seed}", **settings, **self.reading, **self.training
                     )
