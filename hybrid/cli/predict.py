@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, is_dataclass
+from contextlib import suppress
+from dataclasses import asdict, is_dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import hybrid
@@ -25,6 +25,7 @@ from hybrid.cli.options import (
 from hybrid.cli.streams import CHUNK, Texts, show, show_json
 from hybrid.errors import HybridError
 from hybrid.text.broken import skipping
+from hybrid.text.files import read_records
 from hybrid.text.paths import corpus_files, format_of
 
 if TYPE_CHECKING:
@@ -64,9 +65,13 @@ def predict(
 
     bundle = hybrid.load(model, device, dtype, backend, quantize).bundle
     with Predictor(bundle, keep, max_length, max_tokens=max_tokens, beams=beams) as predictor:
-        if file and table and pair is None and (pair_column or len(predictor.columns) > 1 or not column):
-            results = _from_table(predictor, file, column, pair_column, encoding, skip_broken)
+        # A column that isn't named is the one that the model was tuned on, if the table has it.
+        columns = [column or predictor.columns[0], *([pair_column] if pair_column else predictor.columns[1:])]
+        paired = table and len(columns) > 1 and (pair_column or predictor.fewest > 1 or _has(texts, columns))
+        if paired and pair is None:
+            results = _pairs(predictor, texts, columns)
         else:
+            texts = replace(texts, column=columns[0]) if table and _has(texts, columns[:1]) else texts
             results = texts.run(lambda chunk: predictor(chunk if pair is None else [(each, pair) for each in chunk]))
         for source, result in results:
             if json:
@@ -75,23 +80,24 @@ def predict(
                 show(_line(predictor.task, source, result).replace("\n", "\\n"))  # a line for each input
 
 
-def _from_table(
-    predictor: Predictor, file: Path, first: str | None, second: str | None, encoding: str | None, skip_broken: bool
-) -> Iterator[tuple[Any, Any]]:
-    """A column that isn't named is the one that the model was tuned on."""
+def _has(texts: Texts, columns: list[str]) -> bool:
+    with suppress(HybridError):
+        return texts.file is not None and any(read_records(texts.file, columns, encoding=texts.encoding))
+    return False
+
+
+def _pairs(predictor: Predictor, texts: Texts, columns: list[str]) -> Iterator[tuple[Any, Any]]:
     from hybrid.tasks.tuning.rows import Row, inputs, read_rows
 
-    names = [first or predictor.columns[0], *([second] if second else predictor.columns[1:])]
-    columns = dict(zip([*predictor.roles, "text_pair"], names, strict=False))
-    optional = [] if second or predictor.fewest > 1 else ["text_pair"]
-    with skipping(skip_broken) as on_broken:
+    named = dict(zip([*predictor.roles, "text_pair"], columns, strict=False))
+    with skipping(texts.skip_broken) as on_broken:
         rows = read_rows(
-            file, columns, lambda it: Row(it.place, inputs(it, [*columns]), None), encoding, on_broken, optional
+            texts.file, named, lambda it: Row(it.place, inputs(it, [*named]), None), texts.encoding, on_broken
         )
         while chunk := [row.input for row in islice(rows, CHUNK)]:
-            yield from zip((each if each[1:] else each[0] for each in chunk), predictor(chunk), strict=True)
+            yield from zip(chunk, predictor(chunk), strict=True)
     if not predictor.count:
-        raise HybridError(f"There is no usable text in {file}.")
+        raise HybridError(f"There is no usable text in {texts.origin}.")
 
 
 def _fields(task: str, result: Any) -> dict[str, Any]:

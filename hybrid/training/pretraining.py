@@ -1,7 +1,7 @@
 """Pretraining: a corpus and an objective, through the loop."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +59,7 @@ def pretrain(bundle: Bundle, corpus: Corpus | None = None, *, out: str | os.Path
         data = load_data(corpus, bundle.tokenizer, settings, report)
         if isinstance(objective, Rtd):
             add_detector(bundle, objective, settings.seed)
+        bundle.tuning = replace(bundle.tuning, metrics={})  # they are of the weights as they were
         report.say(f"Objective: {_named(objective)}.")
         record = {"objective": _named(objective), "fresh": fresh}
         state = train(folder, bundle, objective, data, settings, report, record)

@@ -63,12 +63,8 @@ def adapt(bundle: Bundle, rows: Sequence[Row], tests: Sequence[Row], options: Op
 def examples(reader: Reader, row: Row) -> list[Example]:
     """A window that doesn't hold the whole answer points at its own first token."""
     words, windows = _windows(reader, row.input)
-    covered = [
-        word
-        for start, whole in row.wanted[:1]
-        for word in words
-        if start - word.end < 0 < start + len(whole) - word.start
-    ]
+    start, whole = row.wanted[0] if row.wanted else (0, "")
+    covered = [word for word in words if word.end > start and word.start < start + len(whole)]
     ends = [covered[0].first, covered[-1].last] if covered else [-1]
     return [
         Example(document, [at + shift for at in ends] if all(at in covers for at in ends) else [0, 0])
@@ -108,9 +104,10 @@ def _located(answer: Any, context: str) -> tuple[int, str]:
         if not found:
             raise Broken(f"has the answer {wanted[:60]!r}, which is not in its context")
         return found.start(), wanted
-    if not (isinstance(start, int) and start >= 0 and context[start:].lstrip().startswith(wanted)):
+    digits = str(start).removesuffix(".0")
+    if not (digits.isdecimal() and context[int(digits) :].lstrip().startswith(wanted)):
         raise Broken(f"has the answer {wanted[:60]!r}, which doesn't start at character {start!r} of its context")
-    return context.index(wanted, start), wanted
+    return context.index(wanted, int(digits)), wanted
 
 
 def _windows(reader: Reader, texts: Input) -> tuple[list[Word], list[Window]]:

@@ -1,8 +1,10 @@
 """A class or a number for each text or pair of texts, as in GLUE."""
 
+import logging
 import math
 import re
 import statistics
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -49,6 +51,7 @@ def adapt(bundle: Bundle, rows: Sequence[Row], tests: Sequence[Row], options: Op
         head = bundle.network.task_head
         head.shift, head.scale = statistics.fmean(values), statistics.pstdev(values) or 1.0
         return bundle
+    _warn_of_twins(rows)
     if not (has_labels(bundle, "classify", names) and len(labels_of(bundle)) > 1):
         if len(set(names)) < 2:
             raise HybridError(f"Every row has the label {names[0]!r}. Add examples of another.")
@@ -109,6 +112,15 @@ def _number(row: Row) -> float:
             "Mend it or, if the labels are classes, give --no-regression."
         )
     return float(row.wanted)
+
+
+def _warn_of_twins(rows: Sequence[Row]) -> None:
+    first: dict[str, str] = {}
+    for each in rows:
+        twin = first.setdefault(unicodedata.normalize("NFKC", each.wanted).casefold().rstrip("."), each.wanted)
+        if twin != each.wanted:
+            message = "%s has the label %r, which is taken as another than %r. If they are one, spell them alike."
+            return logging.getLogger("hybrid").warning(message, each.place, each.wanted, twin)
 
 
 def _in_order(name: str) -> tuple[int, str]:

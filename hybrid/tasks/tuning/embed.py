@@ -1,6 +1,5 @@
 """Vectors that bring each text near its pair, as in Sentence-BERT."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -29,7 +28,7 @@ def row(record: Record) -> Row:
 def adapt(bundle: Bundle, rows: Sequence[Row], tests: Sequence[Row], options: Options, seed: int) -> Bundle:
     """A sentence model keeps its pooling and its length. Any other gets mean pooling."""
     encoder = encoder_of(bundle)
-    pooling = encoder.pooling = copy.deepcopy(bundle.pooling) or Pooling(encoder.network.config.width)
+    pooling = encoder.pooling = bundle.pooling or Pooling(encoder.network.config.width)
     pooling.max_length = bundle.tuning.max_length or min(pooling.max_length or encoder.max_length, encoder.max_length)
     assert isinstance(encoder.network, Masked)
     network = Matching(encoder.network, pooling.to(bundle.device), Embedder(encoder).skip)

@@ -52,9 +52,9 @@ def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **va
 
     columns = list(options.columns((*task.INPUTS, *task.OUTPUTS)).values())[: len(rows[0].input)]
     tuning = Tuning(columns, given.get("max_length"), options.keep)
-    bundle = replace(original, config=dict(original.config), tuning=tuning)
+    network, pooling, config = copy.deepcopy((original.network, original.pooling, original.config))
+    bundle = replace(original, network=network, pooling=pooling, config=config, tuning=tuning)
     bundle = task.adapt(bundle, rows, tests, options, given.get("seed", 0))
-    bundle.network, bundle.pooling = copy.deepcopy((bundle.network, bundle.pooling))
     if options.eval_data is None:
         most = MOST_WRITTEN if options.task == "seq2seq" else MOST_HELD_OUT
         count = min(HELD_OUT * len(rows), most) if options.held_out is None else options.held_out * len(rows)

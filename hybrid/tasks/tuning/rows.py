@@ -66,8 +66,12 @@ def _in_file(
         return conll.read(file, columns["tokens"], columns["tags"], encoding)
     if "question" in columns and (document := squad.document(file, encoding)):
         return squad.read(file, document)
-    others = [column for column in columns.values() if column not in needed]
-    return read_records(file, needed, optional=others, encoding=encoding, on_broken=on_broken)
+    # Nothing would say that an optional column was passed over, so "Text Pair" and "textPair" count too.
+    others = {
+        name.replace("_", gap): name for name in columns.values() if name not in needed for gap in ("_", " ", "-", "")
+    }
+    records = read_records(file, needed, optional=[*others], encoding=encoding, on_broken=on_broken)
+    return (Record({others.get(name, name): value for name, value in it.items()}, it.place) for it in records)
 
 
 def text(value: Any, role: str) -> str:
