@@ -23,7 +23,7 @@ ADDRESS = "http://127.0.0.1:7860"
 
 def rows():
     for number, text in enumerate(TEXTS[:40]):
-        row = dict.fromkeys(("text", "abstract", "context", "source", "text_pair"), text)
+        row = dict.fromkeys(("text", "abstract", "context", "source"), text)
         row |= dict.fromkeys(("title", "target", "answers"), text.split()[0])
         yield row | {"id": number, "label": ["good", "bad"][number % 2], "question": "Which word?"}
 
