@@ -162,6 +162,7 @@ def test_a_published_reader_answers_as_in_transformers_and_past_its_length():
         output, found = model(**batch), ours.predict((question, context))
         first, last = (batch.token_to_chars(int(logits.argmax())) for logits in output.values())
         assert found.text == context[first.start : last.end]
-        assert found.score == pytest.approx(torch.cat(list(output.values())).softmax(1).amax(1).prod(), abs=0.01)
+        chance = torch.cat(list(output.values())).softmax(1).amax(1).prod().item()
+        assert found.score == pytest.approx(chance, abs=0.01)
     long = f"{NEWS[1]} " * 50 + context
     assert ours.predict(("Where did they meet Tim Cook?", long)).start == long.index("São Paulo")
