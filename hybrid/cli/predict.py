@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, is_dataclass, replace
-from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import hybrid
+from hybrid.cli.jobs import OnBroken, run_job
 from hybrid.cli.options import (
     Backend,
     Column,
@@ -22,9 +22,8 @@ from hybrid.cli.options import (
     Text,
     option,
 )
-from hybrid.cli.streams import CHUNK, Texts, show, show_json
+from hybrid.cli.streams import Texts, one_line, show, show_json
 from hybrid.errors import HybridError
-from hybrid.text.broken import skipping
 from hybrid.text.files import read_records
 from hybrid.text.paths import corpus_files, format_of
 
@@ -77,7 +76,7 @@ def predict(
             if json:
                 show_json({"input": source, **_fields(predictor.task, result)})
             else:
-                show(_line(predictor.task, source, result).replace("\n", "\\n"))  # a line for each input
+                show(one_line(_line(predictor.task, source, result)))
 
 
 def _has(texts: Texts, columns: list[str]) -> bool:
@@ -90,14 +89,14 @@ def _pairs(predictor: Predictor, texts: Texts, columns: list[str]) -> Iterator[t
     from hybrid.tasks.tuning.rows import Row, inputs, read_rows
 
     named = dict(zip([*predictor.roles, "text_pair"], columns, strict=False))
-    with skipping(texts.skip_broken) as on_broken:
+
+    def read(on_broken: OnBroken) -> Iterator[tuple[str, tuple[str, ...]]]:
         rows = read_rows(
             texts.file, named, lambda it: Row(it.place, inputs(it, [*named]), None), texts.encoding, on_broken
         )
-        while chunk := [row.input for row in islice(rows, CHUNK)]:
-            yield from zip(chunk, predictor(chunk), strict=True)
-    if not predictor.count:
-        raise HybridError(f"There is no usable text in {texts.origin}.")
+        return ((row.place, row.input) for row in rows)
+
+    return run_job(read, predictor, texts.file, texts.skip_broken)
 
 
 def _fields(task: str, result: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hybrid.cli import main
-from hybrid.cli.streams import CHUNK
+from hybrid.cli.jobs import CHUNK
 
 TEXTS = [f"name {number} " + "is bound " * (number % 7) + "here" for number in range(2 * CHUNK + 3)]
 

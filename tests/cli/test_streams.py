@@ -7,7 +7,7 @@ import sys
 import pytest
 import typer
 
-from hybrid.cli import app, streams
+from hybrid.cli import app, jobs, streams
 from hybrid.cli.streams import Texts
 from hybrid.errors import HybridError
 
@@ -93,7 +93,7 @@ def test_a_job_reads_only_a_chunk_ahead(monkeypatch, tmp_path):
     (tmp_path / "a.txt").touch()
     results = Texts(None, tmp_path / "a.txt", None, None).run(lambda chunk: [*map(int, chunk)])
     assert list(itertools.islice(results, 1000)) == [(str(number), number) for number in range(1000)]
-    assert next(read) <= 1000 + streams.CHUNK
+    assert next(read) <= 1000 + jobs.CHUNK
 
 
 def test_a_terminal_gets_a_bar_with_a_total_and_each_warning_once(command, terminal, tmp_path):
