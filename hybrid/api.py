@@ -145,15 +145,20 @@ def load(
 
 def pair(
     encoder: Name | Model,
-    decoder: str = "aligned",
+    decoder: Name | Model = "aligned",
     rank: int = 8,
     device: str = "auto",
     dtype: str = "auto",
     backend: str = "auto",
 ) -> Model:
-    """Give a masked model an "aligned" decoder, with a LoRA of `rank`, or a "cross" one. Pretrain the result."""
+    """Give a masked model a decoder. Pretrain the result.
+
+    "aligned" is the encoder with a LoRA of `rank`. The others attend to the encoder's last layer: "cross" is a copy of
+    its layers, "shared" is those layers themselves, and anything else names a GPT-2.
+    """
     bundle = encoder.bundle if isinstance(encoder, Model) else load_bundle(encoder)
-    return Model(place(pair_bundle(bundle, decoder, rank), device, dtype, backend))
+    paired = pair_bundle(bundle, decoder.bundle if isinstance(decoder, Model) else decoder, rank)
+    return Model(place(paired, device, dtype, backend))
 
 
 def create(

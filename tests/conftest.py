@@ -127,7 +127,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def open_tiny(tiny):
-    """open_tiny("t5") is a new Model on the CPU; "roberta+aligned" and "bert+cross" are pairings.
+    """open_tiny("t5") is a new Model on the CPU; "roberta+aligned", "bert+cross" and "bert+gpt2" are pairings.
 
     A pairing's new weights are made random, as training would leave them.
     """
@@ -137,7 +137,9 @@ def open_tiny(tiny):
         family, _, decoder = name.partition("+")
         if not decoder:
             return hybrid.load(tiny(family), device="cpu", backend=backend)
-        model = hybrid.pair(tiny(family), decoder, device="cpu", backend=backend)
+        model = hybrid.pair(
+            tiny(family), tiny(decoder) if decoder == "gpt2" else decoder, device="cpu", backend=backend
+        )
         generator = torch.Generator().manual_seed(0)
         with torch.no_grad():
             for key, weight in model.network.named_parameters():

@@ -43,8 +43,8 @@ def _causal(decoder: str | os.PathLike[str] | Bundle) -> Bundle:
         bundle = _merged(decoder) if isinstance(decoder, Bundle) else load_bundle(decoder)
     except HybridError as error:
         raise HybridError(f"There is no decoder {str(decoder)!r}. {CHOICES} Read as a model's name: {error}") from None
-    if bundle.kind != "causal":
-        raise HybridError(f"{bundle.name} isn't a causal model, so it can't be a decoder. {CHOICES}")
+    if bundle.config["model_type"] != "gpt2":
+        raise HybridError(f"{bundle.name} isn't a GPT-2, so it can't be a decoder. {CHOICES}")
     return bundle
 
 

@@ -8,11 +8,11 @@ import typer
 
 FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
 KERNELS = ("attention", "spans", "loss", "show")
-Benchmark = StrEnum("Benchmark", "attention spans loss step fill decode encode prepare show")
+Benchmark = StrEnum("Benchmark", "attention spans loss step fill decode encode prepare pairing show")
 
 
 def bench(context: typer.Context, name: Annotated[Benchmark, typer.Argument(help="Add --help for its flags.")]) -> None:
-    """Time the kernels, training, filling, decoding, encoding or preparation beside their peers; or show a record."""
+    """Measure kernels, training, filling, decoding, encoding, preparation or pairing beside peers; or show a record."""
     if name in KERNELS:
         import_module("hybrid_kernels.bench").main([name.value, *context.args])
     else:

@@ -21,7 +21,7 @@ Corpus = Annotated[
 Config = Annotated[str | None, typer.Option(help="A TOML recipe, or a preset's name. Flags override it.")]
 ModelName = Annotated[str | None, option("Model", "Train this model further: a hub name or a folder.")]
 Encoder = Annotated[str | None, option("Model", "Pair this encoder with a decoder, and train the pair.")]
-Decoder = Annotated[str | None, option("Model", "aligned (the default) or cross.")]
+Decoder = Annotated[str | None, option("Model", "aligned (the default), cross, shared, or a GPT-2's name.")]
 Preset = Annotated[str | None, option("Model", "Start from scratch, as in t5-tiny.")]
 Column = Annotated[str | None, option("Corpus", "The column that holds a table's text.")]
 Encoding = Annotated[str | None, option("Corpus", "The files' encoding, if it isn't detected.")]

@@ -28,7 +28,7 @@ class Embedder:
     """Embeds one chunk of texts after another and, on leaving its `with`, warns once of all that it cut."""
 
     def __init__(self, bundle: Bundle, instruction: str | None = None) -> None:
-        network, tokenizer = ready(bundle, needs_head=False), bundle.tokenizer
+        network, tokenizer = ready(bundle, needs_head=False), bundle.format.source_tokenizer
         self.bundle, self.stack = bundle, network.encoder or network.stacks[0]
         pooling = self.pooling = (bundle.pooling or Pooling(self.stack.config.width)).to(bundle.device)
         self.max_length = min(pooling.max_length or tokenizer.raw.model_max_length, bundle.max_length)
@@ -53,7 +53,7 @@ class Embedder:
             log.warning("%s cut to the first %d tokens, all that %s reads.", which, self.max_length, self.bundle.name)
 
     def __call__(self, texts: Sequence[str]) -> list[Tensor]:
-        documents = [self.bundle.tokenizer.wrap(tokens) for tokens in self._fitted(texts)]
+        documents = [self.bundle.format.source_tokenizer.wrap(tokens) for tokens in self._fitted(texts)]
         for document in documents:
             check_fit(self.bundle, len(document))
             if not document:
@@ -63,7 +63,7 @@ class Embedder:
         return in_batches(documents, len, self._run)
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
-        tokenizer = self.bundle.tokenizer.plain
+        tokenizer = self.bundle.format.source_tokenizer.plain
         return tokenizer.encode([text.lower() for text in texts] if self.pooling.lowercase else texts)
 
     def _fitted(self, texts: Sequence[str]) -> list[list[int]]:

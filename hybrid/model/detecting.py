@@ -22,10 +22,11 @@ class Generator(nn.Module):
         super().__init__()
         config = encoder.config
         width, heads, inner = (max(1, round(size * share)) for size in (config.width, config.heads, config.inner))
-        self.stack = Stack(replace(config, width=width, heads=heads, inner=inner))
-        self.stack.add_module("tokens", nn.Sequential(encoder.tokens, Linear(config.width, width, bias=False)))
-        self.dense, self.norm = Linear(width, config.width, bias=True), make_norm(config)
-        self.out = Linear(config.width, config.vocabulary, bias=True)
+        embedded = encoder.tokens.embedding_dim
+        self.stack = Stack(replace(config, width=width, heads=heads, inner=inner, embedding_width=None))
+        self.stack.add_module("tokens", nn.Sequential(encoder.tokens, Linear(embedded, width, bias=False)))
+        self.dense, self.norm = Linear(width, embedded, bias=True), make_norm(config, embedded)
+        self.out = Linear(embedded, config.vocabulary, bias=True)
         self.out.register_parameter("weight", encoder.tokens.get_parameter("weight"))
 
     def forward(self, rows: Rows, places: Tensor) -> Tensor:

@@ -27,12 +27,14 @@ NAMES = (*OBJECTIVES, "ul2")  # the last is a mixture, which its preset spells o
 
 # Mostly whole words, some spans that start or end inside a word, and continuations.
 PAIRING = Mixture((Span(whole_words=True), Span(mean_span=2.0), Prefix(max_tokens=32)), (0.6, 0.07, 0.33))
+# A causal decoder continues texts already, and needs only enough of that not to forget it.
+TRANSLATED = Mixture((Phrases(), Span(whole_words=True), Span(mean_span=2.0), Prefix()), (0.75, 0.13, 0.05, 0.07))
 OWN: dict[str, Objective] = {
     "one mask": Mlm(),
     "detection": Rtd(),
     "masks": ALIGNED,
     "sentinels": Span(),
-    "translated": PAIRING,
+    "translated": TRANSLATED,
     "rewrite": Bart(),
     "plain": Clm(),
 }

@@ -42,11 +42,12 @@ def _fault(made: Any, format: BlankFormat) -> str | None:
     if not (isinstance(made, tuple) and len(made) == 2 and all(isinstance(side, Sequence) for side in made)):
         return f"gave a {type(made).__name__}. Return two lists of tokens, as `format.example(kept, hidden)` does"
     source, target = made
-    in_place, size = isinstance(format, OneMask), format.tokenizer.size
-    beyond = IGNORED if in_place else format.end
-    for token in [*source, *(token for token in target if token != beyond)]:
-        if not (isinstance(token, Integral) and 0 <= int(token) < size):
-            return f"gave {token!r} as a token. Use whole numbers from 0 to {size - 1:,}"
+    in_place = isinstance(format, OneMask)
+    written = [token for token in target if token != (IGNORED if in_place else format.end)]
+    for side, size in (source, format.source_tokenizer.size), (written, format.tokenizer.size):
+        for token in side:
+            if not (isinstance(token, Integral) and 0 <= int(token) < size):
+                return f"gave {token!r} as a token. Use whole numbers from 0 to {size - 1:,}"
     if not target or bool(source) == isinstance(format, Plain):
         return "gave an empty side, or a source to a causal model. Give a target, and a source if there is an encoder"
     if in_place and len(source) != len(target):

@@ -10,6 +10,7 @@ from hybrid.model.network import IGNORED
 from hybrid.objectives.choosing import Spec, resolve_objective
 from hybrid.objectives.examples import Objective, Sampler
 from hybrid.objectives.formats import BlankFormat, OneMask
+from hybrid.text.tokenizer import Tokenizer
 
 # kept       text that the model is given
 # hidden     text that it has to predict
@@ -66,11 +67,14 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
 
     spellings = format.tokenizer.spellings(text)
     seen, asked = ({token.place for token in side if isinstance(token, _Placed)} for side in (source, target))
-    in_place = isinstance(format, OneMask)
+    in_place, respelled = isinstance(format, OneMask), format.source_tokenizer is not format.tokenizer
+    continues = not source or not (in_place or target[-1] == format.end)
+    if respelled and not continues:  # the encoder's own tokens remember no places
+        seen = set(range(len(tokens))) - asked
 
     def piece(token: int) -> Piece:
         if not isinstance(token, _Placed):
-            return _foreign(token, format)
+            return _foreign(token, format.tokenizer, "replaced")
         given: Label = "unchanged" if in_place and token.place in asked else "kept"
         return Piece(spellings[token.place], given if token.place in seen else "hidden")
 
@@ -78,16 +82,15 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
     runs = [list(run) for ignored, run in groupby(target, lambda token: token == IGNORED) if not ignored]
     predicted = [each for run in runs for each in _joined(map(piece, run))]
     kept, hidden = _cut([(spellings[place], place not in seen) for place in sorted(seen | asked)])
-    continues = not source or not (in_place or target[-1] == format.end)
-    return Preview(resolved, _joined(map(piece, source)), predicted, kept, hidden, continues)
+    read = (_foreign(token, format.source_tokenizer, "kept") if respelled else piece(token) for token in source)
+    return Preview(resolved, _joined(read), predicted, kept, hidden, continues)
 
 
-def _foreign(token: int, format: BlankFormat) -> Piece:
-    tokenizer = format.tokenizer
+def _foreign(token: int, tokenizer: Tokenizer, label: Label) -> Piece:
     if token >= tokenizer.size:  # the aligned decoder's END, which has no spelling
         return Piece("<end>", "marker")
     if token not in tokenizer.special:
-        return Piece(tokenizer.pieces[token], "replaced")
+        return Piece(tokenizer.pieces[token], label)
     blank = token == tokenizer.mask or token in tokenizer.sentinels
     return Piece(tokenizer.raw.convert_ids_to_tokens(token), "blank" if blank else "marker")
 

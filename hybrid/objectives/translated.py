@@ -8,6 +8,8 @@ from hybrid.objectives.examples import Example
 from hybrid.objectives.formats import BlankFormat, Runs, Sentinels
 from hybrid.text.tokenizer import Tokenizer
 
+MASKS = 2
+
 
 @dataclass(frozen=True)
 class Translated(BlankFormat):
@@ -34,7 +36,10 @@ class Translated(BlankFormat):
         return self.reader.max_blanks
 
     def source(self, kept: Runs) -> list[int]:
-        later = (self.source_tokenizer.encode_piece(self.tokenizer.decode_piece(run)) for run in kept[1:])
+        """Masks follow each sentinel, or the encoder would expect a single token there."""
+        reading = self.source_tokenizer
+        masks = [] if reading.mask is None else [reading.mask] * MASKS
+        later = (masks + reading.encode_piece(self.tokenizer.decode_piece(run)) for run in kept[1:])
         return self.reader.source([self._respelled(kept[0]), *later])
 
     def literals(self, kept: Runs) -> list[list[int]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hybrid.checkpoints import Bundle
+from hybrid.checkpoints.blueprint import Blueprint
 from hybrid.errors import HybridError
 from hybrid.model.aligned import Aligned
 from hybrid.objectives import Objective
@@ -96,6 +97,8 @@ def choose(bundle: Bundle, values: Mapping[str, Any], fresh: bool) -> Settings:
             raise HybridError(f"This pairing's adapter has rank {bundle.network.rank}. For another, pair it anew.")
         defaults = {"train": "decoder", "dropout": 0.0, "warmup": 5, "batch_tokens": 1024, "max_length": 128}
         defaults["lr"] = 5e-5 if given.get("train") == "all" else 2e-3
+    elif bundle.paired:  # its cross-attention is new, and needs more than a fine-tuning's rate
+        defaults = {"lr": 1e-3 if asked.train == "lora" else 3e-4 if asked.train == "decoder" else 1e-4}
     elif fresh:
         # T5 has no scale in its attention or its embeddings, and plain AdamW diverges on it from scratch.
         scaled = given.get("optimizer", "scaled-adamw" if t5_like else "adamw") == "scaled-adamw"
@@ -124,6 +127,8 @@ def choose(bundle: Bundle, values: Mapping[str, Any], fresh: bool) -> Settings:
 def checked(settings: Settings, bundle: Bundle) -> Settings:
     if settings.parallel == "fsdp" and bundle.kind == "aligned":
         raise HybridError("FSDP can't shard the weights that an aligned decoder shares with its encoder. Use ddp.")
+    if settings.parallel == "fsdp" and Blueprint(bundle.config).shared == "layers":
+        raise HybridError("FSDP can't shard the layers that this decoder shares with its encoder. Use ddp.")
     if settings.dtype == "float16" and bundle.network.config.norm == "rms":
         raise HybridError("T5's activations overflow float16, and its loss becomes NaN. Use bfloat16 or float32.")
     return settings

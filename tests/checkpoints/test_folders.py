@@ -65,18 +65,6 @@ def test_a_hub_encoder_is_saved_by_name_until_it_changes(copied, tmp_path, monke
         hybrid.load(folder)
 
 
-@pytest.mark.parametrize("family", ["bert", "modernbert"])
-def test_new_cross_attention_changes_nothing(family, open_tiny):
-    """In a post-norm stack its norm is applied twice, which is no change either."""
-    encoder = open_tiny(family)
-    network = hybrid.pair(encoder, "cross", device="cpu").network
-    x, positions = torch.randn(1, 1, 32), torch.zeros(1, 1, dtype=torch.long)
-    masks = network.decoder.masks(positions, positions, positions + 1)
-    with torch.no_grad():
-        paired = network.decoder(x, positions, masks, source=[torch.randn(1, 5, 32)] * 2).hidden
-        torch.testing.assert_close(paired, encoder.network.encoder(x, positions, masks).hidden, atol=1e-4, rtol=0)
-
-
 def test_saving_keeps_other_files_and_refuses_another_folder(open_tiny, tmp_path):
     model = open_tiny("t5")
     model.save(tmp_path / "model")

@@ -9,7 +9,7 @@ from hybrid.model.aligned_decoder import HORIZON
 from hybrid.model.precision import use_precision
 from hybrid.objectives import Example, pack
 
-DECODERS = ["modernbert+aligned", "roberta+aligned", "bert+cross", "modernbert+cross", "t5", "bart"]
+DECODERS = ["modernbert+aligned", "roberta+aligned", "bert+cross", "modernbert+cross", "bert+gpt2", "t5", "bart"]
 
 
 def draw_example(model, rng, blanks=3):

@@ -193,7 +193,7 @@ def test_out_of_memory_halves_the_micro_batch(train, open_tiny, capsys):
 
 
 def test_a_decoder_that_ignores_its_source_is_reported(train, tiny, caplog):
-    run = train(hybrid.pair(tiny("bert"), "cross"), steps=1, eval_tokens=200)
+    run = train(hybrid.pair(tiny("bert"), tiny("gpt2")), steps=1, eval_tokens=200)
     assert run.held_out_shuffled[0] == pytest.approx(run.held_out[0], abs=1e-4)
     assert "doesn't use the encoder" in caplog.text
 

@@ -22,6 +22,8 @@ def interrupt(_):
     [
         ("t5", {"optimizer": "scaled-adamw"}, signal.SIGINT, KeyboardInterrupt),
         ("bert+cross", {"train": "lora"}, signal.SIGTERM, SystemExit),
+        ("roberta+shared", {}, signal.SIGTERM, SystemExit),
+        ("modernbert+gpt2", {"train": "decoder"}, signal.SIGTERM, SystemExit),
         ("modernbert+aligned", {"dtype": "float16", "batch_tokens": 32}, signal.SIGINT, KeyboardInterrupt),
     ],
 )
