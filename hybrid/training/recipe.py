@@ -62,7 +62,7 @@ def read_recipe(config: str | None, flags: Mapping[str, Any]) -> list[Stage]:
         table = {"name": f"stage-{number}"} | spelled(table, where)
         # The model that is named outside the stages is where the first one starts.
         inapplicable = set() if number == 1 else set(SOURCES)
-        if pairs_later and "decoder" not in table:
+        if (pairs_later or number > 1) and "decoder" not in table:
             inapplicable.add("decoder")
         below, above = ({key: layer[key] for key in layer.keys() - inapplicable} for layer in (shared, flags))
         values = _layer(below, table, above)

@@ -115,6 +115,8 @@ def test_model_flags_go_to_the_stage_that_they_are_for():
     first, second = read_recipe("domain", {"encoder": "mine", "decoder": "cross", "epochs": 2.0})
     assert (first.start, second.start) == (Start(model="mine", name="mlm"), Start(decoder="cross", name="denoise"))
     assert all(stage.settings["epochs"] == 2 and "minutes" not in stage.settings for stage in (first, second))
+    first, second = read_recipe("cross-gpu", {"decoder": "shared"})
+    assert (first.start.decoder, second.start) == ("shared", Start(name="denoise"))
 
 
 @pytest.mark.parametrize(
