@@ -92,16 +92,23 @@ class _Writer:
 
     @property
     def horizon(self) -> int:
-        """How many tokens are written from one encoding."""
+        """The most tokens that are written from one encoding."""
         limit = self.settings.max_tokens
         return min(limit, self.bundle.format.horizon or limit) if self.continuing else limit
+
+    @property
+    def stretch(self) -> range:
+        """The tokens that are written from the next one."""
+        written = len(self.draft.tokens)
+        size = self.bundle.format.stretch(len(self.prompt), written) if self.continuing else None
+        return range(written, min(written + (size or self.horizon), self.settings.max_tokens))
 
     def request(self) -> Example:
         if not self.continuing:
             return self.bundle.format.answer(self.prompt)
         tokens = self.prompt + self.draft.tokens
-        room = max(1, min(CONTEXT, self.bundle.max_length - self.horizon - 8))
         pose = self.bundle.format.continuation if self.bundle.continues else self.bundle.format.midway
+        room = max(1, min(CONTEXT, self.bundle.max_length - self.horizon - len(pose([]).source)))
         return pose(tokens[-room:] if self.draft.tokens else tokens)
 
     def whole_text(self) -> str:
@@ -141,7 +148,7 @@ def _write(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterat
     network, rules = ready(bundle), _rules(bundle, settings)
     extend = search if settings.beams > 1 else sample
     while live := [writer for writer in writers if not writer.draft.done]:
-        steps = min(live[0].horizon, settings.max_tokens - len(live[0].draft.tokens))
+        steps, live = len(live[0].stretch), [writer for writer in live if writer.stretch == live[0].stretch]
         sources, prefixes = zip(*(writer.request() for writer in live), strict=True)
         session = network.start(sources, prefixes, settings.beams, steps)
         for _ in extend(session, [writer.draft for writer in live], rules, steps):

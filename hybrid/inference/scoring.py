@@ -99,9 +99,10 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
             spaced = " " * source.endswith(" ")
             prompt = tokenizer.encode([source.removesuffix(" ")])[0]
             tokens = tokenizer.encode_piece(spaced + text) if source else tokenizer.encode([text])[0]
-            size = format.horizon or max(1, len(tokens))
-            parts = [(prompt + tokens[:at], tokens[at : at + size]) for at in range(0, len(tokens), size)]
-            stretches += [(format.continuation(before, part), len(part)) for before, part in parts]
+            written = 0
+            while part := tokens[written:][: format.stretch(len(prompt), written)]:
+                stretches.append((format.continuation(prompt + tokens[:written], part), len(part)))
+                written += len(part)
         else:
             prompt, tokens = tokenizer.encode([source])[0], answer_tokens(bundle, text)
             stretches.append((format.answer(prompt, tokens), len(tokens)))

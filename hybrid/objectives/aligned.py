@@ -25,6 +25,13 @@ class Masks(BlankFormat):
     def longest_document(self) -> int:
         return (self.max_length - 3) // 2  # every other token could become three masks
 
+    def stretch(self, prompt: int, written: int) -> int:
+        """A quarter of the text: the encoder reads better than the decoder, and a short text is cheap to encode anew.
+
+        The prompt's length is rounded up, so that prompts of like length stay in one batch.
+        """
+        return min(max(8, (prompt + -prompt % 16 + written) // 4), HORIZON)
+
     def source(self, kept: Runs) -> list[int]:
         return self.masked(kept, MASKS)
 

@@ -45,6 +45,10 @@ class BlankFormat:
     def max_blanks(self) -> int:
         return MAX_BLANKS
 
+    def stretch(self, prompt: int, written: int) -> int | None:
+        """How many tokens of a continuation are written from the next encoding. It is at most `horizon`."""
+        return self.horizon
+
     def source(self, kept: Runs) -> list[int]:
         raise HybridError("This model reads from left to right, so it can't fill blanks. Use generate, or a pairing.")
 

@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 import torch
@@ -98,6 +99,22 @@ def test_the_score_of_an_output_is_the_probability_that_search_saw(pairing):
             last = torch.tensor([token])
     for score in pairing.score(" is bound", given="The name"), pairing.score("is bound", given="The name "):
         assert [token.logprob for token in score.tokens] == pytest.approx(expected, abs=1e-4)
+
+
+def test_score_and_generate_encode_anew_at_the_same_tokens(pairing, monkeypatch):
+    read, lengths = pairing.network.encoder.read, []
+
+    def spy(rows, **options):
+        lengths.extend((rows.end - rows.start)[rows.positions == 0].tolist())
+        return read(rows, **options)
+
+    monkeypatch.setattr(pairing.network.encoder, "read", spy)
+    pairing.generate("The name", min_tokens=70, max_tokens=70)
+    written = lengths.copy()
+    lengths.clear()
+    pairing.score(" the" * 70, given="The name")
+    assert sorted(lengths) == written
+    assert [after - before for before, after in pairwise(written)] == [8, 8, 8, 10, 12, 15]
 
 
 def test_a_scores_tokens_and_words_spell_the_text(pairing):
