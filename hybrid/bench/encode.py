@@ -14,12 +14,13 @@ import transformers
 from torch import Tensor, nn
 
 import hybrid
+from hybrid.inference.embedding import Embedder
 from hybrid.model.precision import can_pack, onednn_linear
 from hybrid.text.files import read_texts
 from hybrid.training.corpus import python_docs
 from hybrid_kernels.bench import command
 from hybrid_kernels.bench.command import positive
-from hybrid_kernels.bench.harness import TOLERANCES, Case, Pass, Unsupported, milliseconds, relative_error
+from hybrid_kernels.bench.harness import TOLERANCES, Case, Pass, milliseconds, relative_error
 from hybrid_kernels.bench.records import OURS
 
 # A peer is tried at each batch size, and timed at its best.
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--text", nargs="+", type=Path, help="a case of embedding for each file (default: Python's documentation)")
     add("--column", help="the column that holds a table's text")
     add("--texts", type=positive, help="drawn from each file (default: 4096 on a GPU, 96 on a CPU)")
-    add("--sentences", type=positive, help="to score, drawn from them all (default: 256 on a GPU, 8 on a CPU)")
+    add("--sentences", type=positive, help="to score, drawn from them all (default: 256 on a GPU, 6 on a CPU)")
     add("--embedder", default="sentence-transformers/all-MiniLM-L6-v2", help="default: %(default)s")
     add("--scorer", default="google-bert/bert-base-cased", help="default: %(default)s")
     command.add_options(parser)
@@ -50,7 +51,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     transformers.logging.disable_progress_bar()
     with command.plain_errors():
         command.settle_device(args)
-        command.defaults(args, texts=(4096, 96), sentences=(256, 8))
+        if "embed" in args.cases and not importlib.util.find_spec("sentence_transformers"):
+            raise ValueError("The peer isn't installed: pip install sentence-transformers, or give --cases score.")
+        command.defaults(args, texts=(4096, 96), sentences=(256, 6))
         corpora = {path.name: list(read_texts(path, column=args.column)) for path in args.text or ()}
         args.text = list(corpora)  # the record keeps no folder's name
         command.report("encode", "texts", _cases(corpora or {"Python's documentation": python_docs()}, args), args)
@@ -58,10 +61,14 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _cases(corpora: dict[str, list[str]], args: argparse.Namespace) -> Iterator[Case]:
     if "embed" in args.cases:
-        model = hybrid.load(args.embedder, args.device, args.dtype)
+        embedder = Embedder(hybrid.load(args.embedder, args.device, args.dtype).bundle)
+
+        def vectors(texts: list[str]) -> Tensor:
+            return torch.stack(embedder(texts))  # `embed`, less a warning of cut texts at every round
+
         for name, texts in corpora.items():
             peer = "sentence-transformers", partial(_sentence_transformer, args)
-            yield _case(f"{args.embedder} embeds {name}", _draw(texts, args.texts), model.embed, *peer, args)
+            yield _case(f"{args.embedder} embeds {name}", _draw(texts, args.texts), vectors, *peer, args)
     if "score" in args.cases:
         model = hybrid.load(args.scorer, args.device, args.dtype)
         parts = (part for texts in corpora.values() for text in texts for part in re.split(r"(?<=[.?!])\s+", text))
@@ -107,8 +114,6 @@ def _case(
 
 
 def _sentence_transformer(args: argparse.Namespace, patched: bool) -> Run:
-    if not importlib.util.find_spec("sentence_transformers"):
-        raise ValueError("The peer isn't installed: pip install sentence-transformers, or give --cases score.")
     from sentence_transformers import SentenceTransformer
 
     model = _readied(SentenceTransformer(args.embedder, device=args.device), args, patched)
@@ -119,9 +124,9 @@ def _loop(args: argparse.Namespace, patched: bool) -> Run:
     """As good a loop as one would write: masked copies sorted by length, and the head only where the mask is."""
     model = _readied(transformers.AutoModelForMaskedLM.from_pretrained(args.scorer), args, patched)
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.scorer)
-    head = nn.Sequential(*(part for part in model.children() if part is not model.base_model))
-    if model.config.model_type == "distilbert":
-        raise Unsupported("its head isn't a module that can run alone")
+
+    def narrow(masked: tuple[list[int], list[int]], _: nn.Module, __: Any, output: Any) -> None:
+        output.last_hidden_state = output.last_hidden_state[masked][:, None]
 
     @torch.inference_mode()
     def run(texts: list[str], size: int) -> Tensor:
@@ -134,7 +139,8 @@ def _loop(args: argparse.Namespace, patched: bool) -> Run:
             masked = list(range(len(rows))), list(places)
             true = inputs.input_ids[masked]
             inputs.input_ids[masked] = tokenizer.mask_token_id
-            logprobs = head(model.base_model(**inputs).last_hidden_state[masked]).float().log_softmax(1)
+            with model.base_model.register_forward_hook(partial(narrow, masked)):
+                logprobs = model(**inputs).logits[:, 0].float().log_softmax(1)
             totals.index_add_(0, true.new_tensor(owners), logprobs[masked[0], true])
         return totals.cpu()
 
