@@ -2,7 +2,7 @@
 
 from hybrid_kernels.attention import Mask, RelativeBias, TileClass, attention
 from hybrid_kernels.loss import denoising_loss, token_logprobs
-from hybrid_kernels.patch import patch
+from hybrid_kernels.patch import patch, unpatch
 from hybrid_kernels.spans import corrupt_spans, draw_spans
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "draw_spans",
     "patch",
     "token_logprobs",
+    "unpatch",
 ]

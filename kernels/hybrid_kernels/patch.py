@@ -21,7 +21,7 @@ HIDDEN = -1e4  # an additive mask hides a key with this or less
 def patch(model: M, backend: str = "auto") -> M:
     """Make every attention layer of a T5 or BART call `attention`. Changes `model` in place, and returns it.
 
-    Weights and saved files stay as they were. `model.set_attn_implementation("sdpa")` undoes it.
+    Weights and saved files stay as they were. `unpatch` undoes it.
     """
     from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
@@ -43,6 +43,14 @@ def patch(model: M, backend: str = "auto") -> M:
             module.register_forward_pre_hook(_pass_table, with_kwargs=True)
     for stack in stacks:
         stack.set_attn_implementation(name)
+    return model
+
+
+def unpatch(model: M, implementation: str = "sdpa") -> M:
+    """Go back to one of transformers' own. Its older versions don't hand such a change on to a T5's two stacks."""
+    for module in model.modules():
+        if change := getattr(module, "set_attn_implementation", None):
+            change(implementation)
     return model
 
 

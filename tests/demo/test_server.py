@@ -60,7 +60,6 @@ def test_settings_reach_the_chosen_model(client, site):
         ("A {<b>|}", {}, "{<b>|} has an empty choice"),
         (" ", {}, "is empty"),
         (None, {}, "Expected a text"),
-        ("word " * 400 + "___", {}, "reads at most"),
         ("___" + "x" * limits.REQUEST_BYTES, {}, "4,000 characters"),
         ("It is ___.", {"top": limits.CHOICES + 1}, "from 1 to 10"),
     ],

@@ -5,7 +5,7 @@ import torch
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from hybrid_kernels import patch
+from hybrid_kernels import patch, unpatch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 families = pytest.mark.parametrize("family", ["t5", "bart"])
@@ -149,7 +149,7 @@ def test_a_patch_leaves_no_trace_in_files_or_other_models_and_can_be_undone(fami
     assert config._attn_implementation == "eager"
     assert "hybrid" not in (tmp_path / "config.json").read_text()
     torch.testing.assert_close(copy.deepcopy(model)(**batch()).logits, expected, atol=1e-4, rtol=1e-4)
-    model.set_attn_implementation("eager")
+    unpatch(model, "eager")
     assert torch.equal(model(**batch()).logits, expected)
 
 

@@ -250,5 +250,7 @@ def lay_out(
     given = tokens.contiguous(), lengths.contiguous(), spans.contiguous()
     if rows:
         with torch.cuda.device_of(tokens):
-            layout_kernel[(rows,)](*given, *results, lengths.shape[1], width, *widths, first_sentinel, eos, *pads, TILE)
+            sizes = lengths.shape[1], width, *widths
+            # Left to itself, Triton 3.6's ptxas stops at 80 registers on sm_80, and spills.
+            layout_kernel[(rows,)](*given, *results, *sizes, first_sentinel, eos, *pads, TILE, maxnreg=128)
     return results
