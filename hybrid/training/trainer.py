@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from hybrid.checkpoints import Bundle
+from hybrid.checkpoints.devices import native_bfloat16
 from hybrid.errors import HybridError
 from hybrid.model.layers import Block
 from hybrid.objectives import Example, Objective, Sampler, pack
@@ -177,13 +178,11 @@ class Trainer:
 def choose_dtype(bundle: Bundle) -> torch.dtype:
     """The dtype of the passes. Weights and optimizer stay in fp32."""
     if bundle.device.type == "cuda":
-        if torch.cuda.is_bf16_supported(including_emulation=False):
+        if native_bfloat16(bundle.device):
             return torch.bfloat16
         return torch.float32 if bundle.network.config.norm == "rms" else torch.float16
-    # Without these instructions bf16 is emulated, and far slower than fp32.
-    native = bundle.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     large = sum(weight.numel() for weight in bundle.network.parameters()) > SMALL_MODEL
-    return torch.bfloat16 if native and large else torch.float32
+    return torch.bfloat16 if large and native_bfloat16(bundle.device) else torch.float32
 
 
 def _shard(network: Any, cluster: Cluster) -> Any:
