@@ -112,6 +112,26 @@ def test_stop_ends_the_writing_and_keeps_what_was_written(editor, endless, until
     assert len(editor.marks("fill")) == 1
 
 
+def test_stop_ends_a_fill(editor, site, pairing, monkeypatch, until):
+    fill, ended = site.shelf[pairing].fill, []
+
+    def for_ever(text, **settings):
+        try:
+            while True:
+                fill(text, **settings)
+        finally:
+            ended.append(text)
+
+    monkeypatch.setattr(site.shelf[pairing], "fill", for_ever)
+    editor.area.fill("It is ___.")
+    editor.press("Fill blanks")
+    expect(editor.status).to_contain_text("Filling")
+    editor.press("Stop")
+    until(lambda: ended)
+    editor.settle()
+    assert editor.area.input_value() == "It is ___."
+
+
 def test_typing_while_the_model_writes_stops_it(editor, endless, until):
     editor.area.fill("Go")
     editor.press("Continue")
