@@ -24,7 +24,7 @@ from hybrid_kernels.bench.harness import TOLERANCES, Case, Pass, milliseconds, r
 from hybrid_kernels.bench.records import OURS
 
 # A peer is tried at each batch size, and timed at its best.
-BATCH_SIZES = {
+BATCH_SIZES: dict[str, dict[str, tuple[int, ...]]] = {
     "sentence-transformers": {"cpu": (2, 4, 8, 32), "cuda": (32, 128, 512)},
     "transformers": {"cpu": (16, 32, 128), "cuda": (128, 512, 2048)},
 }
