@@ -22,7 +22,7 @@ FLOOR = -12.0  # nats for a token, so that no one surprise decides
 BATCH = 64
 
 # Fitted on blanks cut from the training text. The decoder's log-probability has the weight 1.
-FILL, NEIGHBOURS, TOKEN = 0.45, 0.4, 0.9
+FILL, NEIGHBOURS, TOKEN = 0.35, 0.4, 0.5
 # Tokens that the encoder reads on each side. Fills of one length share the first pass, so it can afford more.
 AROUND_FILL, AROUND_NEIGHBOURS = 32, 14
 

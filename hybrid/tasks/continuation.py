@@ -29,13 +29,7 @@ def bits(bundle: Bundle, pairs: Sequence[tuple[str, str]]) -> Iterator[float]:
         raise HybridError(f"{bundle.name} hasn't learned to continue texts. Use a pairing or a GPT-2.")
     for start in range(0, len(pairs), CHUNK):
         given, rests = zip(*pairs[start : start + CHUNK], strict=True)
-        if bundle.kind == "causal":  # it predicts better when it has read a text from its start token
-            scores = score(bundle, [first + rest for first, rest in zip(given, rests, strict=True)], [""] * len(given))
-        else:
-            scores = score(bundle, rests, given)
-        for each, rest in zip(scores, rests, strict=True):
-            tokens = each.tokens[-len(bundle.tokenizer.encode_piece(rest)) :]
-            yield -sum(token.logprob for token in tokens) / math.log(2)
+        yield from (-each.logprob / math.log(2) for each in score(bundle, rests, given))
 
 
 def continued(bundle: Bundle, prompts: Sequence[str]) -> list[str]:

@@ -30,11 +30,11 @@ def test_repeated_runs_of_four_words():
     assert [repeated(text) for text in ("a b c", "a b c d e", "a b c d a b c d")] == pytest.approx([0, 0, 1 / 5])
 
 
-def test_a_causal_model_reads_from_its_start_token(tiny):
+def test_a_causal_models_bits_are_transformers_loss(tiny):
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tiny("gpt2")).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("gpt2"))
     first, rest = tokenizer(["The name is", " bound to it."]).input_ids
-    tokens, labels = torch.tensor([[[theirs.config.bos_token_id, *first, *rest]], [[-100] * (1 + len(first)) + rest]])
+    tokens, labels = torch.tensor([[first + rest], [[-100] * len(first) + rest]])
     expected = theirs(tokens, labels=labels).loss.item() * len(rest) / math.log(2)
     found = bits(hybrid.load(tiny("gpt2"), device="cpu").bundle, [("The name is", " bound to it.")])
     assert list(found) == pytest.approx([expected], abs=1e-3)
