@@ -72,9 +72,9 @@ def learn_pieces(corpus: Corpus, count: int, cache: Path | None = None, **readin
     files = corpus_files(corpus)
     # Files are known by their stamps. An iterable is known only once it has been read.
     sample = _sample(read_texts(corpus, **reading), SAMPLE * count) if files is None else []
-    stamps = sample or [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files or ()]
+    stamps = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files or ()]
     options = sorted((name, callable(value) or value) for name, value in reading.items() if value)
-    key = hashlib.sha256(ascii((VERSION, stamps, options, count)).encode()).hexdigest()[:24]
+    key = hashlib.sha256(ascii((VERSION, sample or stamps, options, count)).encode()).hexdigest()[:24]
     root = cache or cache_root() / "vocabularies"
     path = root / f"{key}.json"
     try:

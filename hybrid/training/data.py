@@ -1,5 +1,6 @@
 """A run's data: the documents that it trains on, and those that it is measured on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hybrid.errors import HybridError
@@ -17,7 +18,7 @@ class Data:
     held_out: Batch
     withheld: int  # how many of the documents are those held out, which training must leave alone
     tokens: int  # of one epoch
-    digests: dict[str, str | None]  # by which a resumed run knows its data
+    digests: Mapping[str, str | None]  # by which a resumed run knows its data
 
 
 def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, report: Report) -> Data:

@@ -65,7 +65,7 @@ def read_settings(values: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
     return build(Options, {name: value for name, value in given.items() if name in own}, "finetune"), for_loop
 
 
-def choose(bundle: Bundle, task: str, sizes: Sequence[int], given: Mapping[str, Any]) -> Settings:
+def choose(bundle: Bundle, task: str, sizes: Sequence[int], given: dict[str, Any]) -> Settings:
     """Fill in what the user left out. `sizes` are the tokens of each training example."""
     config, tokens = bundle.network.config, sum(sizes)
     batch = given.get("batch_tokens") or max(
