@@ -10,7 +10,7 @@ from hybrid.text.files import Record, read_lines
 from hybrid.text.paths import format_of
 from hybrid.text.tables import HEADER_WITHIN, plain
 
-COMMENT = re.compile(r"-DOCSTART-|# \S+ = |# new(doc|par)")
+COMMENT = re.compile(r'"?-DOCSTART-|# \S+ = |# new(doc|par)', re.IGNORECASE)
 
 
 def holds(file: Path, tokens: str, encoding: str | None) -> bool:
@@ -40,7 +40,10 @@ def read(file: Path, tokens: str, tags: str, encoding: str | None) -> Iterator[R
 
 
 def _cells(line: str) -> list[str]:
-    return line.strip().split("\t") if "\t" in line.strip() else re.split(" +", line.strip())
+    """A quotation mark is a token like any other, unless every cell is quoted, as R writes them."""
+    cells = line.strip().split("\t") if "\t" in line.strip() else re.split(" +", line.strip())
+    quoted = all(re.fullmatch('".+"', cell) for cell in cells)
+    return [re.sub(r'["\\]"', '"', cell[1:-1]) for cell in cells] if quoted else cells
 
 
 def _header(line: str) -> list[str]:

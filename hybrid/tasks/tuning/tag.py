@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from hybrid.checkpoints import Bundle
 from hybrid.checkpoints.heads import add_head, has_labels, labels_of
+from hybrid.errors import HybridError
 from hybrid.model.network import IGNORED
 from hybrid.objectives import Example
 from hybrid.tasks.extra import imported
@@ -55,6 +56,8 @@ def row(record: Record) -> Row:
 
 def adapt(bundle: Bundle, rows: Sequence[Row], tests: Sequence[Row], options: Options, seed: int) -> Bundle:
     tags = {name for each in rows for tag in each.wanted.tags for name in (tag, _inside(tag))}
+    if any(tag.startswith("I-") for tag in tags):
+        _check_prefixed(rows)
     if not has_labels(bundle, "tag", tags):
         bundle = add_head(bundle, "tag", sorted(tags, key=lambda tag: (tag != "O", tag[2:], tag)), seed)
     check_known(labels_of(bundle), ((each.place, tag) for each in tests for tag in each.wanted.tags))
@@ -120,6 +123,16 @@ def _as_bio(tag: str, labels: Sequence[str]) -> str:
 
 def _inside(tag: str) -> str:
     return re.sub("^B-", "I-", tag)
+
+
+def _check_prefixed(rows: Sequence[Row]) -> None:
+    """Among BIO tags, a bare name is a slip, or a CoNLL file's header or comment read as a token."""
+    for each in rows:
+        for tag in (tag for tag in each.wanted.tags if tag != "O" and not tag.startswith(("B-", "I-"))):
+            raise HybridError(
+                f"{each.place} has the tag {tag!r}, where the others are O or start with B- or I-. "
+                "Mend it, or remove the line if it is a header or a comment."
+            )
 
 
 def _listed(value: Any, role: str) -> list[str]:

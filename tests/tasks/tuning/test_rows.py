@@ -37,11 +37,17 @@ def read(tmp_path):
         ("a.tsv", "Tokens\tTags\n['New', 'York', '.']\t['B-LOC', 'L-LOC', 'O']", {}),
         ("a.conll", "-DOCSTART- -X- O\n\nNew NNP B-LOC\nYork NNP I-LOC\n. . O\n\n\n", {}),
         ("a.tsv", "New\tB-LOC\r\nYork\tI-LOC\r\n.\tO", {}),
+        ("a.tsv", '"-docstart-"\t"O"\n\n"New"\t"B-LOC"\n"York"\t"I-LOC"\n"."\t"O"', {}),
         ("a.conllu", "# id = 1\n1 New B-LOC _\n2 York I-LOC _\n3 . O _", {"tokens_column": "2", "tags_column": "3"}),
     ],
 )
 def test_tags_in_any_form_are_the_same(read, name, content, options):
     assert read("tag", name, content, **options) == [(("New York.",), ([0, 4, 8], ["B-LOC", "I-LOC", "O"]))]
+
+
+@pytest.mark.parametrize("line", ['" O', '""""\t"O"', '"\\"" "O"'])
+def test_a_quotation_mark_is_a_token(read, line):
+    assert read("tag", "a.conll", line) == [(('"',), ([0], ["O"]))]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +92,7 @@ GOOD = '{"text": "a", "label": "x"}\n{"text": "b", "label": "y"}\n'
         ("tag", "a.jsonl", '\n{"tokens": ["a", "b"], "tags": ["O"]}', "line 2 has 2 tokens and 1 tags"),
         ("tag", "a.jsonl", '{"tokens": ["a"], "tags": [0]}', "line 1 has numbers as its tags"),
         ("tag", "a.conll", "a O\n\nb O\nc\n", "line 4 has 1 of 2 columns"),
+        ("tag", "a.conll", "Word Tag\nAda B-PER\n", "line 1 has the tag 'Tag'.*header"),
         ("answer", "a.csv", "question,context,answers\nWho?,Adam,Eve", "line 2 has the answer 'Eve', which is not in"),
         ("answer", "a.json", json.dumps(SQUAD).replace("8", "5"), r"question 1 \(x1\).*start at character 5"),
         ("answer", "a.json", '{"data": [{}]}', "not SQuAD's JSON"),
