@@ -3,6 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -14,7 +15,7 @@ from hybrid.demo import Shelf, shelf
 def slow_load(monkeypatch):
     """Loading waits for `go`, and gives a new object each time."""
     go = threading.Event()
-    monkeypatch.setattr(api, "load", lambda name: go.wait() and object())
+    monkeypatch.setattr(api, "load", lambda name: go.wait() and Mock())
     yield go
     go.set()
 
