@@ -92,7 +92,7 @@ def _ask_for_modules(name: str, folder: Path) -> None:
     except RemoteEntryNotFoundError:
         pass
     except Exception:  # whichever HTTP client the hub library uses
-        log.warning("The hub can't be reached to ask whether %s has a pooling of its own, so it gets the mean.", name)
+        log.warning("The hub can't be asked if %s is a sentence model. If it embeds, it will pool by the mean.", name)
 
 
 def _needed_files(name: str, revision: str | None) -> dict[str, int]:

@@ -18,7 +18,7 @@ NEW_TOKENS = 32
 
 
 def add_compare(shelf: Shelf, model: gr.Dropdown) -> None:
-    panel(note("Each model fills the blanks (yellow), then writes on (blue), as far as it can."))
+    panel(note(f"Each model fills the blanks (yellow), then writes on (blue) for up to {NEW_TOKENS} tokens."))
     text = gr.Textbox(EXAMPLE, label="Text to compare", lines=2)
     button = gr.Button("Compare", variant="primary", elem_classes="hy-run")
     result = panel(elem_id="comparison")

@@ -1,5 +1,6 @@
 """The one reader of texts and records, for every command."""
 
+import difflib
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -172,6 +173,12 @@ def _text_column(record: Mapping[str, Any], place: str, earlier: str | None) -> 
     return likely[0]
 
 
+def no_column(record: Mapping[str, Any], column: str) -> Broken:
+    near = difflib.get_close_matches(plain(column), map(plain, record), n=1, cutoff=0.8)
+    hint = f" (did you mean '{near[0]}'?)" if near else ""
+    return Broken(f"has no column '{column}', only {', '.join(map(repr, record)) or 'an empty record'}{hint}")
+
+
 def _as_record(row: Any) -> Mapping[str, Any]:
     if isinstance(row, Broken):
         raise row
@@ -185,7 +192,7 @@ def _key(record: Mapping[str, Any], column: str) -> str:
     name = plain(column)
     keys = [key for key in record if plain(key) == name]
     if not keys:
-        raise Broken(f"has no column '{column}', only {', '.join(map(repr, record)) or 'an empty record'}")
+        raise no_column(record, column)
     if len(keys) > 1:
         raise Broken(f"has {len(keys)} columns called '{column}'")
     return keys[0]

@@ -103,8 +103,8 @@ def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bo
         return
     found = _find_header(top, is_header)
     if found is None:
-        first = next(line.strip() for line in top if line.strip())
-        raise HybridError(f"{path} starts with {first[:80]!r}, and no row near its top {advice}")
+        shown = [repr(line.strip()[:80]) for line in top if line.strip(SEPARATORS + " \n")][:3]  # a title may be first
+        raise HybridError(f"{path} starts with {', then '.join(shown) or 'empty cells'}. No row near its top {advice}")
     separator, above, header = found
     closing = ["```"] if any(map(FENCE.match, top[:above])) else None
     trim = trim or f"{separator} " in top[above - 1]

@@ -52,7 +52,7 @@ def test_a_cached_model_opens_offline_and_half_of_one_does_not(snapshot, publish
 
 def test_a_sentence_model_that_transformers_cached_gets_its_pooling(snapshot, published, monkeypatch, caplog):
     shutil.copytree(published, snapshot, ignore=shutil.ignore_patterns("modules.json", "1_Pooling", "sentence_*"))
-    assert hybrid.load(NAME).bundle.pooling is None and "so it gets the mean" in caplog.text
+    assert hybrid.load(NAME).bundle.pooling is None and "pool by the mean" in caplog.text
 
     def fetch(*files):
         for file in files:

@@ -160,6 +160,7 @@ def test_an_empty_cell_keeps_its_place(write):
         ("a.jsonl", '{"title": "t", "abstract": "a"}', "'title', 'abstract'. Say which holds the text with --column"),
         ("a.jsonl", '{"label": "a"}\n{"label": "b", "text": "c"}', "line 2 has the columns 'label', 'text'. Say"),
         ("a.csv", "title,abstract\nt,a", "starts with 'title,abstract'.*--column"),
+        ("a.csv", "My notes;\n;\nNr;Satz\n1;a", "starts with 'My notes;', then 'Nr;Satz'.*--column"),
         ("a.json", '[{"text": "a"},\n{"text": }]', "a.json is not valid JSON.*line 2"),
         ("a.jsonl", '{"text": ' + "[" * 100_000, "nested too deeply"),
         ("a.txt", b"\x89PNG\r\n\x1a\n" + bytes(64), "doesn't look like text.*--encoding"),
@@ -188,6 +189,11 @@ def test_a_broken_row_is_named_and_skipped_only_on_request(write, name, content,
         list(read_texts(path))
     assert list(read_texts(path, on_broken=skipped.append)) == ["one", "two"]
     assert len(skipped) == 1 and message in skipped[0]
+
+
+def test_a_misspelt_column_gets_the_nearest_name(write):
+    with pytest.raises(HybridError, match="did you mean 'abstract'"):
+        list(read_texts(write("a.jsonl", '{"title": "t", "Abstract": "a"}'), column="abstact"))
 
 
 def test_the_encoding_can_be_named(write, monkeypatch, caplog):

@@ -6,6 +6,7 @@ import re
 import statistics
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -115,12 +116,14 @@ def _number(row: Row) -> float:
 
 
 def _warn_of_twins(rows: Sequence[Row]) -> None:
-    first: dict[str, str] = {}
-    for each in rows:
-        twin = first.setdefault(unicodedata.normalize("NFKC", each.wanted).casefold().rstrip("."), each.wanted)
-        if twin != each.wanted:
-            message = "%s has the label %r, which is taken as another than %r. If they are one, spell them alike."
-            return logging.getLogger("hybrid").warning(message, each.place, each.wanted, twin)
+    """Names each rarer spelling of a label, where it first stands."""
+    places = {each.wanted: each.place for each in reversed(rows)}
+    usual: dict[str, str] = {}
+    for label, _ in Counter(each.wanted for each in rows).most_common():
+        twin = usual.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if twin != label:
+            message = "%s has the label %r, which is a different class from %r. If they are one, spell them alike."
+            logging.getLogger("hybrid").warning(message, places[label], label, twin)
 
 
 def _in_order(name: str) -> tuple[int, str]:

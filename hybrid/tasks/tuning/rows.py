@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from hybrid.errors import HybridError
 from hybrid.tasks.tuning import conll, squad
-from hybrid.text.files import Record, read_records
+from hybrid.text.files import Record, no_column, read_records
 from hybrid.text.paths import corpus_files
 from hybrid.text.tables import Broken
 from hybrid.training.order import derive
@@ -38,7 +38,7 @@ def read_rows(
     for record in _records(data, columns, needed, encoding, on_broken):
         try:
             for column in (column for column in needed if column not in record):
-                raise Broken(f"has no column '{column}', only {', '.join(map(repr, record))}")
+                raise no_column(record, column)
             yield row(Record({role: record[name] for role, name in columns.items() if name in record}, record.place))
         except Broken as fault:
             on_broken(f"{record.place} {fault}.")

@@ -70,9 +70,10 @@ def test_labels_are_names_however_they_were_typed_and_broken_rows_may_be_skipped
 
 
 def test_a_respelled_column_is_read_and_a_respelled_label_is_pointed_out(tune, tmp_path, caplog):
-    (tmp_path / "a.csv").write_text("Text,Text Pair,Label\na,b,good\nc,d,Good.")
+    (tmp_path / "a.csv").write_text("Text,Text Pair,Label\na,b,good\nc,d,Good.\ne,f,Good.\ng,h,bad\ni,j,BAD")
     assert tune("classify", data=tmp_path / "a.csv").bundle.tuning.columns == ("text", "text_pair")
-    assert "line 3 has the label 'Good.', which is taken as another than 'good'" in caplog.text
+    assert "line 2 has the label 'good', which is a different class from 'Good.'" in caplog.text
+    assert "line 6 has the label 'BAD', which is a different class from 'bad'" in caplog.text
 
 
 GOOD = '{"text": "a", "label": "x"}\n{"text": "b", "label": "y"}\n'
