@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from hybrid.errors import HybridError
@@ -69,7 +69,6 @@ anything = st.recursive(
 )
 
 
-@settings(deadline=None, derandomize=True)
 @given(st.sampled_from(list(Options.__annotations__)), anything)
 def test_any_value_is_taken_as_it_is_or_refused(name, value):
     try:
@@ -118,7 +117,6 @@ def test_a_common_slip_in_toml_comes_with_its_cure(tmp_path, line, cure):
         read_toml(tmp_path / "a.toml")
 
 
-@settings(deadline=None, derandomize=True)
 @given(st.lists(st.sampled_from([*"a=1\"'[]{}.,\\#\n\r \xa0é", "```", "9" * 5000])).map("".join))
 def test_any_toml_is_read_or_refused(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "any.toml"

@@ -96,7 +96,7 @@ def test_cut_texts_are_counted_in_one_warning(sentence_folder, caplog):
 def test_a_vector_does_not_depend_on_its_neighbours(sentence_folder):
     model = hybrid.load(sentence_folder("bert", MODES), device="cpu")
 
-    @settings(max_examples=15, deadline=None, derandomize=True)
+    @settings(max_examples=15)
     @given(st.lists(st.text(max_size=200), min_size=1, max_size=6))
     def check(texts):
         assert_close(model.embed(texts), torch.stack([model.embed(text) for text in texts]), atol=2e-5, rtol=0)

@@ -95,7 +95,7 @@ AWKWARD = st.lists(
 )
 
 
-@settings(max_examples=20, deadline=None, derandomize=True)
+@settings(max_examples=20)
 @given(st.lists(AWKWARD.map("".join), min_size=2, max_size=4), st.sampled_from(["[MASK]", "<mask>", "<extra_id_7>"]))
 def test_the_rest_of_the_text_comes_back_byte_for_byte(pairing, pieces, marker):
     fill = pairing.fill(marker.join(pieces), max_tokens=2, beams=2)[0]

@@ -44,7 +44,7 @@ def test_a_long_text_is_scored_in_bounded_batches(open_tiny):
 def test_any_text_scores_the_same_alone_and_its_words_spell_it(open_tiny):
     model = open_tiny("roberta")
 
-    @settings(max_examples=20, deadline=None, derandomize=True)
+    @settings(max_examples=20)
     @given(st.lists(st.text(max_size=12) | st.just("<mask> </s>"), min_size=1, max_size=3), st.booleans())
     def check(texts, whole_words):
         for text, score in zip(texts, model.score(texts, whole_words=whole_words), strict=True):

@@ -9,7 +9,7 @@ from hybrid.tasks.rouge import KINDS, rouge
 texts = st.lists(st.sampled_from(["run", "Running", "cats", "cat", "a_b", "3.5", "-", "the", ""])).map(" ".join)
 
 
-@settings(max_examples=50, derandomize=True, deadline=None)
+@settings(max_examples=50)
 @given(texts, texts)
 def test_english_scores_are_the_packages_own(written, wanted):
     theirs = RougeScorer(KINDS, use_stemmer=True).score(wanted, written)

@@ -77,7 +77,6 @@ def test_parquet(tmp_path, write):
 prose = st.text(st.sampled_from("ab é,;|\t\"'\n\u2028\f\x85😀"), min_size=1).map(lambda text: f"é{text}")
 
 
-@settings(deadline=None, derandomize=True)
 @given(st.lists(prose, min_size=1, max_size=5), st.sampled_from(",;\t"))
 def test_any_texts_come_back_from_a_table(tmp_path_factory, texts, separator):
     folder = tmp_path_factory.getbasetemp()
@@ -91,7 +90,7 @@ scraps = st.sampled_from(
 )
 
 
-@settings(deadline=None, derandomize=True, max_examples=300)
+@settings(max_examples=300)
 @given(st.lists(scraps).map(b"".join), st.sampled_from(["txt", "csv", "json", "txt.gz"]))
 def test_any_bytes_are_read_or_refused_by_name(tmp_path_factory, content, extension):
     path = tmp_path_factory.getbasetemp() / f"any.{extension}"
@@ -164,7 +163,7 @@ def test_an_empty_cell_keeps_its_place(write):
         ("a.json", '[{"text": "a"},\n{"text": }]', "a.json is not valid JSON.*line 2"),
         ("a.jsonl", '{"text": ' + "[" * 100_000, "nested too deeply"),
         ("a.txt", b"\x89PNG\r\n\x1a\n" + bytes(64), "doesn't look like text.*--encoding"),
-        ("a.txt.gz", gzip.compress(b"some text")[:-6], "not a whole gzip file"),
+        ("a.txt.gz", gzip.compress(b"some text", mtime=0)[:-6], "not a whole gzip file"),
     ],
     ids=lambda value: str(value)[:24],
 )

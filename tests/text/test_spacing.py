@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import hybrid
@@ -24,7 +24,6 @@ def test_spaces_and_line_ends_come_back(tokenizer, text):
         assert tokenizer.decode_piece(tokenizer.encode_piece(piece)) == piece
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.lists(st.lists(st.text("ab1,.-()'\"$", min_size=1, max_size=5), max_size=4).map(" ".join)).map("\n".join))
 def test_any_text_of_single_spaces_comes_back(tokenizer, text):
     assert tokenizer.decode(tokenizer.encode([text])[0]) == text

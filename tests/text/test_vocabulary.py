@@ -25,7 +25,7 @@ def tokenizer():
     return make_tokenizer(learn_pieces(TEXTS, EVERYTHING.room(900)), EVERYTHING, 512)
 
 
-@settings(max_examples=200, deadline=None, derandomize=True)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from(TRICKY) | st.text(max_size=4)).map("".join))
 @example("".join(TRICKY))
 def test_any_text_comes_back_and_spells_no_special_token(tokenizer, text):

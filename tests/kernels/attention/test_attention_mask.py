@@ -7,7 +7,7 @@ from hybrid_kernels import Mask, TileClass
 
 KEYS = 12
 bound = st.integers(0, KEYS + 2)
-drawn = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+drawn = settings(max_examples=60)
 
 
 @st.composite

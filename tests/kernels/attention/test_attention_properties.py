@@ -75,14 +75,14 @@ def check_drawn_call(seed, backend, longest, check, make_qkv, device):
         check(backend, q, k, v, mask, bias, rng.choice([None, None, 0.4, -0.2]), dropout)
 
 
-@settings(max_examples=12, deadline=None, derandomize=True, database=None)
+@settings(max_examples=12)
 @given(seed=st.integers(0, 2**31))
 def test_triton(seed, check, make_qkv, device):
     check_drawn_call(seed, "triton", 700 if GPU else 90, check, make_qkv, device)
 
 
 @pytest.mark.slow
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@settings(max_examples=100)
 @example(seed=329)  # every key is in one bucket, whose true gradient is 0
 @given(seed=st.integers(0, 2**31))
 def test_triton_at_length(seed, check, make_qkv, device):
@@ -90,7 +90,7 @@ def test_triton_at_length(seed, check, make_qkv, device):
 
 
 @pytest.mark.parametrize("backend", ["sdpa", "reference"])
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@settings(max_examples=40)
 @given(seed=st.integers(0, 2**31))
 def test_pytorch_backends(seed, backend, check, make_qkv, device):
     check_drawn_call(seed, backend, 330 if backend == "sdpa" else 40, check, make_qkv, device)

@@ -55,7 +55,7 @@ def set_chunk(monkeypatch, logits):
 
 shapes = st.tuples(st.integers(1, 7), st.sampled_from([1, 8, 19]), st.sampled_from([1, 2, 37, 128, 4097, 8200]))
 dtypes = st.sampled_from([torch.float32, torch.float16, torch.bfloat16])
-examples = settings(max_examples=25 if DEVICE == "cpu" else 150, deadline=None, derandomize=True)
+examples = settings(max_examples=25 if DEVICE == "cpu" else 150)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -81,7 +81,7 @@ def batches(draw):
     return tensor(lengths), tensor(seeds), width, rates, words
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=150)
 @given(batches())
 def test_each_document_is_corrupted_as_if_alone(batch):
     lengths, seeds, width, rates, words = batch
@@ -130,7 +130,7 @@ def assert_same_bits(lengths, seeds, width, rates, words, dtype=torch.int64):
     torch.testing.assert_close(ours, expected, rtol=0, atol=0)
 
 
-@settings(max_examples=15 if DEVICE == "cpu" else 500, deadline=None, derandomize=True)
+@settings(max_examples=15 if DEVICE == "cpu" else 500)
 @given(batches())
 def test_the_kernels_give_the_references_bits(batch):
     assert_same_bits(*batch)

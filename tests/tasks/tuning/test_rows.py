@@ -13,7 +13,7 @@ from hybrid.tasks.tuning.rows import Row, split
 from hybrid.tasks.tuning.settings import Options
 from hybrid.training.trainer import Trainer
 
-quick = settings(max_examples=60, derandomize=True, deadline=None)
+quick = settings(max_examples=60)
 ASKED = {"id": "x1", "question": "Who?", "answers": [{"text": "Ada", "answer_start": 8}]}
 SQUAD = {"data": [{"paragraphs": [{"context": " Adam & Ada", "qas": [ASKED]}]}]}
 
