@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hybrid.model import tracing
 from hybrid.model.stack import Masks, Stack
 from hybrid_kernels import Mask
 from hybrid_kernels.backends import resolve
@@ -84,7 +85,10 @@ class Cache:
     def run(
         self, x: Tensor, positions: Tensor, masks: Masks, slots: Tensor, used: int, source: Sequence[Tensor] | None
     ) -> Tensor:
-        past = [partial(layer.index_copy_, 3, slots) for layer in self.keys[:, :, : len(x), :, :used].unbind()]
+        keys = self.keys[:, :, : len(x), :, :used]
+        if tracing.traceable(self.stack, x):
+            return tracing.step(self.stack, x, positions, masks, keys, slots, source or ())
+        past = [partial(layer.index_copy_, 3, slots) for layer in keys.unbind()]
         return self.stack(x, positions, masks, past, source, offset=slots[:1] if self.static else None).hidden
 
     def reorder(self, rows: Sequence[int], used: int) -> None:

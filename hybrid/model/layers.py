@@ -1,6 +1,6 @@
 """A transformer block and its parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -26,12 +26,15 @@ Past = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Sight:
-    """What a layer's rows may see, and where they stand. Layers of one kind share it."""
+    """What a layer's rows may see, and where they stand. Layers of one kind share it.
 
-    mask: Mask | None
+    In a step that may be traced, a mask is the tensor to add to the scores, and holds the bias too.
+    """
+
+    mask: Mask | Tensor | None
     bias: RelativeBias | None
-    rotation: tuple[Tensor, Tensor] | None
-    source_mask: Mask | None
+    rotation: Sequence[Tensor]  # cosines and sines, or nothing
+    source_mask: Mask | Tensor | None
     backend: str
 
 
@@ -78,9 +81,14 @@ class Attention(nn.Module):
         """[B, L, n·H·D] → [n, B, H, L, D]"""
         return x.unflatten(-1, (-1, self.heads, self.head_size)).permute(2, 0, 3, 1, 4)
 
-    def attend(self, q: Tensor, keys: Tensor, mask: Mask | None, bias: RelativeBias | None, backend: str) -> Tensor:
+    def attend(
+        self, q: Tensor, keys: Tensor, mask: Mask | Tensor | None, bias: RelativeBias | None, backend: str
+    ) -> Tensor:
         k, v = keys.unbind()
-        mixed = attention(q, k, v, mask, bias, self.scale, self.dropout if self.training else 0.0, backend)
+        if isinstance(mask, Tensor):
+            mixed = F.scaled_dot_product_attention(q, k, v, mask, scale=self.scale)
+        else:
+            mixed = attention(q, k, v, mask, bias, self.scale, self.dropout if self.training else 0.0, backend)
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
@@ -91,7 +99,7 @@ class SelfAttention(Attention):
 
     def forward(self, x: Tensor, sight: Sight, past: Past | None) -> tuple[Tensor, Tensor]:
         qkv = self.split(self.qkv(x))
-        if sight.rotation is not None:
+        if sight.rotation:
             cos, sin = sight.rotation
             qkv = torch.addcmul(qkv * cos, qkv.roll(self.head_size // 2, -1), sin).to(qkv.dtype)
         q, keys = qkv.split((1, 2))

@@ -70,6 +70,8 @@ class Network(nn.Module, ABC):
             for module in self.modules():
                 if isinstance(module, Linear):
                     module.kernel = None
+                elif isinstance(module, Stack):
+                    module.traces = {}
         return super().train(mode)
 
     @property

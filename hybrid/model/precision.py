@@ -20,12 +20,19 @@ from hybrid.model.stack import Stack
 Kernel = Callable[[Tensor], Tensor]
 LARGE, HUGE = 2**20, 2**23  # weights in a matrix
 ROTATED = 128  # channels that int8 mixes
+VECTORS = 3  # rows that a good BLAS multiplies as fast as it reads the weights
 FEW_ROWS, MANY_ROWS = 32, 256  # the most for which slicing pays, and packing; more are bound by arithmetic
 
 
 def can_pack() -> bool:
     operators = ("_reorder_linear_weight", "_linear_pointwise")
     return torch.backends.mkldnn.is_available() and all(hasattr(torch.ops.mkldnn, name) for name in operators)
+
+
+@cache
+def slow_blas() -> bool:
+    """MKL, which `F.linear` calls on x86, keeps its best kernels for Intel's processors."""
+    return torch.backends.mkl.is_available() and "intel" not in torch.cpu.get_capabilities()["cpu_name"].lower()
 
 
 def int8_engine() -> str | None:
@@ -42,7 +49,7 @@ def use_precision(network: nn.Module, precision: str) -> None:
     dtype = torch.float32 if precision == "int8" else getattr(torch, precision)
     for module in network.modules():
         if isinstance(module, Stack):
-            module.precision = dtype
+            module.precision, module.traces = dtype, {}
         elif isinstance(module, Linear):
             if precision == "int8":
                 module.kernel = _Int8(module)
@@ -51,6 +58,12 @@ def use_precision(network: nn.Module, precision: str) -> None:
             else:
                 module.kernel = _FewRows(module) if module.weight.is_cpu else None
     vars(network)["stamp"] = stamp
+
+
+def packed_weights(network: nn.Module) -> list[torch.ScriptObject]:
+    """What the int8 stand-ins read that is no tensor."""
+    kernels = (module.kernel for module in network.modules() if isinstance(module, Linear))
+    return [kernel.weight for kernel in kernels if isinstance(kernel, _Int8)]
 
 
 def _cast(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
@@ -67,8 +80,11 @@ class _FewRows:
         self.build = partial(_packed if worth_packing and can_pack() else _sliced, linear)
         self.limit = (MANY_ROWS if worth_packing or not can_pack() else FEW_ROWS) * linear.in_features
         self.run: Kernel | None = None
+        self.plain, self.least = linear.plain, 0 if slow_blas() else VECTORS * linear.in_features
 
     def __call__(self, x: Tensor) -> Tensor:
+        if x.numel() <= self.least:
+            return self.plain(x)
         if x.numel() > self.limit:
             return self.many(x)
         if self.run is None:

@@ -1,7 +1,7 @@
 """The transformer: embeddings, a stack of blocks, and the head that turns its output into logits."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, cast
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +34,7 @@ class Stack(nn.Module):
         self.backend = "auto"
         self.checkpointing = False
         self.precision = torch.float32  # of keys and values in inference
+        self.traces: dict[tuple[int, ...], Callable[..., Tensor]] = {}  # of decoding steps, by their shape
         width = config.embedding_width or config.width
         self.tokens = nn.Embedding(config.vocabulary, width)
         if config.positions == "learned":
@@ -48,6 +49,9 @@ class Stack(nn.Module):
         self.blocks = nn.ModuleList(Block(config, index) for index in range(config.layers))
         self.final_norm = make_norm(config) if config.pre_norm else nn.Identity()
         self.final_dropout = Dropout(config.final_dropout)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"traces": {}}  # they hold this stack's weights, not a copy's
 
     def embed(self, tokens: Tensor, positions: Tensor, types: Tensor | None = None) -> Tensor:
         x = self.tokens(tokens) * self.config.embedding_scale
@@ -71,16 +75,27 @@ class Stack(nn.Module):
 
         `past` and `source` have an entry for each block. The rows are the last of their keys, or start at `offset`.
         """
+        return self.run(x, self.sights(positions, masks, offset), past, source, keep)
+
+    def sights(self, positions: Tensor, masks: Masks, offset: Tensor | None = None) -> list[Sight]:
+        """For the layers that see everything, and then for the local ones, if there are any."""
         config, bias = self.config, None
         if config.positions == "relative":
             bias = RelativeBias(self.distances.weight, not config.causal, config.max_distance, offset)
-        whole = local = Sight(masks.whole, bias, self.rotation(positions, config.theta), masks.source, self.backend)
-        if config.local_layers:
-            local = Sight(masks.local, bias, self.rotation(positions, config.local_theta), masks.source, self.backend)
+        kinds = [(masks.whole, config.theta), (masks.local, config.local_theta)][: 2 if config.local_layers else 1]
+        return [Sight(mask, bias, self.rotation(positions, theta), masks.source, self.backend) for mask, theta in kinds]
 
+    def run(
+        self,
+        x: Tensor,
+        sights: Sequence[Sight],
+        past: Sequence[Past] | None,
+        source: Sequence[Tensor] | None,
+        keep: bool = False,
+    ) -> Pass:
         kept = []
         for index, block in enumerate(cast(Sequence[Block], self.blocks)):
-            inputs = x, local if block.local else whole, past and past[index], source and source[index]
+            inputs = x, sights[block.local], past[index] if past else None, source[index] if source else None
             if self.checkpointing and self.training:
                 x, keys = checkpoint(block, *inputs, use_reentrant=False)
             else:
@@ -107,10 +122,10 @@ class Stack(nn.Module):
         end = torch.minimum(end, columns + self.config.window + 1)
         return torch.maximum(start, columns - self.config.window).minimum(end), end
 
-    def rotation(self, positions: Tensor, theta: float) -> tuple[Tensor, Tensor] | None:
+    def rotation(self, positions: Tensor, theta: float) -> tuple[Tensor, ...]:
         """Cosines and signed sines, [3, B, 1, L, D], that turn queries and keys and leave values as they are."""
         if self.config.positions != "rotary":
-            return None
+            return ()
         size = self.config.head_size
         rates = 1 / theta ** (torch.arange(0, size, 2, device=positions.device) / size)
         angles = positions[:, None, :, None] * rates
