@@ -84,7 +84,7 @@ def download(name: str, revision: str | None = None) -> Path:
 def _ask_for_modules(name: str, folder: Path) -> None:
     """transformers caches a sentence model without its pooling. The cache keeps the answer, so this asks once."""
     kinds = read_json(folder / "config.json").get("architectures") or ()
-    bare = any(re.search("(?<!Head)(?<!Decoder)Model$", kind) for kind in kinds)
+    bare = any(re.search("(?<!Head)(?<!Decoder)(?<!Bart)Model$", kind) for kind in kinds)
     if not bare or (folder / MANIFEST).is_file() or hub.try_to_load_from_cache(name, MODULES, revision=folder.name):
         return
     try:

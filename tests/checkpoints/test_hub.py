@@ -67,6 +67,11 @@ def test_a_sentence_model_that_transformers_cached_gets_its_pooling(snapshot, pu
     assert hybrid.load(NAME).bundle.pooling.modes == ("cls",)
 
 
+def test_a_bare_bart_is_not_taken_for_a_sentence_model(snapshot, tiny, caplog):
+    edit(shutil.copytree(tiny("bart"), snapshot) / "config.json", architectures=["BartModel"])
+    assert hybrid.load(NAME).bundle.kind == "cross" and not caplog.text
+
+
 def list_files(monkeypatch, sizes):
     siblings = [SimpleNamespace(rfilename=name, size=size) for name, size in sizes.items()]
     monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: SimpleNamespace(siblings=siblings))
