@@ -24,18 +24,20 @@ def search(session: Session, drafts: Sequence[Draft], rules: Rules, steps: int) 
     searches = [_Search(draft, [draft] * width, [0.0] + [-torch.inf] * (width - 1)) for draft in drafts]
     tokens = None
     for length in range(1, steps + 1):
-        scores = rules.apply(session.step(tokens).log_softmax(1), [beam for each in searches for beam in each.live])
-        size, norm = scores.shape[1], length**settings.length_penalty
+        scores = session.step(tokens)
+        rules.apply(torch.log_softmax(scores, 1, out=scores), [beam for each in searches for beam in each.live])
+        scores, candidates = scores.topk(min(2 * width, scores.shape[1]))
         scores += scores.new_tensor([each.totals for each in searches]).view(-1, 1)
         totals, picks = scores.view(len(searches), -1).topk(2 * width)
+        parents, children = picks // scores.shape[1], candidates.view(len(searches), -1).gather(1, picks)
+        norm = length**settings.length_penalty
 
         rows, going = [], []
-        for index, (each, its_totals, its_picks) in enumerate(
-            zip(searches, totals.tolist(), picks.tolist(), strict=True)
+        for index, (each, *options) in enumerate(
+            zip(searches, totals.tolist(), parents.tolist(), children.tolist(), strict=True)
         ):
             kept: list[tuple[float, Draft, int]] = []
-            for rank, (total, pick) in enumerate(zip(its_totals, its_picks, strict=True)):
-                row, token = divmod(pick, size)
+            for rank, (total, row, token) in enumerate(zip(*options, strict=True)):
                 parent, ends = each.live[row], token == rules.end
                 child = replace(parent, done=True) if ends else replace(parent, tokens=[*parent.tokens, token])
                 if (ends or length == steps) and rank < width:

@@ -98,7 +98,7 @@ class AlignedSession:
         self.blank, self.k, self.reach = (state.flatten(0, 1)[order] for state in (self.blank, self.k, self.reach))
         if len(order) < len(self.starts):
             staying = order[:, 0] // self.beams
-            self.cache.reorder(staying.tolist(), self.cache.keys.shape[4])
+            self.cache.keys[:, :, : len(staying)] = self.cache.keys[:, :, staying]
             self.starts, self.following = self.starts[staying], self.following[staying]
             self.source_end = self.source_end[staying]
         if self.beams > 1:

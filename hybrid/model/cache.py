@@ -91,13 +91,6 @@ class Cache:
         past = [partial(layer.index_copy_, 3, slots) for layer in keys.unbind()]
         return self.stack(x, positions, masks, past, source, offset=slots[:1] if self.static else None).hidden
 
-    def reorder(self, rows: Sequence[int], used: int) -> None:
-        """Move these rows to the front, in place. Those that stay where they are aren't copied."""
-        if moved := [new for new, old in enumerate(rows) if new != old]:
-            new, old = torch.tensor([moved, [rows[row] for row in moved]], device=self.keys.device)
-            for layer in self.keys[..., :used, :]:  # a layer at a time, so that the copy stays in the CPU's cache
-                layer.index_copy_(1, new, layer.index_select(1, old))
-
 
 def _shapes(tensors: Sequence[Tensor | None]) -> list[torch.Size | None]:
     return [None if tensor is None else tensor.shape for tensor in tensors]

@@ -82,6 +82,8 @@ class CrossSession:
         self.opening = Rows.padded(openings, network.device, left=True)
         self.start = self.opening.start[:, :1]
         self.cache = Cache(decoder, len(sources) * beams, self.opening.tokens.shape[1] + steps)
+        # The row that wrote each slot of each row. Beams share most of their past, and it needn't be copied again.
+        self.writers = torch.arange(len(sources) * beams)[:, None].repeat(1, self.cache.keys.shape[4])
         self.masked = len(set(map(len, openings))) > 1 or bool(config.local_layers) or self.cache.static
 
         self.source: list[Tensor] | None = None
@@ -120,5 +122,7 @@ class CrossSession:
         self.reorder(rows)
 
     def reorder(self, rows: Sequence[int]) -> None:
-        self.cache.reorder(rows, self.length)
-        self.start = self.start[list(rows)]
+        order, keys, writers = torch.tensor(rows), self.cache.keys, self.writers[:, : self.length]
+        new, slots = (writers[order] != writers[: len(rows)]).nonzero().unbind(1)
+        keys[:, :, new, :, slots] = keys[:, :, order[new], :, slots]
+        writers[: len(rows)], self.start = writers[order], self.start[order]
