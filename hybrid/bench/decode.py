@@ -105,7 +105,7 @@ def _measure(
         return future.result(), max(peak, future.result().resident)
 
     for entry in workers:
-        turn(entry, 4)
+        turn(entry, args.tokens)
     turns: dict[tuple[Entry, int], list[tuple[Result, int]]] = {}
     for _ in range(args.rounds):
         for entry in workers:

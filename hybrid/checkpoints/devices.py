@@ -8,7 +8,7 @@ import torch
 from hybrid.checkpoints.bundle import Bundle
 from hybrid.errors import HybridError
 from hybrid.model.config import Config
-from hybrid.model.precision import int8_engine
+from hybrid.model.int8 import int8_engine
 from hybrid.model.rows import Rows
 from hybrid.model.stack import Stack
 from hybrid_kernels.backends import resolve

@@ -10,26 +10,28 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from hybrid.model.float32 import FEW_ROWS
 from hybrid.model.layers import Sight
-from hybrid.model.precision import packed_weights
+from hybrid.model.precision import copies
 from hybrid.model.stack import Masks, Stack
 from hybrid_kernels import Mask, RelativeBias
 from hybrid_kernels.backends import resolve
 
 log = logging.getLogger("hybrid")
 
-MOST_ROWS = 64  # more are bound by arithmetic
 PATIENCE = 32  # passes of one shape before it is recorded, which costs about what so many would have saved
 
 _recording = threading.Lock()  # torch.jit keeps its state in globals
 
 
 def traceable(stack: Stack, x: Tensor) -> bool:
-    decoding = torch.is_inference_mode_enabled() and not stack.training and x.shape[0] * x.shape[1] <= MOST_ROWS
+    decoding = torch.is_inference_mode_enabled() and not stack.training and x.shape[0] * x.shape[1] <= FEW_ROWS
     return decoding and x.is_cpu and resolve(stack.backend, x.device) == "sdpa"
 
 
@@ -60,7 +62,7 @@ def _addend(mask: Mask | Tensor | None, bias: RelativeBias | None, queries: int,
 def _run(
     stack: Stack, x: Tensor, keys: Tensor, slots: Tensor, sights: Sequence[Sequence[Tensor]], crossing: Sequence[Tensor]
 ) -> Tensor:
-    source_addend, *source = crossing or [None]
+    source_addend, source = crossing[0] if crossing else None, crossing[1:]
     dense = [Sight(addend, None, rotation, source_addend, "sdpa") for addend, *rotation in sights]
     return stack.run(x, dense, [partial(layer.index_copy_, 3, slots) for layer in keys.unbind()], source).hidden
 
@@ -69,12 +71,11 @@ class _Replay:
     """`_run`, for one shape of rows."""
 
     def __init__(self) -> None:
-        self.passes = 0
+        self.passes = count(1)
         self.trace: Callable[..., Tensor] | None = None
 
-    def __call__(self, stack: Stack, *inputs: object) -> Tensor:
-        self.passes += 1
-        if self.passes == PATIENCE:
+    def __call__(self, stack: Stack, *inputs: Any) -> Tensor:
+        if next(self.passes) == PATIENCE:
             try:
                 with _recording, warnings.catch_warnings(action="ignore"):
                     self.trace = torch.jit.trace(_Step(stack), inputs, check_trace=False)
@@ -87,13 +88,17 @@ class _Replay:
 
 
 class _Step(nn.Module):
-    """A trace may use only the weights of the module that it records. Holding the stack itself would be far slower."""
+    """It holds every weight, as a trace would keep any other for ever. Holding the stack itself would be far slower."""
 
     def __init__(self, stack: Stack) -> None:
         super().__init__()
         self.run = partial(_run, stack)
-        for index, weight in enumerate([*stack.parameters(), *packed_weights(stack)]):
-            setattr(self, f"weight{index}", weight)
+        weights = {id(weight): weight for weight in [*stack.parameters(), *copies(stack)]}
+        for index, weight in enumerate(weights.values()):
+            if type(weight) is Tensor:
+                self.register_buffer(f"weight{index}", weight)
+            else:
+                setattr(self, f"weight{index}", weight)
 
-    def forward(self, *inputs: object) -> Tensor:
+    def forward(self, *inputs: Any) -> Tensor:
         return self.run(*inputs)
