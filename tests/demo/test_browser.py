@@ -42,9 +42,16 @@ class Editor:
         return self.page.locator(f".hy-backdrop .hy-{kind}").all_text_contents()
 
 
+def reveal(opener, control):
+    """Gradio resets the controls of a tab or an accordion one frame after it first shows them, so wait that out."""
+    opener.click()
+    control.wait_for()
+    control.evaluate("() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    return control
+
+
 def submit(page, tab, label, text, button=None):
-    page.get_by_role("tab", name=tab).click()
-    page.get_by_label(label).fill(text)
+    reveal(page.get_by_role("tab", name=tab), page.get_by_label(label)).fill(text)
     page.get_by_role("button", name=button or tab, exact=True).click()
 
 
@@ -91,8 +98,7 @@ def test_a_blank_is_inserted_at_the_caret_or_over_the_selection(editor):
 
 
 def test_continue_writes_what_the_model_does_with_the_settings(editor, page, site, pairing):
-    page.get_by_role("button", name="Settings").first.click()
-    page.get_by_label("Seed").fill("7")
+    reveal(page.get_by_role("button", name="Settings").first, page.get_by_label("Seed")).fill("7")
     page.get_by_label("number input for Continuation").fill("10")
     editor.run("Continue", "A class is")
     written = site.shelf[pairing].generate("A class is", seed=7, max_tokens=10)
@@ -259,11 +265,11 @@ def test_another_model_can_be_chosen(editor, page, site):
 
 
 def test_kernels_draws_tiles_and_plots_a_record_with_its_hardware(page):
-    page.get_by_role("tab", name="Kernels").click()
+    causal = reveal(page.get_by_role("tab", name="Kernels"), page.get_by_label("Causal", exact=True))
     expect(page.locator("#plot")).to_contain_text("Abacus 9")
     page.wait_for_function("document.querySelector('#plot img').naturalWidth > 0")
     expect(page.get_by_text("no record from a GPU")).to_be_visible()
-    page.get_by_label("Causal", exact=True).check()
+    causal.check()
     # 1,024 tokens in tiles of 32: the diagonal is partial, and half of the rest is skipped.
     expect(page.locator("#tiles")).to_contain_text("32 (3%) partial")
     expect(page.locator("#tiles")).to_contain_text("496 (48%) skipped")
