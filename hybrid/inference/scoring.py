@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from torch.nn import functional as F
 
 from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
@@ -81,10 +82,11 @@ def _predict(bundle: Bundle, batch: list[tuple[list[int], int, int]]) -> list[tu
     texts = [
         tokenizer.wrap([*text[:start], *[tokenizer.mask] * (end - start), *text[end:]]) for text, start, end in batch
     ]
-    hidden = network.encoder.read(Rows.padded(texts, bundle.device)).hidden
-    rows = list(range(len(batch)))
-    logprobs = network.head(hidden[rows, [len(tokenizer.opening) + start for _, start, _ in batch]]).log_softmax(1)
-    true = logprobs[rows, [text[start] for text, start, _ in batch]].tolist()
+    rows = Rows.joined(texts, bundle.device)
+    masked = rows.tokens == tokenizer.mask
+    first_masked = masked & ~F.pad(masked, (1, -1))
+    logprobs = network.head(network.encoder.read_at(rows, first_masked)).log_softmax(1)
+    true = logprobs[range(len(batch)), [text[start] for text, start, _ in batch]].tolist()
     best = logprobs[:, : tokenizer.size].argmax(1).tolist()
     return [(logprob, tokenizer.pieces[token]) for logprob, token in zip(true, best, strict=True)]
 

@@ -155,12 +155,16 @@ class Block(nn.Module):
         self.mlp_norm = make_norm(config)
         self.dropout = Dropout(config.dropout)
 
-    def forward(self, x: Tensor, sight: Sight, past: Past | None, source: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The new rows [B, L, W], and their keys and values [2, B, H, L, D]."""
+    def forward(
+        self, x: Tensor, sight: Sight, past: Past | None, source: Tensor | None, wanted: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The new rows [B, L, W], or [N, W] for those `wanted`, and every row's keys and values [2, B, H, L, D]."""
         change, keys = self.attention(self.enter(x, self.attention_norm), sight, past)
         x = self.leave(x, change, self.attention_norm)
         if source is not None:
             x = self.leave(x, self.cross(self.enter(x, self.cross_norm), sight, source), self.cross_norm)
+        if wanted is not None:
+            x = x[wanted]
         return self.leave(x, self.mlp(self.enter(x, self.mlp_norm)), self.mlp_norm), keys
 
     def enter(self, x: Tensor, norm: nn.Module) -> Tensor:

@@ -92,14 +92,16 @@ class Stack(nn.Module):
         past: Sequence[Past] | None,
         source: Sequence[Tensor] | None,
         keep: bool = False,
+        wanted: Tensor | None = None,
     ) -> Pass:
         kept = []
         for index, block in enumerate(cast(Sequence[Block], self.blocks)):
             inputs = x, sights[block.local], past[index] if past else None, source[index] if source else None
+            only = wanted if index == self.config.layers - 1 else None
             if self.checkpointing and self.training:
-                x, keys = checkpoint(block, *inputs, use_reentrant=False)
+                x, keys = checkpoint(block, *inputs, only, use_reentrant=False)
             else:
-                x, keys = block(*inputs)
+                x, keys = block(*inputs, only)
             if keep:
                 kept.append(keys)
         return Pass(self.final_dropout(self.final_norm(x)), kept)
@@ -109,6 +111,11 @@ class Stack(nn.Module):
         positions = rows.positions
         masks = self.masks(rows.columns, rows.start, rows.end)
         return self(self.embed(rows.tokens, positions, types), positions, masks, keep=keep)
+
+    def read_at(self, rows: Rows, wanted: Tensor) -> Tensor:
+        """What `read` gives, [N, W], where `wanted` [B, L] is true. The other rows skip most of the last block."""
+        sights = self.sights(rows.positions, self.masks(rows.columns, rows.start, rows.end))
+        return self.run(self.embed(rows.tokens, rows.positions), sights, None, None, wanted=wanted).hidden
 
     def masks(self, columns: Tensor, start: Tensor, end: Tensor, source: Mask | None = None) -> Masks:
         """For rows at `columns` of documents that run from `start` to `end`."""
