@@ -82,7 +82,7 @@ def _answers(bundle: Bundle, questions: Sequence[_Question]) -> dict[_Question, 
     for start in range(0, len(sharing), BATCH):
         texts = list(sharing)[start : start + BATCH]
         rows = Rows.joined(texts, bundle.device)
-        logprobs = network.head(network.encoder.read_at(rows, rows.tokens == tokenizer.mask)).log_softmax(1)
+        logprobs = network.head(network.encoder.read(rows, wanted=rows.tokens == tokenizer.mask).hidden).log_softmax(1)
         for text, table in zip(texts, logprobs.split([text.count(tokenizer.mask) for text in texts]), strict=True):
             for question in sharing[text]:
                 true = [question.tokens[at] for at in question.hidden]

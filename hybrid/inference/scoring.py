@@ -85,7 +85,7 @@ def _predict(bundle: Bundle, batch: list[tuple[list[int], int, int]]) -> list[tu
     rows = Rows.joined(texts, bundle.device)
     masked = rows.tokens == tokenizer.mask
     first_masked = masked & ~F.pad(masked, (1, -1))
-    logprobs = network.head(network.encoder.read_at(rows, first_masked)).log_softmax(1)
+    logprobs = network.head(network.encoder.read(rows, wanted=first_masked).hidden).log_softmax(1)
     true = logprobs[range(len(batch)), [text[start] for text, start, _ in batch]].tolist()
     best = logprobs[:, : tokenizer.size].argmax(1).tolist()
     return [(logprob, tokenizer.pieces[token]) for logprob, token in zip(true, best, strict=True)]

@@ -70,12 +70,14 @@ class Stack(nn.Module):
         source: Sequence[Tensor] | None = None,
         keep: bool = False,
         offset: Tensor | None = None,
+        wanted: Tensor | None = None,
     ) -> Pass:
         """Run embedded rows [B, L, W] through the blocks.
 
         `past` and `source` have an entry for each block. The rows are the last of their keys, or start at `offset`.
+        With `wanted` [B, L], only the rows where it is true finish the last block and come back, as [N, W].
         """
-        return self.run(x, self.sights(positions, masks, offset), past, source, keep)
+        return self.run(x, self.sights(positions, masks, offset), past, source, keep, wanted)
 
     def sights(self, positions: Tensor, masks: Masks, offset: Tensor | None = None) -> list[Sight]:
         """For the layers that see everything, and then for the local ones, if there are any."""
@@ -106,16 +108,11 @@ class Stack(nn.Module):
                 kept.append(keys)
         return Pass(self.final_dropout(self.final_norm(x)), kept)
 
-    def read(self, rows: Rows, keep: bool = False, types: Tensor | None = None) -> Pass:
+    def read(self, rows: Rows, keep: bool = False, types: Tensor | None = None, wanted: Tensor | None = None) -> Pass:
         """Run whole documents, each seeing only itself."""
         positions = rows.positions
         masks = self.masks(rows.columns, rows.start, rows.end)
-        return self(self.embed(rows.tokens, positions, types), positions, masks, keep=keep)
-
-    def read_at(self, rows: Rows, wanted: Tensor) -> Tensor:
-        """What `read` gives, [N, W], where `wanted` [B, L] is true. The other rows skip most of the last block."""
-        sights = self.sights(rows.positions, self.masks(rows.columns, rows.start, rows.end))
-        return self.run(self.embed(rows.tokens, rows.positions), sights, None, None, wanted=wanted).hidden
+        return self(self.embed(rows.tokens, positions, types), positions, masks, keep=keep, wanted=wanted)
 
     def masks(self, columns: Tensor, start: Tensor, end: Tensor, source: Mask | None = None) -> Masks:
         """For rows at `columns` of documents that run from `start` to `end`."""
