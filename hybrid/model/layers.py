@@ -103,7 +103,7 @@ class SelfAttention(Attention):
             cos, sin = sight.rotation
             qkv = torch.addcmul(qkv * cos, qkv.roll(self.head_size // 2, -1), sin).to(qkv.dtype)
         q, keys = qkv.split((1, 2))
-        return self.attend(q[0], past(keys) if past else keys, sight.mask, sight.bias, sight.backend), keys
+        return self.attend(q[0], keys if past is None else past(keys), sight.mask, sight.bias, sight.backend), keys
 
 
 class CrossAttention(Attention):

@@ -98,7 +98,8 @@ class Stack(nn.Module):
     ) -> Pass:
         kept = []
         for index, block in enumerate(cast(Sequence[Block], self.blocks)):
-            inputs = x, sights[block.local], past[index] if past else None, source[index] if source else None
+            sight = sights[1] if block.local else sights[0]
+            inputs = x, sight, None if past is None else past[index], None if source is None else source[index]
             only = wanted if index == self.config.layers - 1 else None
             if self.checkpointing and self.training:
                 x, keys = checkpoint(block, *inputs, only, use_reentrant=False)

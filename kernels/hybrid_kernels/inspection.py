@@ -19,7 +19,7 @@ from typing import Any
 
 from hybrid_kernels import backends
 
-SHARED_MEMORY = {80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448}
+SHARED_MEMORY = {80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448, 120: 101_376}
 """The most bytes that one block may use, by compute capability."""
 
 

@@ -16,6 +16,8 @@ import torch
 from hybrid_kernels.attention import Mask, RelativeBias, attention
 from hybrid_kernels.inspection import SHARED_MEMORY, Compiled, inspect_kernels
 
+GPUS = [80, 89, 90, 120]
+
 
 class Call(NamedTuple):
     """A call to compile: forward and backward, or with `queries` of 16 or fewer a decoding step."""
@@ -86,7 +88,7 @@ def faults(call: Call, kernel: Compiled) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Compile the attention kernels for GPUs, and report on each.")
-    parser.add_argument("--gpu", type=int, nargs="+", default=[80, 89, 90], choices=SHARED_MEMORY, help="capabilities")
+    parser.add_argument("--gpu", type=int, nargs="+", default=GPUS, choices=SHARED_MEMORY, help="capabilities")
     parser.add_argument("--all", action="store_true", help="every combination of features; takes some minutes a GPU")
     args = parser.parse_args()
 
