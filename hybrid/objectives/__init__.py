@@ -1,5 +1,6 @@
 """Clean tokens in, a source and a target out."""
 
+from hybrid.objectives.batches import make_examples, packed_batch
 from hybrid.objectives.causal import Clm
 from hybrid.objectives.choosing import NAMES, build_objective, format_for, resolve_objective, suits
 from hybrid.objectives.custom import Custom
@@ -28,7 +29,9 @@ __all__ = [
     "Span",
     "build_objective",
     "format_for",
+    "make_examples",
     "pack",
+    "packed_batch",
     "resolve_objective",
     "suits",
 ]

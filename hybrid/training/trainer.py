@@ -19,7 +19,7 @@ from hybrid.checkpoints import Bundle
 from hybrid.checkpoints.devices import native_bfloat16
 from hybrid.errors import HybridError
 from hybrid.model.layers import Block
-from hybrid.objectives import Example, Objective, Sampler, pack
+from hybrid.objectives import Example, Objective, Sampler, pack, packed_batch
 from hybrid.training.cluster import Cluster
 from hybrid.training.optimizer import make_optimizer
 from hybrid.training.order import Batch, derive
@@ -92,7 +92,8 @@ class Trainer:
         sums, data_seconds = torch.zeros(2, device=self.device), 0.0
         for index, (share, counts) in enumerate(shares, 1):
             began = time.perf_counter()
-            packed = self._pack(self.examples(Batch(batch.documents[share], batch.seeds[share])))
+            documents, seeds = batch.documents[share], batch.seeds[share]
+            packed = packed_batch(self.objective, documents, seeds, self.bundle.format, self.sampler)
             data_seconds += time.perf_counter() - began
             with self.ddp.no_sync() if self.ddp and index < len(shares) else nullcontext():
                 with self._autocast():

@@ -1,7 +1,8 @@
 """Span corruption in Triton, bit for bit as in `reference.py`, which explains gaps, cuts and keys.
 
-The draw has a program for each document, and the layout one for each row. Both walk their tokens a tile
-at a time, so one compiled kernel serves every length. Keys are never stored: hashing again is cheaper.
+The draw has a program for each document. So has the packed layout, which is told where each one goes; the layout in
+rows finds that out as it goes, and has a program for each row. All walk their tokens a tile at a time, so one compiled
+kernel serves every length. Keys are never stored: hashing again is cheaper.
 """
 
 import struct
@@ -70,7 +71,7 @@ def _opens_word(word_starts: tl.tensor, place: tl.tensor, length: tl.tensor) -> 
     return (marked | (place == 0)).to(tl.int32)
 
 
-@triton.jit(do_not_specialize=["documents", "width", "density_bits", "mean_span_bits"])
+@triton.jit(do_not_specialize=["lengths", "seeds", "documents", "width", "density_bits", "mean_span_bits"])
 def draw_kernel(
     lengths: tl.tensor,
     seeds: tl.tensor,
@@ -148,6 +149,49 @@ def _fill(out: tl.tensor, first: tl.tensor, end: tl.tensor, value: tl.tensor, TI
         tl.store(out + place, value, mask=place < end)
 
 
+@triton.jit
+def _lay_out_document(
+    tokens: tl.tensor,
+    numbers: tl.tensor,
+    inputs: tl.tensor,
+    targets: tl.tensor,
+    start: tl.tensor,
+    end: tl.tensor,
+    in_end: tl.tensor,
+    out_end: tl.tensor,
+    widths: tl.tuple,
+    sentinels: tl.tensor,
+    TABLE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Write the source and target of tokens [start, end) from `in_end` and `out_end` on, and give their new ends.
+
+    With `TABLE`, `sentinels` points to them all. Otherwise it is the first, and they count down.
+    """
+    input_width, target_width = widths
+    for tile in range(start, end, TILE):
+        place = tile + tl.arange(0, TILE)
+        token = tl.load(tokens + place, mask=place < end)
+        number = tl.load(numbers + place, mask=place < end, other=0)
+        previous = tl.load(numbers + place - 1, mask=(place < end) & (place > start), other=0)
+        hidden = number > 0
+        opens = hidden & (number != previous)
+        shown = (place < end) & (opens | (number == 0))
+
+        # One scan places both sides: the source's count is the low half, and the target's the high half.
+        counts = shown.to(tl.int32) + ((hidden.to(tl.int32) + opens.to(tl.int32)) << 16)
+        through, total = tl.cumsum(counts), tl.sum(counts)
+        in_at = in_end + (through & 0xFFFF) - 1
+        out_at = out_end + (through >> 16) - 1
+        marker = tl.load(sentinels + number - 1, mask=opens) if TABLE else sentinels + 1 - number
+        tl.store(inputs + in_at, tl.where(opens, marker, token), mask=shown & (in_at < input_width))
+        tl.store(targets + out_at - 1, marker, mask=opens & (out_at < target_width))
+        tl.store(targets + out_at, token, mask=hidden & (out_at < target_width))
+        in_end += total & 0xFFFF
+        out_end += total >> 16
+    return in_end, out_end
+
+
 @triton.jit(
     do_not_specialize=["documents", "width", "input_width", "target_width", "sentinel", "eos", "pad", "target_pad"]
 )
@@ -177,31 +221,15 @@ def layout_kernel(
     start = tl.zeros((), tl.int32)
     in_end = tl.zeros((), tl.int32)
     out_end = tl.zeros((), tl.int32)
+    widths = input_width, target_width
 
     for document in range(documents):
         index = row * documents + document
         end = start + tl.minimum(tl.maximum(tl.load(lengths + index), 0), width - start).to(tl.int32)
         in_start, out_start = in_end, out_end
-        for tile in range(start, end, TILE):
-            place = tile + tl.arange(0, TILE)
-            token = tl.load(tokens + place, mask=place < end)
-            number = tl.load(numbers + place, mask=place < end, other=0)
-            previous = tl.load(numbers + place - 1, mask=(place < end) & (place > start), other=0)
-            hidden = number > 0
-            opens = hidden & (number != previous)
-            shown = (place < end) & (opens | (number == 0))
-
-            # One scan places both sides: the source's count is the low half, and the target's the high half.
-            counts = shown.to(tl.int32) + ((hidden.to(tl.int32) + opens.to(tl.int32)) << 16)
-            through, total = tl.cumsum(counts), tl.sum(counts)
-            in_at = in_end + (through & 0xFFFF) - 1
-            out_at = out_end + (through >> 16) - 1
-            marker = sentinel + 1 - number
-            tl.store(inputs + in_at, tl.where(opens, marker, token), mask=shown & (in_at < input_width))
-            tl.store(targets + out_at - 1, marker, mask=opens & (out_at < target_width))
-            tl.store(targets + out_at, token, mask=hidden & (out_at < target_width))
-            in_end += total & 0xFFFF
-            out_end += total >> 16
+        in_end, out_end = _lay_out_document(
+            tokens, numbers, inputs, targets, start, end, in_end, out_end, widths, sentinel, False, TILE
+        )
         if end > start:
             tl.store(inputs + in_end, eos, mask=in_end < input_width)
             tl.store(targets + out_end, eos, mask=out_end < target_width)
@@ -213,6 +241,41 @@ def layout_kernel(
 
     _fill(inputs, in_end, input_width, pad, TILE)
     _fill(targets, out_end, target_width, target_pad, TILE)
+
+
+@triton.jit
+def _extent(ends: tl.tensor, document: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    start = tl.load(ends + document - 1, mask=document > 0, other=0)
+    return start.to(tl.int32), tl.load(ends + document).to(tl.int32)
+
+
+@triton.jit(do_not_specialize=["tokens", "ends", "markers", "opening", "closing", "eos"])
+def packed_layout_kernel(
+    tokens: tl.tensor,
+    numbers: tl.tensor,
+    ends: tl.tensor,
+    markers: tl.tensor,
+    source: tl.tensor,
+    target: tl.tensor,
+    opening: tl.tensor,
+    closing: tl.tensor,
+    eos: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    document, documents = tl.program_id(0), tl.num_programs(0)
+    start, end = _extent(ends, document)
+    in_start, in_end = _extent(ends + documents, document)
+    out_start, out_end = _extent(ends + 2 * documents, document)
+    for index in range(opening):
+        tl.store(source + in_start + index, tl.load(markers + index))
+    for index in range(closing):
+        tl.store(source + in_end - closing + index, tl.load(markers + opening + index))
+    tl.store(target + out_end - 1, eos)
+    in_start += opening
+    sentinels = markers + opening + closing
+    _lay_out_document(
+        tokens, numbers, source, target, start, end, in_start, out_start, (in_end, out_end), sentinels, True, TILE
+    )
 
 
 def _bits(value: float) -> int:
@@ -254,3 +317,13 @@ def lay_out(
             # Left to itself, Triton 3.6's ptxas stops at 80 registers on sm_80, and spills.
             layout_kernel[(rows,)](*given, *results, *sizes, first_sentinel, eos, *pads, TILE, maxnreg=128)
     return results
+
+
+def lay_out_packed(
+    tokens: Tensor, spans: Tensor, ends: Tensor, markers: Tensor, frame: tuple[int, int, int], widths: tuple[int, int]
+) -> tuple[Tensor, Tensor]:
+    source, target = (tokens.new_empty(size) for size in widths)
+    with torch.cuda.device_of(tokens):
+        grid = (ends.shape[0] // 3,)
+        packed_layout_kernel[grid](tokens, spans, ends, markers, source, target, *frame, TILE, maxnreg=128)
+    return source, target

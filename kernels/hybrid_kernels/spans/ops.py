@@ -8,7 +8,7 @@ from torch import Tensor
 from hybrid_kernels.spans import reference
 
 
-def _implementation(backend: str) -> ModuleType:
+def implementation(backend: str) -> ModuleType:
     if backend != "triton":
         return reference
     from hybrid_kernels.spans import kernels
@@ -37,7 +37,7 @@ def draw(
     backend: str,
 ) -> Tensor:
     _check_lengths(lengths, width)
-    return _implementation(backend).draw(lengths, seeds, width, density, mean_span, word_starts).contiguous()
+    return implementation(backend).draw(lengths, seeds, width, density, mean_span, word_starts).contiguous()
 
 
 @draw.register_fake
@@ -56,7 +56,7 @@ def lay_out(
     pads: list[int],
     backend: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    return _implementation(backend).lay_out(tokens, lengths, spans, widths, first_sentinel, eos, pads)
+    return implementation(backend).lay_out(tokens, lengths, spans, widths, first_sentinel, eos, pads)
 
 
 @lay_out.register_fake

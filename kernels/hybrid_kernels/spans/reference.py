@@ -132,3 +132,36 @@ def lay_out(
     inputs, input_lengths = side(real & ~hidden, widths[0], pads[0])
     targets, target_lengths = side(hidden, widths[1], pads[1])
     return inputs, targets, input_lengths, target_lengths
+
+
+def lay_out_packed(
+    tokens: Tensor, spans: Tensor, ends: Tensor, markers: Tensor, frame: tuple[int, int, int], widths: tuple[int, int]
+) -> tuple[Tensor, Tensor]:
+    """tokens [L] and spans [1, L] → the sources [S] and the targets [T], end to end.
+
+    `ends` [3 · N] says where each document ends, then each source, then each target. `markers` holds the tokens that
+    open a source, those that close it, and the sentinels. `frame` is how many open it, how many close it, and EOS.
+    """
+    opening, closing, eos = frame
+    bounds = F.pad(ends.view(3, -1), (1, 0))
+    owner = _owners(bounds[:1], len(tokens))[0]
+    numbers = spans[0].long()
+    hidden = numbers > 0
+    place = torch.arange(len(tokens), device=tokens.device)
+    opens = hidden & ((numbers != numbers.roll(1)) | (place == bounds[0, owner]))
+    sentinels = F.pad(markers[opening + closing :], (1, 0))[numbers]
+
+    def side(shown: Tensor, framing: Tensor, size: int) -> Tensor:
+        """Each token writes its span's sentinel, then itself, past `framing` markers. The rest go to a spare place."""
+        written = opens.long() + shown
+        at = written.cumsum(0) - written + framing
+        run = tokens.new_full((size + 1,), eos)
+        run.scatter_(0, torch.where(opens, at, size), sentinels)
+        return run.scatter_(0, torch.where(shown, at + opens, size), tokens)[:-1]
+
+    source = side(~hidden, owner * (opening + closing) + opening, widths[0])
+    for index in range(opening):
+        source[bounds[1, :-1] + index] = markers[index]
+    for index in range(closing):
+        source[bounds[1, 1:] - closing + index] = markers[opening + index]
+    return source, side(hidden, owner, widths[1])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hybrid_kernels.inspection import inspect_kernels
-from hybrid_kernels.spans import corrupt_spans, ops, reference
+from hybrid_kernels.spans import corrupt_documents, corrupt_spans, ops, reference
 from hybrid_kernels.spans.selfcheck import check_spans
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -49,13 +49,15 @@ def launch(width, words):
     corrupt_spans(
         tokens, lengths, width / 100, seeds=seeds, word_starts=tokens > 5 if words else None, backend="triton"
     )
+    # The parts of its one upload start at addresses whose alignment changes with the number of documents.
+    corrupt_documents([range(width)] * (width // 8), range(width // 8), range(99), eos=width // 32, backend="triton")
 
 
 def test_the_kernels_compile_once_for_each_gpu_and_never_spill():
     jobs = [(90, (24, False)), (90, (32, False)), (89, (24, True)), (80, (24, True))]
     results = inspect_kernels(launch, jobs)
     for kernels in results:
-        assert [kernel.name for kernel in kernels] == ["draw_kernel", "layout_kernel"]
+        assert {kernel.name for kernel in kernels} == {"draw_kernel", "layout_kernel", "packed_layout_kernel"}
         assert all(kernel.fits and not kernel.spills for kernel in kernels)
     assert results[0] == results[1], "a new width or density compiled new kernels"
 
