@@ -7,6 +7,7 @@ import torch
 
 from hybrid.decoding.rules import Draft, Rules
 from hybrid.model.network import Session
+from hybrid.model.transfer import send
 
 
 @dataclass
@@ -27,17 +28,18 @@ def search(session: Session, drafts: Sequence[Draft], rules: Rules, steps: int) 
         scores = session.step(tokens)
         rules.apply(torch.log_softmax(scores, 1, out=scores), [beam for each in searches for beam in each.live])
         scores, candidates = scores.topk(min(2 * width, scores.shape[1]))
-        scores += scores.new_tensor([each.totals for each in searches]).view(-1, 1)
+        scores += send([each.totals for each in searches], scores.device, scores.dtype).view(-1, 1)
         totals, picks = scores.view(len(searches), -1).topk(2 * width)
         parents, children = picks // scores.shape[1], candidates.view(len(searches), -1).gather(1, picks)
+        # One wait for the device. A float32 holds any row or token exactly.
+        ranked = torch.stack([totals, parents.float(), children.float()], 2).tolist()
         norm = length**settings.length_penalty
 
         rows, going = [], []
-        for index, (each, *options) in enumerate(
-            zip(searches, totals.tolist(), parents.tolist(), children.tolist(), strict=True)
-        ):
+        for index, (each, options) in enumerate(zip(searches, ranked, strict=True)):
             kept: list[tuple[float, Draft, int]] = []
-            for rank, (total, row, token) in enumerate(zip(*options, strict=True)):
+            for rank, (total, *pick) in enumerate(options):
+                row, token = map(int, pick)
                 parent, ends = each.live[row], token == rules.end
                 child = replace(parent, done=True) if ends else replace(parent, tokens=[*parent.tokens, token])
                 if (ends or length == steps) and rank < width:
@@ -56,5 +58,5 @@ def search(session: Session, drafts: Sequence[Draft], rules: Rules, steps: int) 
         if not (searches := going):
             break
         session.select(rows)
-        tokens = picks.new_tensor([beam.tokens[-1] for each in searches for beam in each.live])
+        tokens = send([beam.tokens[-1] for each in searches for beam in each.live], scores.device)
     yield

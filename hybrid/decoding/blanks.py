@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from hybrid.model.network import Session
+from hybrid.model.transfer import send
 
 Tokens = tuple[int, ...]
 
@@ -21,7 +22,7 @@ Tokens = tuple[int, ...]
 class Blank:
     """What may stand in a blank."""
 
-    first: Tensor  # [V], added to the scores of its first token: −inf bars one
+    first: Tensor  # [V] on the CPU, added to the scores of its first token: −inf bars one
     later: Tensor  # the same for its other tokens
     min_tokens: int
     max_tokens: int
@@ -69,7 +70,8 @@ def fill_blanks(
     searches = everything = [_Search(template) for template in templates]
     tokens = None
     while searches:
-        scores = session.step(tokens).log_softmax(1)
+        logits = session.step(tokens)
+        scores = logits.log_softmax(1).cpu()  # one wait for the device, where each beam would make several
         rows, going = [], []
         for index, each in enumerate(searches):
             first = index * width
@@ -81,7 +83,7 @@ def fill_blanks(
         if searches := going:
             session.select(rows)
             written = [beam.token for each in searches for beam in (each.live * width)[:width]]
-            tokens = torch.tensor(written, device=scores.device)
+            tokens = send(written, logits.device)
     return [each.best(top) for each in everything]
 
 

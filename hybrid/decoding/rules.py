@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hybrid.decoding.settings import Decoding
+from hybrid.model.transfer import send
 
 
 @dataclass
@@ -29,20 +30,28 @@ class Rules:
     def apply(self, scores: Tensor, drafts: Sequence[Draft]) -> Tensor:
         """Change the scores [B, V] of each draft's next token, in place."""
         settings = self.settings
-        scores.index_fill_(1, self.banned, -torch.inf)
-        for row, draft in zip(scores, drafts, strict=True):
-            written, history = len(draft.tokens), draft.context + draft.tokens
-            if settings.repetition_penalty != 1 and history:
-                seen = torch.tensor(list(set(history)), device=row.device)
-                factor = settings.repetition_penalty
-                row[seen] = torch.where(row[seen] < 0, row[seen] * factor, row[seen] / factor)
-            if repeats := repeating(history, settings.no_repeat_ngram):
-                row[repeats] = -torch.inf
-            if self.end is not None and written < settings.min_tokens:
-                row[self.end] = -torch.inf
+        if len(self.banned):
+            scores.index_fill_(1, self.banned, -torch.inf)
+        # Rows and tokens, gathered so that a rule costs a device the same few launches for any number of drafts.
+        seen: list[tuple[int, int]] = []
+        barred: list[tuple[int, int]] = []
+        for row, draft in enumerate(drafts):
+            history = draft.context + draft.tokens
+            if settings.repetition_penalty != 1:
+                seen += [(row, token) for token in set(history)]
+            barred += [(row, token) for token in repeating(history, settings.no_repeat_ngram)]
+            if self.end is not None and len(draft.tokens) < settings.min_tokens:
+                barred.append((row, self.end))
+        if seen:
+            places, factor = send(seen, scores.device).unbind(1), settings.repetition_penalty
+            old = scores[places]
+            scores[places] = torch.where(old < 0, old * factor, old / factor)
+        if barred:  # assigning a Python number would copy it to the device, and wait
+            scores[send(barred, scores.device).unbind(1)] = scores.new_full((), -torch.inf)
+        for row, draft in enumerate(drafts):
             for forced, at in (settings.first_token, 0), (settings.last_token, settings.max_tokens - 1):
-                if forced is not None and written == at:
-                    row.fill_(-torch.inf)[forced] = 0
+                if forced is not None and len(draft.tokens) == at:
+                    scores[row].fill_(-torch.inf)[forced].zero_()
         return scores
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from hybrid.decoding.rules import Draft, Rules
 from hybrid.decoding.settings import Decoding
 from hybrid.model.network import Session
+from hybrid.model.transfer import send
 
 
 @torch.inference_mode()
@@ -26,7 +27,7 @@ def sample(session: Session, drafts: Sequence[Draft], rules: Rules, steps: int) 
             return
         if len(live) < len(drafts):
             session.select(live)
-            drafts, tokens = [drafts[row] for row in live], tokens[live]
+            drafts, tokens = [drafts[row] for row in live], tokens[send(live, tokens.device)]
 
 
 def _draw(scores: Tensor, drafts: Sequence[Draft], settings: Decoding) -> Tensor:
@@ -36,5 +37,5 @@ def _draw(scores: Tensor, drafts: Sequence[Draft], settings: Decoding) -> Tensor
     scores, tokens = scores.topk(min(settings.top_k or scores.shape[1], scores.shape[1]))
     cumulative = ((scores - scores[:, :1]) / max(settings.temperature, 1e-6)).softmax(1).cumsum(1)
     last = (cumulative < settings.top_p * cumulative[:, -1:]).sum(1, keepdim=True)
-    draws = cumulative.new_tensor([[draft.rng.random()] for draft in drafts]) * cumulative.gather(1, last)
+    draws = send([[draft.rng.random()] for draft in drafts], scores.device, scores.dtype) * cumulative.gather(1, last)
     return tokens.gather(1, (cumulative < draws).sum(1, keepdim=True))[:, 0]

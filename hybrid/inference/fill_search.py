@@ -147,7 +147,7 @@ def _bars(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tensor]:
     """What is added to the scores of a token that must start with a space, must not, or may."""
     spaced = bundle.tokenizer.spaced
     allowed = {True: writable & spaced, False: writable & ~spaced, None: writable}
-    return {key: torch.from_numpy(tokens).to(bundle.device).float().log() for key, tokens in allowed.items()}
+    return {key: torch.from_numpy(tokens).float().log() for key, tokens in allowed.items()}
 
 
 def _spell(tokenizer: Tokenizer, tokens: Tokens) -> str | None:

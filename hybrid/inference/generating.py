@@ -150,8 +150,9 @@ def _write(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterat
     while live := [writer for writer in writers if not writer.draft.done]:
         steps, live = len(live[0].stretch), [writer for writer in live if writer.stretch == live[0].stretch]
         sources, prefixes = zip(*(writer.request() for writer in live), strict=True)
-        session = network.start(sources, prefixes, settings.beams, steps)
-        for _ in extend(session, [writer.draft for writer in live], rules, steps):
+        drafts = [writer.draft for writer in live]
+        # The session has no name here, so that it is gone, and its workspace free, before the next one starts.
+        for _ in extend(network.start(sources, prefixes, settings.beams, steps), drafts, rules, steps):
             for writer in live:
                 writer.draft.done = writer.draft.done or writer.finished()
             yield

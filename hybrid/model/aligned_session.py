@@ -1,6 +1,7 @@
 """Cached decoding with the aligned decoder. A step is two rows: the last token's content, and the next query."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,14 +11,19 @@ from hybrid.model.cache import Cache
 from hybrid.model.network import IGNORED
 from hybrid.model.rows import Rows, spans
 from hybrid.model.stack import Head, Masks, Stack
+from hybrid.model.transfer import send
+from hybrid.model.workspace import Sizes, StaticWorkspace, borrow
 from hybrid_kernels import Mask
+
+UNWRITTEN = 2**30  # the position of an empty slot, which no window leaves behind
 
 
 class AlignedSession:
     """A source's beams lie along the query axis and share its keys.
 
     The cache holds the source, then `steps` slots for each beam. A query takes the slot after its beam's content rows,
-    until the content row of the token that it predicts replaces it.
+    until the content row of the token that it predicts replaces it. An idle row of a static workspace writes END
+    again and again, and so stays at position 0.
     """
 
     def __init__(
@@ -30,43 +36,65 @@ class AlignedSession:
         beams: int,
         steps: int,
     ) -> None:
-        self.decoder, self.head, self.mask, self.beams, self.steps = decoder, head, mask, beams, steps
-        device = encoder.tokens.weight.device
-        rows = Rows.padded(sources, device)
-        self.width, self.source_end, self.written = rows.tokens.shape[1], rows.end[:, :1, None], 0
-        self.first_slots = self.width + steps * torch.arange(beams, device=device)[:, None]
-        self.cache = Cache(decoder.stack, len(sources), self.width + beams * steps)
-        for layer, keys in zip(self.cache.keys, encoder.read(rows, keep=True).keys, strict=True):
-            layer[..., : self.width, :] = keys
-
-        # For each source, its blanks' first masks and following tokens, with a spare for a row past its last blank.
+        self.decoder, self.head, self.mask, self.beams = decoder, head, mask, beams
+        self.rows, self.written, self.end = len(sources) * beams, 0, decoder.stack.config.vocabulary
         starts, following = zip(*(_blanks(source, mask) for source in sources), strict=True)
         self.continuing = all(tokens == [IGNORED] for tokens in following)
-        self.starts = Rows.padded([[*each, 0] for each in starts], device).tokens
-        self.following = Rows.padded([[*each, 0] for each in following], device).tokens
+        needed = Sizes(len(sources), max(map(len, sources)), steps)
+        workspace = self.workspace = borrow(decoder.stack, self, needed, kind=(head, beams, self.continuing))
+        (batch, self.width, self.steps), device = workspace.sizes, workspace.device
 
-        # For each beam, [B, K, ·]: its blank, its next token's index there, and the furthest position up to each slot.
-        self.blank, self.k = rows.tokens.new_zeros(2, len(sources), beams, 1)
-        self.reach = rows.tokens.new_zeros(len(sources), beams, 0)
+        # For each source, its blanks' first masks and following tokens, with a spare for a row past its last blank.
+        self.starts, self.following = (
+            workspace.hold(name, Rows.padded([[*each, 0] for each in table], device).tokens, (batch, self.width + 1))
+            for name, table in (("starts", starts), ("following", following))
+        )
+        first_slots = self.width + self.steps * torch.arange(beams, device=device)[:, None]
+        self.first_slots = workspace.hold("first slots", first_slots, (beams, 1))
+        self.cursor = workspace.full("cursor", (1,))  # `written`, where a replayed step can read it
+
+        # For each beam, [B, K, ·]: its blank, its next token's index there, and the position of each slot's token.
+        self.blank, self.k = (workspace.full(name, (batch, beams, 1)) for name in ("blank", "k"))
+        self.positions = workspace.full("positions", (batch, beams, self.steps), UNWRITTEN)
+        self.tokens = workspace.full("tokens", (batch * beams,), self.end)  # what a replayed step writes
+
+        rows = Rows.padded(sources, device)
+        self.source_end = workspace.hold("source end", rows.end[:, :1, None], (batch, 1, 1))
+        self.cache = Cache(decoder.stack, workspace, batch, self.width + beams * self.steps)
+        for layer, keys in zip(self.cache.keys, encoder.read(rows, keep=True).keys, strict=True):
+            layer[:, : len(sources), :, : needed.source_length] = keys
 
     def places(self) -> Places:
         start, following = (table.gather(1, self.blank[..., 0])[..., None] for table in (self.starts, self.following))
         return Places(self.k, start + self.k, following)
 
     def step(self, tokens: Tensor | None) -> Tensor:
+        self.written += tokens is not None
+        if not isinstance(self.workspace, StaticWorkspace):
+            return self.run(tokens)
+        if tokens is None:
+            name, step = "first step", partial(self.run, None)
+        else:
+            self.tokens[: self.rows] = tokens
+            name, step = "step", partial(self.run, self.tokens)
+        return self.workspace.replay(name, step, self.decoder, self.head)[: self.rows].clone()
+
+    def run(self, tokens: Tensor | None) -> Tensor:
+        """It may be replayed, so it changes the session only by writing in its tensors."""
         decoder, x, positions = self.decoder, [], []
         if tokens is not None:
             tokens, places = tokens.view_as(self.k), self.places()
             x.append(decoder.content_rows(tokens, places))
             positions.append(places.positions)
-            self.reach = torch.cat([self.reach, places.positions], 2).cummax(2).values
-            ended = tokens == decoder.stack.config.vocabulary
-            self.blank, self.k = self.blank + ended, (self.k + 1) * ~ended
-            self.written += 1
+            self.positions.index_copy_(2, self.cursor, places.positions)
+            ended = tokens == self.end
+            self.blank.add_(ended).clamp_(max=self.starts.shape[1] - 1)
+            self.k.add_(1).masked_fill_(ended, 0)
+            self.cursor.add_(1)
         places = self.places()
         x.append(decoder.query_rows(self.mask, places))
         at = torch.cat([*positions, places.positions], 2)
-        slots = self.first_slots + torch.arange(self.written + 1 - len(x), self.written + 1, device=at.device)
+        slots = self.first_slots + self.cursor + torch.arange(1 - len(x), 1, device=at.device)
         used = self.width + (self.beams - 1) * self.steps + self.written + 1
         masks = self.masks(at, slots)
         hidden = self.cache.extend(torch.cat(x, 2).flatten(1, 2), at.flatten(1), masks, slots.flatten(), used)
@@ -89,18 +117,25 @@ class AlignedSession:
 
         source, local = (torch.zeros_like(positions), self.source_end), None
         if stack.config.local_layers:
-            too_far = (self.reach[:, :, None] < positions[..., None] - stack.config.window).sum(3)
+            reach = self.positions.cummax(2).values
+            too_far = (reach[:, :, None] < positions[..., None] - stack.config.window).sum(3)
             local = mask(stack.near(positions, *source), self.first_slots + too_far)
         return Masks(mask(source, self.first_slots), local)
 
     def select(self, rows: Sequence[int]) -> None:
-        order = torch.tensor(rows, device=self.k.device).view(-1, self.beams)
-        self.blank, self.k, self.reach = (state.flatten(0, 1)[order] for state in (self.blank, self.k, self.reach))
-        if len(order) < len(self.starts):
-            staying = order[:, 0] // self.beams
+        workspace, order = self.workspace, send(rows, self.k.device)
+        self.blank, self.k, self.positions = (
+            workspace.select(state.flatten(0, 1), order).unflatten(0, (-1, self.beams))
+            for state in (self.blank, self.k, self.positions)
+        )
+        order = order.view(-1, self.beams)
+        if len(rows) < self.rows:
+            self.rows, staying = len(rows), order[:, 0] // self.beams
+            self.tokens[self.rows :].fill_(self.end)
             self.cache.keys[:, :, : len(staying)] = self.cache.keys[:, :, staying]
-            self.starts, self.following = self.starts[staying], self.following[staying]
-            self.source_end = self.source_end[staying]
+            self.starts, self.following, self.source_end = (
+                workspace.select(table, staying) for table in (self.starts, self.following, self.source_end)
+            )
         if self.beams > 1:
             slots = self.cache.keys[:, :, : len(order), :, self.width :].unflatten(4, (self.beams, self.steps))
             written = slots[..., : self.written, :].movedim((2, 4), (0, 1))

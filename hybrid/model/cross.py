@@ -14,6 +14,8 @@ from hybrid.model.linear import Linear
 from hybrid.model.network import Network
 from hybrid.model.rows import Rows, spans
 from hybrid.model.stack import Head, Masks, Stack
+from hybrid.model.transfer import send
+from hybrid.model.workspace import Sizes, StaticWorkspace, borrow
 
 Shared = Literal["nothing", "tokens", "layers"]
 
@@ -65,7 +67,10 @@ class Cross(Network):
 
 
 class CrossSession:
-    """Prefixes are padded on the left, so that every row writes to the same column of the cache."""
+    """Prefixes are padded on the left, so that every row writes to the same column of the cache.
+
+    An idle row of a static workspace starts past the cache's end, so it sees nothing and stays at position 0.
+    """
 
     def __init__(
         self,
@@ -75,54 +80,91 @@ class CrossSession:
         beams: int,
         steps: int,
     ) -> None:
-        self.network, self.beams, self.length = network, beams, 0
+        self.network, self.beams, self.rows, self.length = network, beams, len(sources) * beams, 0
         config, decoder = network.config, network.decoder
         # A causal model's prompt needs no first token, and transformers gives it none.
         openings = [prefix if prefix and not network.encoder else [network.first, *prefix] for prefix in prefixes]
-        self.opening = Rows.padded(openings, network.device, left=True)
-        self.start = self.opening.start[:, :1]
-        self.cache = Cache(decoder, len(sources) * beams, self.opening.tokens.shape[1] + steps)
+        opening = Rows.padded(openings, network.device, left=True)
+        needed = Sizes(len(sources), max(map(len, sources)), opening.tokens.shape[1] + steps)
+        workspace = self.workspace = borrow(decoder, self, needed, kind=(network.head, beams))
+        batch, width, self.slots = workspace.sizes
+
+        self.cache = Cache(decoder, workspace, batch * beams, self.slots)
+        self.opening = F.pad(opening.tokens, (0, 0, 0, batch - len(sources)))
+        start = opening.start[:, :1].repeat_interleave(beams, 0)
+        self.start = workspace.hold("start", start, (batch * beams, 1), idle=self.slots)
+        self.tokens = workspace.full("tokens", (batch * beams,))  # what a replayed step writes,
+        self.column = workspace.full("column", (1, 1))  # and where
         # The row that wrote each slot of each row. Beams share most of their past, and it needn't be copied again.
-        self.writers = torch.arange(len(sources) * beams)[:, None].repeat(1, self.cache.keys.shape[4])
-        self.masked = len(set(map(len, openings))) > 1 or bool(config.local_layers) or self.cache.static
+        self.writers = torch.arange(self.rows)[:, None].repeat(1, self.slots)
+        self.masked = len(set(map(len, openings))) > 1 or bool(config.local_layers) or workspace.static
 
         self.source: list[Tensor] | None = None
         self.source_end: Tensor | None = None  # None where no source is padded
         if network.encoder:
             rows = Rows.padded(sources, network.device)
             hidden = network.bridge(network.encoder.read(rows).hidden)
-            self.source = [block.cross.keys(hidden).contiguous() for block in cast(Sequence[Block], decoder.blocks)]
-            self.source_end = rows.end[:, :1] if len(set(map(len, sources))) > 1 else None
+            shape = 2, batch, config.heads, width, config.head_size
+            self.source = [
+                workspace.hold(f"source {index}", block.cross.keys(hidden), shape)
+                for index, block in enumerate(cast(Sequence[Block], decoder.blocks))
+            ]
+            if len(set(map(len, sources))) > 1 or workspace.static:
+                self.source_end = workspace.hold("source end", rows.end[:, :1], (batch, 1))
 
     def step(self, tokens: Tensor | None) -> Tensor:
-        if tokens is not None:
-            return self.run(tokens[:, None])
-        # The prefix runs once for each source, and its beams then copy it.
-        logits = self.run(self.opening.tokens)
-        self.reorder([row for row in range(len(logits)) for _ in range(self.beams)])
-        return logits.repeat_interleave(self.beams, 0)
+        if tokens is None:
+            return self.open()
+        if not isinstance(self.workspace, StaticWorkspace):
+            return self.write(tokens[:, None], self.start)
+        self.tokens[: self.rows] = tokens
+        self.length += 1
+        return self.workspace.replay("step", self.static_step, self.network)[: self.rows].clone()
 
-    def run(self, tokens: Tensor) -> Tensor:
+    def static_step(self) -> Tensor:
+        logits = self.run(self.tokens[:, None], self.column, self.start)
+        self.column.add_(1)
+        return logits
+
+    def open(self) -> Tensor:
+        """The prefix runs once for each source, and its beams then copy it. One token is quicker replayed."""
+        if self.workspace.static and self.opening.shape[1] == 1:
+            return self.step(self.opening.repeat_interleave(self.beams)[: self.rows])
+        logits = self.write(self.opening, self.start[:: self.beams])
+        self.column.fill_(self.length)
+        self.reorder([row // self.beams for row in range(self.rows)])
+        return logits.repeat_interleave(self.beams, 0)[: self.rows]
+
+    def write(self, tokens: Tensor, start: Tensor) -> Tensor:
+        first, self.length = self.length, self.length + tokens.shape[1]
+        return self.run(tokens, torch.arange(first, self.length, device=tokens.device)[None], start)
+
+    def run(self, tokens: Tensor, columns: Tensor, start: Tensor) -> Tensor:
+        """The logits after `tokens` [B, L], which go in `columns` [1, L] of rows that begin at `start` [B, 1]."""
         decoder, (rows, count) = self.network.decoder, tokens.shape
-        columns = torch.arange(self.length, self.length + count, device=tokens.device)[None]
-        masks = decoder.masks(columns, self.start, columns + 1) if self.masked or count > 1 else Masks(None)
+        masks = decoder.masks(columns, start, columns + 1) if self.masked or count > 1 else Masks(None)
         if self.source_end is not None:
             end = self.source_end.expand(-1, rows * count // len(self.source_end))
             masks = masks._replace(source=spans((torch.zeros_like(end), end)))
-        positions = (columns - self.start).clamp(min=0)
-        self.length += count
+        positions = (columns - start).clamp(min=0)
         x = decoder.embed(tokens, positions)
         return self.network.head(self.cache.extend(x, positions, masks, columns[0], self.length, self.source)[:, -1])
 
     def select(self, rows: Sequence[int]) -> None:
-        if self.source and len(rows) < len(self.start):
-            staying = [row // self.beams for row in rows[:: self.beams]]
-            self.source = [keys[:, staying] for keys in self.source]
-            self.source_end = None if self.source_end is None else self.source_end[staying]
+        if len(rows) < self.rows:
+            workspace, order = self.workspace, send(rows, self.start.device)
+            staying = order[:: self.beams] // self.beams
+            self.rows, self.start = len(rows), workspace.select(self.start, order, idle=self.slots)
+            if self.source:
+                self.source = [workspace.select(keys, staying, dim=1) for keys in self.source]
+            if self.source_end is not None:
+                self.source_end = workspace.select(self.source_end, staying)
         self.reorder(rows)
 
     def reorder(self, rows: Sequence[int]) -> None:
         order, keys, writers = torch.tensor(rows), self.cache.keys, self.writers[:, : self.length]
         new, slots = (writers[order] != writers[: len(rows)]).nonzero().unbind(1)
-        keys[:, :, new, :, slots] = keys[:, :, order[new], :, slots]
-        writers[: len(rows)], self.start = writers[order], self.start[order]
+        if len(new):
+            new, old, slots = send(torch.stack([new, order[new], slots]), keys.device)
+            keys[:, :, new, :, slots] = keys[:, :, old, :, slots]
+            writers[: len(rows)] = writers[order]

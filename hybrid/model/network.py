@@ -71,7 +71,7 @@ class Network(nn.Module, ABC):
                 if isinstance(module, Linear):
                     module.kernel = None
                 elif isinstance(module, Stack):
-                    module.traces = {}
+                    module.forget_steps()
         return super().train(mode)
 
     @property
@@ -89,3 +89,4 @@ class Network(nn.Module, ABC):
     def use_backend(self, backend: str) -> None:
         for stack in self.stacks:
             stack.backend = backend
+            stack.forget_steps()

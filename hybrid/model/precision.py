@@ -21,7 +21,8 @@ def use_precision(network: nn.Module, precision: str) -> None:
         return
     for module in network.modules():
         if isinstance(module, Stack):
-            module.precision, module.traces = torch.float32 if precision == "int8" else getattr(torch, precision), {}
+            module.precision = torch.float32 if precision == "int8" else getattr(torch, precision)
+            module.forget_steps()
     linears = {name: module for name, module in network.named_modules() if isinstance(module, Linear)}
     # The libraries pack a matrix on one thread, and slowly. They also warn that they are deprecated.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(torch.get_num_threads()) as pool:

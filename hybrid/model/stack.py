@@ -35,6 +35,7 @@ class Stack(nn.Module):
         self.checkpointing = False
         self.precision = torch.float32  # of keys and values in inference
         self.traces: dict[tuple[int, ...], Callable[..., Tensor]] = {}  # of decoding steps, by their shape
+        self.workspaces: dict[int, Any] = {}  # KV caches with their CUDA graphs, between decoding sessions
         width = config.embedding_width or config.width
         self.tokens = nn.Embedding(config.vocabulary, width)
         if config.positions == "learned":
@@ -51,7 +52,15 @@ class Stack(nn.Module):
         self.final_dropout = Dropout(config.final_dropout)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"traces": {}}  # they hold this stack's weights, not a copy's
+        return vars(self) | {"traces": {}, "workspaces": {}}  # they hold this stack's weights, not a copy's
+
+    def forget_steps(self) -> None:
+        """Drop the recorded decoding steps, which hold the weights as they were."""
+        self.traces, self.workspaces = {}, {}
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self.forget_steps()  # `to`, `cuda` and the like come through here
+        return super()._apply(*args, **kwargs)
 
     def embed(self, tokens: Tensor, positions: Tensor, types: Tensor | None = None) -> Tensor:
         x = self.tokens(tokens) * self.config.embedding_scale

@@ -2,9 +2,8 @@ import random
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from hybrid.model import cache
+from hybrid.model import workspace
 from hybrid.model.aligned_decoder import HORIZON
 from hybrid.model.precision import use_precision
 from hybrid.objectives import Example, pack
@@ -31,25 +30,26 @@ def test_cached_steps_equal_the_teacher_forced_pass(name, beams, open_tiny):
     assert_steps_equal_forcing(open_tiny(name), beams)
 
 
-@pytest.mark.parametrize("name", ["modernbert+aligned", "t5"])
-def test_a_step_can_be_recorded_and_replayed(name, open_tiny, monkeypatch):
-    """Like a CUDA graph, a trace repeats the tensor operations of one pass, and none of the Python around them."""
-    traces = []
-    monkeypatch.setattr(cache, "replays", lambda stack: True)
-    monkeypatch.setattr(cache, "capture", lambda work: traces.append(make_fx(lambda: work())()) or traces[-1])
-    assert_steps_equal_forcing(open_tiny(name, backend="reference"), beams=2)
-    assert traces
+@pytest.mark.parametrize("name", DECODERS)
+@pytest.mark.parametrize("beams", [1, 2])
+def test_replayed_steps_equal_the_teacher_forced_pass(name, beams, open_tiny, graphs):
+    model = open_tiny(name, backend="reference")
+    for _ in range(3):
+        assert_steps_equal_forcing(model, beams)
+    assert len(graphs) == (2 if "aligned" in name else 1)
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("name", DECODERS)
-def test_cuda_graphs_equal_the_teacher_forced_pass(name, open_tiny, caplog):
+def test_cuda_graphs_equal_the_teacher_forced_pass(name, open_tiny):
     model = open_tiny(name, backend="auto")
     model.network.cuda()
-    assert cache.replays(model.network.stacks[0])
-    assert_steps_equal_forcing(model, beams=3)
-    assert "capture failed" not in caplog.text
+    assert workspace.replays(model.network.stacks[0])
+    for _ in range(3):
+        assert_steps_equal_forcing(model, beams=3)
+    (kept,) = (kept for stack in model.network.stacks for kept in stack.workspaces.values())
+    assert kept.graphs and all(kept.graphs.values())
 
 
 def assert_steps_equal_forcing(model, beams):
