@@ -62,7 +62,7 @@ def _addend(mask: Mask | Tensor | None, bias: RelativeBias | None, queries: int,
 def _run(
     stack: Stack, x: Tensor, keys: Tensor, slots: Tensor, sights: Sequence[Sequence[Tensor]], crossing: Sequence[Tensor]
 ) -> Tensor:
-    source_addend, source = crossing[0] if crossing else None, crossing[1:]
+    source_addend, source = (crossing[0], crossing[1:]) if crossing else (None, None)
     dense = [Sight(addend, None, rotation, source_addend, "sdpa") for addend, *rotation in sights]
     return stack.run(x, dense, [partial(layer.index_copy_, 3, slots) for layer in keys.unbind()], source).hidden
 

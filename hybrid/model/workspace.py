@@ -135,7 +135,7 @@ def bucket(size: int) -> int:
 # operation on a dict, and whoever pops a workspace owns it.
 def _take(pool: dict[int, StaticWorkspace], key: Hashable) -> StaticWorkspace | None:
     for identity, workspace in reversed(pool.copy().items()):
-        if workspace.key == key and pool.pop(identity, None):
+        if workspace.key == key and pool.pop(identity, None) is workspace:
             return workspace
     return None
 
