@@ -1,23 +1,34 @@
 """Attention with masks and T5's bias, beside eager PyTorch, SDPA, FlexAttention, FlashAttention and TurboT5."""
 
 import argparse
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from hybrid_kernels.attention import attention, tiles
-from hybrid_kernels.bench.command import defaults, positive, report, share, users_functions
-from hybrid_kernels.bench.harness import FORWARD, TOLERANCES, TRAINING, Case, Pass, ours_backend, relative_error
-from hybrid_kernels.bench.peers import Attend, peers
-from hybrid_kernels.bench.problem import MASKS, Problem, parse_features
+from hybrid_kernels.bench.command import defaults, positive, report, share, users_functions, warmed
+from hybrid_kernels.bench.harness import (
+    FORWARD,
+    TOLERANCES,
+    TRAINING,
+    Case,
+    Pass,
+    Unsupported,
+    ours_backend,
+    relative_error,
+)
+from hybrid_kernels.bench.peers import FLEX, WITHOUT_DROPOUT, Attend, peers
+from hybrid_kernels.bench.problem import FEATURES, Problem, parse_features
 from hybrid_kernels.bench.records import OURS
 from hybrid_kernels.bench.tune import tune
 
 SIGNATURE = "function(q, k, v, mask=, bias=, dropout=), like hybrid_kernels.attention"
+SIZE = "length"
+COMPILING = (FLEX, OURS)
+NEW_MASK = "new mask, forward+backward"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -26,35 +37,40 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--masks",
         nargs="+",
         default=["none", "packed+bias"],
-        help=f"cases, each joining any of none, {', '.join(MASKS)} and bias with '+' (default: none packed+bias)",
+        help=f"cases, each joining any of none, {', '.join(FEATURES)} with '+' (default: none packed+bias)",
     )
     add("--lengths", type=positive, nargs="+", help="keys a row (default: 512 to 8192 on a GPU; 512 and 2048 on a CPU)")
     add("--queries", type=positive, help="queries a row, for cross-attention or decoding (default: as many as keys)")
     add("--tokens", type=positive, help="keys a batch (default: 16384 on a GPU, 2048 on a CPU)")
     add("--heads", type=positive, help="default: 12 on a GPU, 4 on a CPU")
     add("--head-size", type=positive, default=64, help="default: %(default)s")
-    add("--dropout", type=share, default=0.0, help="default: none")
+    add("--dropout", type=share, default=0.0, help="in every case (default: 0.1 where a case's name has dropout)")
     add("--document", type=positive, default=256, help="mean length of a packed document (default: %(default)s)")
     add("--tune", type=Path, nargs="?", const=Path("tiles.json"), metavar="FILE", help="find tile sizes for this GPU")
     add("--tune-minutes", type=positive, default=6, help="when the search stops (default: %(default)s)")
 
 
 def run(args: argparse.Namespace) -> None:
+    makers = cases(args)
+    if args.tune:
+        _tune(args)
+    else:
+        report("attention", SIZE, warmed(makers, COMPILING, args), args)
+
+
+def cases(args: argparse.Namespace) -> list[Callable[[], Case]]:
+    """Settle the options, and give a function for each case that builds it, in this process or another."""
     lengths = [2048] if args.tune else [512, 1024, 2048, 4096, 8192]
     defaults(args, lengths=(lengths, [512, 2048]), tokens=(16384, 2048), heads=(12, 4))
     for name in args.masks:
         parse_features(name)
     if args.queries and args.queries > min(args.lengths):
         raise ValueError(f"--queries can't be more than the shortest of --lengths, {min(args.lengths)}")
-    if args.tune:
-        _tune(args)
-        return
-    if args.device == "cuda":  # for the record, as a file of tuned sizes may be in use
+    users_functions(args.against)
+    if ours_backend(torch.device(args.device)) == "triton":  # for the record, as a file of tuned sizes may be in use
         where = torch.device(args.device), getattr(torch, args.dtype), args.head_size
         args.tiles = {kernel: tiles.lookup(tiles.entry(kernel, *where)) for kernel in tiles.KERNELS}
-    others = {name: partial(_like_ours, function) for name, function in users_functions(args.against).items()}
-    ways = {OURS: ours, **peers(torch.device(args.device)), **others}
-    report("attention", "length", (_case(name, p, ways, args.dropout) for name, p in _problems(args)), args)
+    return [partial(_case, name, length, args) for name in args.masks for length in args.lengths]
 
 
 def _tune(args: argparse.Namespace) -> None:
@@ -69,18 +85,21 @@ def _tune(args: argparse.Namespace) -> None:
 
 
 def _problems(args: argparse.Namespace) -> Iterator[tuple[str, Problem]]:
-    for name in args.masks:
-        for length in args.lengths:
-            shape = max(args.tokens // length, 1), args.heads, args.queries or length, length, args.head_size
-            yield name, Problem(name, shape, args.document, getattr(torch, args.dtype), torch.device(args.device))
+    return ((name, _problem(name, length, args)) for name in args.masks for length in args.lengths)
 
 
-def _case(name: str, problem: Problem, ways: dict[str, Any], dropout: float) -> Case:
-    contenders = {label: partial(passes, problem, way, dropout) for label, way in ways.items()}
+def _problem(name: str, length: int, args: argparse.Namespace) -> Problem:
+    shape = max(args.tokens // length, 1), args.heads, args.queries or length, length, args.head_size
+    return Problem(name, shape, args.document, getattr(torch, args.dtype), torch.device(args.device))
+
+
+def _case(name: str, length: int, args: argparse.Namespace) -> Case:
+    problem = _problem(name, length, args)
+    others = {label: partial(_like_ours, function) for label, function in users_functions(args.against).items()}
+    ways: dict[str, Callable[[Problem], Attend]] = {OURS: ours, **peers(problem.device), **others}
+    contenders = {label: partial(passes, problem, way, args.dropout) for label, way in ways.items()}
     forward = 4.0 * problem.visible_pairs * problem.size
-    return Case(
-        name, problem.keys, contenders, TOLERANCES[problem.q.dtype], {FORWARD: forward, TRAINING: 3.5 * forward}
-    )
+    return Case(name, length, contenders, TOLERANCES[problem.q.dtype], {FORWARD: forward, TRAINING: 3.5 * forward})
 
 
 def _like_ours(function: Callable[..., Tensor], problem: Problem) -> Attend:
@@ -91,26 +110,21 @@ def _like_ours(function: Callable[..., Tensor], problem: Problem) -> Attend:
         bias = biases[torch.is_grad_enabled()]
         return function(problem.q, problem.k, problem.v, mask=mask, bias=bias, dropout=dropout)
 
-    return Attend(call, problem.mask if mask else None)
+    def call_anew(dropout: float) -> Tensor:
+        return function(problem.q, problem.k, problem.v, mask=problem.mask(), bias=problem.bias(), dropout=dropout)
+
+    return Attend(call, call_anew=call_anew if problem.masks or problem.table is not None else None)
 
 
 def ours(problem: Problem) -> Attend:
-    """Most of our mask's cost is the plans that the first layer derives from it, so they are timed with it."""
-    function = partial(attention, backend=ours_backend(problem.device))
-    mask, bias = problem.mask(), problem.bias()
-    plans: dict[Hashable, Callable[[], object]] = {}
-    for owner in [x for x in (mask, bias) if x is not None]:
-        vars(owner)["derived"] = lambda key, make, derived=owner.derived: derived(key, plans.setdefault(key, make))
-    function(problem.q, problem.k, problem.v, mask, bias)
-
-    def prepare() -> object:
-        return problem.mask(), [make() for make in plans.values()]
-
-    return Attend(_like_ours(function, problem).call, prepare if plans else None)
+    return _like_ours(partial(attention, backend=ours_backend(problem.device)), problem)
 
 
 def passes(problem: Problem, way: Callable[[Problem], Attend], dropout: float) -> dict[str, Pass]:
     """Answers are checked without dropout, and on the last head."""
+    dropout = dropout or problem.dropout
+    if dropout and way in WITHOUT_DROPOUT:
+        raise Unsupported("has no dropout")
     attend = way(problem)
     leaves = problem.leaves if attend.bias is None else [*problem.leaves[:3], attend.bias]
 
@@ -118,9 +132,14 @@ def passes(problem: Problem, way: Callable[[Problem], Attend], dropout: float) -
     def forward(dropout: float) -> list[Tensor]:
         return [attend.call(dropout)]
 
-    def train(dropout: float) -> list[Tensor]:
-        out = attend.call(dropout)
+    def train(dropout: float, call: Callable[[float], Tensor] = attend.call) -> list[Tensor]:
+        out = call(dropout)
         return [out, *torch.autograd.grad(out, leaves, problem.upstream)]
+
+    def train_anew() -> list[Tensor]:
+        if attend.prepare:
+            attend.prepare()
+        return train(dropout, attend.call_anew or attend.call)
 
     def error(compute: Callable[[float], list[Tensor]]) -> float:
         results = compute(0.0)
@@ -132,4 +151,6 @@ def passes(problem: Problem, way: Callable[[Problem], Attend], dropout: float) -
         name: Pass(partial(compute, dropout), partial(error, compute), attend.setting)
         for name, compute in ((FORWARD, forward), (TRAINING, train))
     }
-    return timed | ({"build the mask": Pass(attend.prepare)} if attend.prepare else {})
+    if attend.prepare or attend.call_anew:
+        timed[NEW_MASK] = Pass(train_anew, partial(error, train), attend.setting, capturable=False)
+    return timed

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from hybrid_kernels.bench import attention, loss, spans
-from hybrid_kernels.bench.command import add_options, plain_errors, settle_device
+from hybrid_kernels.bench.command import add_options, plain_errors, positive, settle_device
 from hybrid_kernels.bench.records import Record, table
 
 
@@ -23,6 +23,7 @@ def main(argv: Sequence[str] | None = None, prog: str = "hybrid bench") -> None:
             metavar="MODULE:FUNCTION",
             help=f"add your own contender, called as {module.SIGNATURE}",
         )
+        command.add_argument("--workers", type=positive, help="processes that compile for a GPU (default: one a core)")
         add_options(command)
     commands.add_parser("show", help="Print saved records as tables.").add_argument("records", nargs="+")
 

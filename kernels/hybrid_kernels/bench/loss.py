@@ -2,18 +2,20 @@
 
 import argparse
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybrid_kernels.bench.command import defaults, positive, report, users_functions
+from hybrid_kernels.bench.command import defaults, positive, report, users_functions, warmed
 from hybrid_kernels.bench.harness import TOLERANCES, TRAINING, Case, Pass, ours_backend, relative_error
 from hybrid_kernels.bench.records import OURS
 from hybrid_kernels.loss import denoising_loss
 
 SIGNATURE = "function(hidden, weight, targets), returning the mean loss"
+SIZE = "rows"
+COMPILING = ("compiled", OURS)
 
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -21,13 +23,17 @@ Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", type=positive, nargs="+", help="N (default: 32768 on a GPU, 2048 on a CPU)")
     parser.add_argument("--width", type=positive, help="D (default: 768 on a GPU, 256 on a CPU)")
-    parser.add_argument("--vocabulary", type=positive, default=32128, help="V (default: %(default)s, T5's)")
+    parser.add_argument("--vocabulary", type=positive, nargs="+", default=[32128], help="V (default: 32128, T5's)")
 
 
 def run(args: argparse.Namespace) -> None:
+    report("loss", SIZE, warmed(cases(args), COMPILING, args), args)
+
+
+def cases(args: argparse.Namespace) -> list[Callable[[], Case]]:
     defaults(args, rows=([32768], [2048]), width=(768, 256))
-    others = users_functions(args.against)
-    report("loss", "rows", (_case(rows, args, others) for rows in args.rows), args)
+    users_functions(args.against)
+    return [partial(_case, rows, vocabulary, args) for vocabulary in args.vocabulary for rows in args.rows]
 
 
 def cross_entropy(hidden: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
@@ -47,28 +53,31 @@ def _exact(hidden: Tensor, weight: Tensor, targets: Tensor) -> list[Tensor]:
     return [total, hidden.grad, weight.grad]
 
 
-def _case(rows: int, args: argparse.Namespace, others: dict[str, Loss]) -> Case:
+def _case(rows: int, vocabulary: int, args: argparse.Namespace) -> Case:
     torch.manual_seed(0)
     device, dtype = torch.device(args.device), getattr(torch, args.dtype)
     hidden = torch.randn(rows, args.width, device=device, dtype=dtype, requires_grad=True)
-    weight = (torch.randn(args.vocabulary, args.width, device=device) / args.width**0.5).to(dtype).requires_grad_()
-    targets = torch.randint(args.vocabulary, (rows,), device=device)
-    exact = _exact(hidden, weight, targets)
+    weight = (torch.randn(vocabulary, args.width, device=device) / args.width**0.5).to(dtype).requires_grad_()
+    targets = torch.randint(vocabulary, (rows,), device=device)
     # Without a loss scale the gradient of a mean underflows in fp16, for every contender.
     scale = torch.tensor(float(rows if dtype == torch.float16 else 1), device=device)
+
+    @cache
+    def expected() -> list[Tensor]:
+        value, *gradients = _exact(hidden, weight, targets)
+        return [value, *(gradient * scale for gradient in gradients)]
 
     def passes(loss: Loss) -> dict[str, Pass]:
         def train() -> list[Tensor]:
             value = loss(hidden, weight, targets)
             return [value, *torch.autograd.grad(value, (hidden, weight), scale)]
 
-        expected = [exact[0], *(gradient * scale for gradient in exact[1:])]
-        return {TRAINING: Pass(train, lambda: relative_error(train(), expected))}
+        return {TRAINING: Pass(train, lambda: relative_error(train(), expected()))}
 
     losses: dict[str, Loss] = {OURS: partial(denoising_loss, backend=ours_backend(device)), "eager": cross_entropy}
     contenders: dict[str, Callable[[], dict[str, Pass]]] = {
-        name: partial(passes, loss) for name, loss in (losses | others).items()
+        name: partial(passes, loss) for name, loss in (losses | users_functions(args.against)).items()
     }
     contenders["compiled"] = lambda: passes(torch.compile(cross_entropy, dynamic=False, fullgraph=True))
-    flops = {TRAINING: 6.0 * rows * args.width * args.vocabulary}
-    return Case(f"width {args.width}, vocabulary {args.vocabulary:,}", rows, contenders, TOLERANCES[dtype], flops)
+    flops = {TRAINING: 6.0 * rows * args.width * vocabulary}
+    return Case(f"width {args.width}, vocabulary {vocabulary:,}", rows, contenders, TOLERANCES[dtype], flops)

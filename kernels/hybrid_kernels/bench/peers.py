@@ -22,6 +22,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from hybrid_kernels.bench.harness import Unsupported
 from hybrid_kernels.bench.problem import BUCKETS, MAX_DISTANCE, Problem
 
+FLEX = "FlexAttention, compiled"
+
 
 @dataclass(frozen=True)
 class Attend:
@@ -29,6 +31,7 @@ class Attend:
 
     call: Callable[[float], Tensor]  # the output [B, H, Lq, D], given the dropout
     prepare: Callable[[], object] | None = None  # builds its mask anew
+    call_anew: Callable[[float], Tensor] | None = None  # in its place, for one that plans during its first call
     bias: Tensor | None = None  # what its backward pass stops at, in place of the table
     setting: Callable[[], AbstractContextManager] = nullcontext
 
@@ -69,7 +72,7 @@ def _dense(p: Problem, attend: Callable[[Tensor | None, float], Tensor], **field
     def call(dropout: float) -> Tensor:
         return attend(addend if torch.is_grad_enabled() else constant, dropout)
 
-    return Attend(call, prepare, None if p.table is None else addend, **fields)
+    return Attend(call, prepare, bias=addend if p.learns_bias else None, **fields)
 
 
 def eager(p: Problem) -> Attend:
@@ -121,7 +124,6 @@ def flex(p: Problem) -> Attend:
     line = None if p.table is None else p.bias_by_diagonal(p.table).contiguous()
 
     def attend(dropout: float) -> Tensor:
-        _need(not dropout, "has no dropout")
         training = torch.is_grad_enabled()
         _need(on_gpu or not training, "has no backward pass on a CPU")
         q, k, v = (x if training else x.detach() for x in (p.q, p.k, p.v))
@@ -130,7 +132,7 @@ def flex(p: Problem) -> Attend:
         bias, last = line if training else line.detach(), p.queries - 1
         return compiled(q, k, v, lambda score, _, head, query, key: score + bias[head, key - query + last], blocks)
 
-    return Attend(attend, prepare, line)
+    return Attend(attend, prepare, bias=line if p.learns_bias else None)
 
 
 def _end_to_end(p: Problem, function: Callable[..., Tensor]) -> Attend:
@@ -146,12 +148,14 @@ def _end_to_end(p: Problem, function: Callable[..., Tensor]) -> Attend:
 
 
 def varlen(p: Problem) -> Attend:
-    _need(p.masks == {"packed"} and p.table is None, "is set up here for packed documents with no bias only")
+    _need(
+        p.masks - {"causal"} == {"packed"} and p.table is None, "is set up here for packed documents with no bias only"
+    )
     function = _installed("torch.nn.attention.varlen").varlen_attn
+    options = {"window_size": (-1, 0)} if "causal" in p.masks else {}
 
     def attend(q: Tensor, k: Tensor, v: Tensor, bounds: Tensor, longest: int, dropout: float) -> Tensor:
-        _need(not dropout, "has no dropout")
-        return function(q, k, v, bounds, bounds, longest, longest)
+        return function(q, k, v, bounds, bounds, longest, longest, **options)
 
     return _end_to_end(p, attend)
 
@@ -179,28 +183,29 @@ def turbo_t5(p: Problem) -> Attend:
     options = {"causal": "causal" in p.masks, "NUM_BUCKETS": BUCKETS, "MAX_DISTANCE": MAX_DISTANCE}
 
     def packed(q: Tensor, k: Tensor, v: Tensor, bounds: Tensor, longest: int, dropout: float) -> Tensor:
-        _need(not dropout, "has no dropout")
         function = _installed("turbot5.ops.varlen_fused_bias_attn").flash_attention_with_fusing_bias_varlen
         return function(q, k, v, p.table, bounds, bounds, longest, longest, **options)
 
     def whole(dropout: float) -> Tensor:
-        _need(not dropout, "has no dropout")
         return fused.flash_attention_with_fusing_bias(p.q, p.k, p.v, p.table, **options)
 
     return _end_to_end(p, packed) if "packed" in p.masks else Attend(whole)
 
 
+WITHOUT_DROPOUT = (flex, varlen, turbo_t5)
+
+
 def peers(device: torch.device) -> dict[str, Callable[[Problem], Attend]]:
     if device.type == "cpu":
         either = [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
-        return {"eager": eager, "SDPA": partial(sdpa, backends=either), "FlexAttention, compiled": flex}
+        return {"eager": eager, "SDPA": partial(sdpa, backends=either), FLEX: flex}
     return {
         "eager": eager,
         "SDPA flash": partial(sdpa, backends=[SDPBackend.FLASH_ATTENTION]),
         "SDPA flash, deterministic": partial(sdpa, backends=[SDPBackend.FLASH_ATTENTION], deterministic=True),
         "SDPA cuDNN": partial(sdpa, backends=[SDPBackend.CUDNN_ATTENTION]),
         "SDPA memory-efficient": partial(sdpa, backends=[SDPBackend.EFFICIENT_ATTENTION]),
-        "FlexAttention, compiled": flex,
+        FLEX: flex,
         "PyTorch varlen": varlen,
         "FlashAttention": flash_attention,
         "TurboT5": turbo_t5,

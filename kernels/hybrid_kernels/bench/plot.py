@@ -1,8 +1,8 @@
 """A record as a figure: a row of panels for each case and pass, with a bar for each contender at each size."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from hybrid_kernels.bench.records import OURS, Record, Row
+from hybrid_kernels.bench.records import NOISY, OURS, Record, Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -11,9 +11,11 @@ if TYPE_CHECKING:
 MEASURES = {
     "tokens_per_second": "tokens a second (more is better)",
     "ms": "milliseconds (fewer is better)",
+    "graph_ms": "ms as a CUDA graph (fewer is better)",
     "tflops": "TFLOP/s (more is better)",
     "memory_mb": "peak MB (less is better)",
 }
+HATCH: dict[str, Any] = {"hatch": "////", "edgecolor": "white", "linewidth": 0}
 
 
 def figure(record: Record) -> "Figure":
@@ -41,6 +43,8 @@ def figure(record: Record) -> "Figure":
         for axes, measure in zip(line, measures, strict=True):
             _draw(axes, [row for row in rows if getattr(row, measure)], measure, colours, record)
     handles = [Patch(color=colour, label=name) for name, colour in colours.items()]
+    if any(row.noisy() or row.noisy(graph=True) for row in timed):
+        handles.append(Patch(facecolor="grey", label=f"noisy: rounds differ by over {NOISY:.0%}", **HATCH))
     result.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
     return result
 
@@ -54,7 +58,10 @@ def _draw(axes: "Axes", rows: list[Row], measure: str, colours: dict[str, str], 
     width = 0.8 / len(names)
     places = [sizes.index(row.size) - 0.4 + width * (names.index(row.contender) + 0.5) for row in rows]
     values = [getattr(row, measure) for row in rows]
-    axes.bar(places, values, width, color=[colours[row.contender] for row in rows])
+    bars = axes.bar(places, values, width, color=[colours[row.contender] for row in rows])
+    for bar, row in zip(bars, rows, strict=True):
+        if measure != "memory_mb" and row.noisy(graph=measure == "graph_ms"):
+            bar.set(**HATCH)
     axes.set_xticks(range(len(sizes)), [f"{size:,}" for size in sizes])
     axes.set_xlabel(record.size)
     axes.set_ylabel(MEASURES[measure], fontsize="small")

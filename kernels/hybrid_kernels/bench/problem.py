@@ -14,14 +14,15 @@ from torch import Tensor
 from hybrid_kernels.attention import Mask, RelativeBias
 
 MASKS = ("causal", "prefix", "window", "padding", "packed")
-BUCKETS, MAX_DISTANCE, RADIUS = 32, 128, 64
+FEATURES = (*MASKS, "bias", "frozen", "dropout")  # "frozen" is a bias whose table takes no gradient
+BUCKETS, MAX_DISTANCE, RADIUS, DROPOUT = 32, 128, 64, 0.1
 
 
 def parse_features(name: str) -> frozenset[str]:
     """The parts of a name such as "packed+causal+bias"."""
     features = frozenset(name.split("+")) - {"none"}
-    if not features <= {*MASKS, "bias"}:
-        raise ValueError(f"--masks joins any of none, {', '.join(MASKS)} and bias with '+', unlike {name!r}")
+    if not features <= set(FEATURES):
+        raise ValueError(f"--masks joins any of none, {', '.join(FEATURES)} with '+', unlike {name!r}")
     return features
 
 
@@ -41,7 +42,8 @@ class Problem:
     ) -> None:
         self.batch, self.heads, self.queries, self.keys, self.size = shape
         features = parse_features(name)
-        self.masks, self.device = features - {"bias"}, device
+        self.masks, self.device = features & set(MASKS), device
+        self.dropout = DROPOUT if "dropout" in features else 0.0
 
         torch.manual_seed(0)
         # Tokens lie before heads in memory, as they do in a model.
@@ -49,9 +51,12 @@ class Problem:
             torch.randn(self.batch, length, self.heads, self.size, dtype=dtype, device=device).transpose(1, 2)
             for length in (self.queries, self.keys, self.keys, self.queries)
         )
-        self.table = torch.randn(BUCKETS, self.heads, device=device) if "bias" in features else None
+        self.table = torch.randn(BUCKETS, self.heads, device=device) if features & {"bias", "frozen"} else None
+        self.learns_bias = self.table is not None and "frozen" not in features
         self.bidirectional = "causal" not in features
-        self.leaves = [x.requires_grad_() for x in (self.q, self.k, self.v, self.table) if x is not None]
+        self.leaves = [x.requires_grad_() for x in (self.q, self.k, self.v)]
+        if self.table is not None and self.learns_bias:
+            self.leaves.append(self.table.requires_grad_())
 
         draw = random.Random(0)
         self.documents = [document_lengths(self.keys, document, draw) for _ in range(self.batch)]
@@ -125,6 +130,8 @@ class Problem:
         """The last head's output and gradients in fp64, a block of queries at a time, so that any length fits."""
         with torch.enable_grad():
             q, k, v, *table = leaves = [x[:, -1:].detach().double().requires_grad_() for x in self.leaves]
+            if self.table is not None and not self.learns_bias:
+                table = [self.table[:, -1:].double()]
             outs = []
             for block in self._query_blocks():
                 scores = q[:, :, block] @ k.mT / math.sqrt(self.size)

@@ -13,7 +13,10 @@ from typing import Any
 
 import torch
 
+from hybrid_kernels.backends import obstacle
+
 OURS = "hybrid"
+NOISY = 0.2  # a spread over this is marked
 
 
 @dataclass
@@ -24,7 +27,7 @@ class Row:
     size: int
     timed: str
     contender: str
-    ms: float | None = None
+    ms: float | None = None  # on a GPU, with its launches
     spread: float | None = None  # the range of its rounds, as a share of `ms`
     tflops: float | None = None
     share_of_peak: float | None = None
@@ -33,6 +36,19 @@ class Row:
     error: float | None = None
     note: str | None = None
     problem: str | None = None
+    graph_ms: float | None = None  # as a replayed CUDA graph
+    graph_spread: float | None = None
+
+    def noisy(self, graph: bool = False) -> bool:
+        return ((self.graph_spread if graph else self.spread) or 0) > NOISY
+
+    def slowness(self, ours: "Row", graph: bool = False) -> float | None:
+        """Its time over ours: by the token where both count tokens, as their runs may hold different numbers."""
+        if graph:
+            return self.graph_ms / ours.graph_ms if self.graph_ms and ours.graph_ms else None
+        if self.tokens_per_second and ours.tokens_per_second:
+            return ours.tokens_per_second / self.tokens_per_second
+        return self.ms / ours.ms if self.ms and ours.ms else None
 
 
 @dataclass
@@ -63,8 +79,19 @@ class Record:
         where = machine["gpu"] or f"{machine['cpu']}, {machine['threads']} threads"
         return f"{self.benchmark} on {where}, {self.settings['dtype']}, torch {machine['versions']['torch']}"
 
+    @property
+    def caveat(self) -> str | None:
+        """What was timed under our name, if not the Triton kernels."""
+        if self.benchmark == "host":
+            return "These are Python's times alone: the kernels are compiled, and their launches do nothing."
+        if not self.machine["gpu"]:
+            return "On a CPU, hybrid is its PyTorch path. No Triton kernel was timed."
+        if why := self.machine.get("without_kernels"):
+            return f"Here hybrid is its PyTorch path, and no Triton kernel was timed: {why}."
+        return None
 
-def describe_machine(device: torch.device, peak_tflops: float) -> dict[str, Any]:
+
+def describe_machine(device: torch.device, peak_tflops: float | None) -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     versions = {"python": platform.python_version(), "torch": str(torch.__version__), "cuda": torch.version.cuda}
@@ -74,6 +101,7 @@ def describe_machine(device: torch.device, peak_tflops: float) -> dict[str, Any]
     return {
         "date": datetime.now(UTC).date().isoformat(),
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        "without_kernels": obstacle(device) if device.type == "cuda" else None,
         "cpu": model[1] if model else platform.processor() or platform.machine(),
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
@@ -82,50 +110,87 @@ def describe_machine(device: torch.device, peak_tflops: float) -> dict[str, Any]
     }
 
 
-def _figure(value: float) -> str:
+def figure_text(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "ms": ("ms", _figure),
+RATIO, GRAPH_RATIO = "time ÷ hybrid's", "graph ÷ hybrid's"
+_FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "ms": ("ms", figure_text),
     "spread": ("spread", "{:.0%}".format),
-    "tokens_per_second": ("tokens/s", _figure),
-    "tflops": ("TFLOP/s", _figure),
+    "graph_ms": ("graph ms", figure_text),
+    "graph_spread": ("graph spread", "{:.0%}".format),
+    "tokens_per_second": ("tokens/s", figure_text),
+    "tflops": ("TFLOP/s", figure_text),
     "share_of_peak": ("of peak", "{:.0%}".format),
-    "memory_mb": ("peak MB", _figure),
+    "memory_mb": ("peak MB", figure_text),
     "error": ("error", "{:.0e}".format),
+}
+_LEGEND = {
+    RATIO: "how many times as long as hybrid it takes; over 1, hybrid is faster",
+    GRAPH_RATIO: "the same, for the CUDA graphs",
+    "ms": "milliseconds for one run, in the median round",
+    "spread": "the slowest round less the fastest, as a share of the median",
+    "graph ms": "milliseconds for one replay of the run as a CUDA graph, which leaves out Python and the launches",
+    "graph spread": "the spread of the graph's rounds",
+    "tokens/s": "real tokens a second, not counting padding",
+    "TFLOP/s": "the operations that the problem needs, over the time in ms",
+    "of peak": "that rate, as a share of a large matrix product's on the same machine",
+    "peak MB": "the most memory held during a run",
+    "error": "the largest relative error against the reference",
+    "?": f"noisy: its rounds, or in a ratio hybrid's, differ by over {NOISY:.0%}. Run again on an idle machine",
 }
 
 
-def _slowness(row: Row, ours: Row | None) -> str:
-    if ours is None or not ours.ms or not row.ms:
-        return ""
-    if ours.tokens_per_second and row.tokens_per_second:
-        return f"{ours.tokens_per_second / row.tokens_per_second:.2f}×"
-    return f"{row.ms / ours.ms:.2f}×"
+def _cells(row: Row, ours: Row | None) -> dict[str, str]:
+    """A row's figures by column."""
+    cells = {}
+    for column, graph in ((RATIO, False), (GRAPH_RATIO, True)):
+        if ours and (ratio := row.slowness(ours, graph)):
+            cells[column] = f"{ratio:.2f}×" + "?" * (row.noisy(graph) or ours.noisy(graph))
+    for name, (column, text) in _FIELDS.items():
+        if (value := getattr(row, name)) is not None:
+            timing = name in ("ms", "graph_ms", "tokens_per_second")
+            cells[column] = text(value) + "?" * (timing and row.noisy(graph=name == "graph_ms"))
+    return cells
+
+
+def markdown_table(cells: list[list[str]], text_columns: int) -> list[str]:
+    """The lines of a table whose first row is its heading. Figures, which follow the text, are aligned right."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for line in [cells[0], ["-" * width for width in widths], *cells[1:]]:
+        padded = [(str.ljust if i < text_columns else str.rjust)(cell, widths[i]) for i, cell in enumerate(line)]
+        lines.append(f"| {' | '.join(padded)} |")
+    return lines
 
 
 def table(record: Record) -> str:
-    """The record as Markdown that also reads well in a terminal: a table for each case and size."""
-    lines = [record.title]
-    if not record.machine["gpu"]:
-        lines += ["On a CPU, hybrid is its PyTorch path. No Triton kernel was timed."]
+    """The record as Markdown that also reads well in a terminal: a table for each case and size, then a legend."""
+    lines = [record.title, *filter(None, [record.caveat])]
+    shown: set[str] = set()
     for (case, size), group in itertools.groupby(record.rows, lambda row: (row.case, row.size)):
         rows = list(group)
-        timed = [row for row in rows if row.ms is not None]
-        columns = [name for name in _COLUMNS if any(getattr(row, name) for row in timed)]
-        ours = {row.timed: row for row in timed if row.contender == OURS}
-        cells = [["pass", "contender", "time ÷ hybrid's", *(_COLUMNS[name][0] for name in columns)]]
-        for row in timed:
-            figures = ["" if (value := getattr(row, name)) is None else _COLUMNS[name][1](value) for name in columns]
-            cells.append([row.timed, row.contender, _slowness(row, ours.get(row.timed)), *figures])
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        cells.insert(1, ["-" * width for width in widths])
-
-        lines += ["", f"{case}, {record.size} {size:,}", ""]
-        for line in cells:
-            padded = [(str.ljust if i < 2 else str.rjust)(cell, widths[i]) for i, cell in enumerate(line)]
-            lines.append(f"| {' | '.join(padded)} |")
+        lines += ["", f"{case}, {record.size} {size:,}"]
+        if timed := [row for row in rows if row.ms is not None]:
+            ours = {row.timed: row for row in timed if row.contender == OURS}
+            figures = [_cells(row, ours.get(row.timed)) for row in timed]
+            columns = [column for column in _LEGEND if any(column in cells for cells in figures)]
+            body = [
+                [row.timed, row.contender, *(cells.get(column, "") for column in columns)]
+                for row, cells in zip(timed, figures, strict=True)
+            ]
+            lines += ["", *markdown_table([["pass", "contender", *columns], *body], text_columns=2)]
+            shown.update(columns, ("?" for cells in figures for cell in cells.values() if cell.endswith("?")))
         remarks = [f"- {row.contender}, {row.timed}: {text}" for row in rows if (text := row.problem or row.note)]
         lines += ["", *remarks] if remarks else []
-    return "\n".join(lines)
+    return "\n".join([*lines, *_legend(shown)])
+
+
+def _legend(shown: set[str]) -> list[str]:
+    meanings = {column: meaning for column, meaning in _LEGEND.items() if column in shown}
+    if RATIO in shown and "tokens/s" in shown:
+        meanings[RATIO] += ". It is by the token where rows have tokens/s, so it may not be the ratio of their ms"
+    if "graph ms" in shown:
+        meanings["ms"] += ", with Python and the launches"
+    return ["", "Legend", "", *(f"- `{column}`: {meaning}." for column, meaning in meanings.items())] if shown else []

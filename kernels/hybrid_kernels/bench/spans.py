@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hybrid_kernels.bench.command import defaults, positive, report, users_functions
+from hybrid_kernels.bench.command import defaults, positive, report, users_functions, warmed
 from hybrid_kernels.bench.harness import Case, Pass, ours_backend
 from hybrid_kernels.bench.records import OURS
 from hybrid_kernels.spans import corrupt_spans, corrupted_lengths
 
 SIGNATURE = "function(tokens, lengths), returning T5's inputs and targets first"
+SIZE = "length"
+COMPILING = (OURS,)
 FIRST_SENTINEL, EOS, VOCABULARY = 32099, 1, 16000  # generated tokens stay clear of the sentinels of any length
 
 
@@ -23,14 +25,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    report("spans", SIZE, warmed(cases(args), COMPILING, args), args)
+
+
+def cases(args: argparse.Namespace) -> list[Callable[[], Case]]:
     defaults(args, lengths=([568], [568]))
     if not all(2 <= length <= 300_000 for length in args.lengths):
         raise ValueError(f"--lengths must be from 2 to 300,000, not {args.lengths}")
+    users_functions(args.against)
+    return [partial(_case, length, args) for length in args.lengths]
+
+
+def _case(length: int, args: argparse.Namespace) -> Case:
     others = users_functions(args.against)
-    report("spans", "length", (_case(length, args, others) for length in args.lengths), args)
-
-
-def _case(length: int, args: argparse.Namespace, others: dict[str, Callable[..., Any]]) -> Case:
     on_host = torch.randint(2, VOCABULARY, (args.batch, length), generator=torch.Generator().manual_seed(0))
     tokens, lengths = on_host.to(args.device), torch.full((args.batch,), length, device=args.device)
 
@@ -43,7 +50,7 @@ def _case(length: int, args: argparse.Namespace, others: dict[str, Callable[...,
         return passes(partial(NumpyCollator(FIRST_SENTINEL, EOS).corrupt, on_host.numpy()))
 
     functions: dict[str, Callable[..., Any]] = {OURS: partial(corrupt_spans, backend=ours_backend(tokens.device))}
-    if tokens.is_cuda:
+    if ours_backend(tokens.device) == "triton":
         functions["hybrid's PyTorch path"] = partial(corrupt_spans, backend="sdpa")
     contenders = {name: partial(passes, partial(f, tokens, lengths)) for name, f in (functions | others).items()}
     return Case(f"{args.batch} rows", length, {**contenders, "NumPy collator": numpy}, tolerance=0, wall_clock=True)

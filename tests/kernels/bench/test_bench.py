@@ -1,17 +1,25 @@
 import argparse
 import json
 import math
+import os
+import re
 import sys
+import time
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from hybrid_kernels.attention import tiles
 from hybrid_kernels.attention.tiles import Tile
-from hybrid_kernels.bench import Record, attention, figure, harness, main, spans, tune
+from hybrid_kernels.bench import Record, attention, figure, harness, loss, main, spans, table, tune
 from hybrid_kernels.bench.command import settle_device
 from hybrid_kernels.bench.harness import Case, Pass, Unsupported
 from hybrid_kernels.bench.problem import Problem
+from hybrid_kernels.bench.records import Row
+from hybrid_kernels.bench.warm import rehearse, warm
 from hybrid_kernels.spans import corrupt_spans
 
 CPU = torch.device("cpu")
@@ -59,6 +67,112 @@ def test_answers_are_checked_first_and_then_contenders_take_turns():
     assert "ZeroDivisionError" in rows["broken"].problem
 
 
+def test_rows_are_saved_after_every_contender():
+    def interrupt():
+        raise KeyboardInterrupt
+
+    saved = []
+    case = Case("case", 1, {"a": lambda: {"run": Pass(lambda: None)}, "b": interrupt}, 0)
+    with pytest.raises(KeyboardInterrupt):
+        harness.measure(case, CPU, 3, 1.0, saved.append)
+    [[row]] = saved
+    assert row.contender == "a" and row.ms and "cut short" in row.note
+
+
+def test_a_contender_that_fails_in_a_later_round_loses_only_its_own_figures():
+    def failing(rounds):
+        return lambda: {"run": Pass(lambda: None, clock=iter([2.0] * rounds).__next__)}
+
+    short, full = harness.measure(Case("case", 1, {"short": failing(2), "full": failing(4)}, 0), CPU, 3, 1.0)
+    assert short.ms is None and "StopIteration" in short.problem
+    assert (full.ms, full.spread, full.note) == (2.0, 0, None)
+
+
+def test_time_with_launches_is_the_hosts_or_the_devices_whichever_is_longer(monkeypatch):
+    """On a made-up clock, with a device that works through a queue."""
+    clock = SimpleNamespace(now=0.0, idle_at=0.0)
+
+    def launch(host_ms, device_ms):
+        clock.now += host_ms / 1e3
+        clock.idle_at = max(clock.idle_at, clock.now) + device_ms / 1e3
+
+    monkeypatch.setattr(harness, "ROUND_MS", 20)
+    monkeypatch.setattr(harness, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(harness, "_wait", lambda device: setattr(clock, "now", max(clock.now, clock.idle_at)))
+    assert harness.back_to_back(lambda: launch(0.3, 0.1), CPU) == pytest.approx(0.3, rel=0.02)
+    assert harness.back_to_back(lambda: launch(0.1, 0.5), CPU) == pytest.approx(0.5, rel=0.02)
+
+
+def test_a_pass_that_cannot_be_captured_gets_a_note(monkeypatch):
+    monkeypatch.setattr(harness, "as_graph", lambda run, device: run() or run)
+    runs = {"good": lambda: None, "bad": lambda: 1 / 0}
+    good, bad = rows = [Row("case", 1, "run", name, ms=1.0) for name in runs]
+    harness._time_graphs([harness._Entry(row, Pass(runs[row.contender])) for row in rows], CPU, 2)
+    assert good.graph_ms and not good.note
+    assert bad.ms and not bad.graph_ms and not bad.problem and "no CUDA graph" in bad.note
+
+
+@pytest.mark.skipif(DEVICE == CPU, reason="needs a GPU")
+def test_backward_passes_are_captured_and_a_pass_that_waits_is_not():
+    x = torch.ones(8, device=DEVICE, requires_grad=True)
+    passes = {"waits": Pass(lambda: x.sum().item()), "trains": Pass(lambda: torch.autograd.grad((x * x).sum(), x))}
+    waits, trains = harness.measure(Case("case", 1, {"a": lambda: passes}, 0), DEVICE, 1, 1.0)
+    assert waits.ms and "no CUDA graph" in waits.note and trains.graph_ms
+    torch.randn(1, device=DEVICE)
+
+
+def test_only_a_record_that_out_names_is_replaced(tmp_path):
+    first = bench("spans")
+    (tmp_path / f"benchmarks/spans-{DEVICE.type}-2.png").write_text("a plot without its record")
+    assert bench("spans", "--batch", "2") == first
+    third = f"benchmarks/spans-{DEVICE.type}-3.json"
+    assert Record.load(third).settings["batch"] == 2
+    bench("spans", "--batch", "4", "--out", third)
+    assert Record.load(third).settings["batch"] == 4
+
+
+def test_noise_is_marked_and_every_column_is_explained():
+    record = bench("spans")
+    record.rows = [
+        Row("case", 1, "run", "hybrid", ms=1.0, spread=0.01, graph_ms=0.5, graph_spread=0.01, tokens_per_second=10),
+        Row("case", 1, "run", "peer", ms=2.0, spread=2.0, graph_ms=2.0, graph_spread=0.01, tokens_per_second=2),
+    ]
+    text = table(record)
+    heading, _, ours, peer = ([cell.strip() for cell in line.split("|")[3:-1]] for line in re.findall(r"\|.*", text))
+    assert peer[:3] == ["5.00×?", "4.00×", "2?"] and "?" not in "".join(ours)
+    assert all(f"- `{column}`: " in text for column in [*heading, "?"])
+    assert "by the token" in text and "TFLOP" not in text
+    assert [[bool(bar.get_hatch()) for bar in axes.patches] for axes in figure(record).axes] == [[0, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parents[3].glob("benchmarks/*-cpu.json")), ids=lambda p: p.stem)
+def test_committed_records_load(path):
+    assert "Legend" in table(Record.load(path))
+
+
+def test_dropout_in_a_cases_name_rules_out_the_peers_that_have_none():
+    problem = Problem("packed+dropout", (1, 2, 32, 32, 16), 20, torch.float32, CPU)
+    forward = attention.passes(problem, attention.ours, dropout=0.0)["forward"]
+    assert not torch.equal(*forward.run(), *forward.run()) and forward.error() < 1e-5
+    with pytest.raises(Unsupported, match="no dropout"):
+        attention.passes(problem, attention.peers(CPU)["FlexAttention, compiled"], dropout=0.0)
+
+
+def test_the_loss_takes_several_vocabularies():
+    rows = bench("loss", "--vocabulary", "50", "57").rows
+    assert [row.case[-2:] for row in rows if row.contender == "hybrid" and row.ms] == ["50", "57"]
+
+
+def test_workers_run_every_job_though_one_fails(tmp_path, capfd, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", os.environ.get("TRITON_CACHE_DIR", str(tmp_path)))
+    options = {"rows": [4], "width": 8, "vocabulary": [9], "against": [], "device": "cpu", "dtype": "float32"}
+    [make] = loss.cases(argparse.Namespace(**options))
+    jobs = [partial(int, "x"), partial(rehearse, make, "hybrid"), (tmp_path / "ran").touch]
+    assert warm(jobs, workers=1) == [True] * 3 and (tmp_path / "ran").exists()
+    assert re.findall(r"Job \d", capfd.readouterr().err) == ["Job 1"]
+    assert warm([partial(time.sleep, 600)], seconds=0) == [False]
+
+
 def test_peak_memory_counts_what_is_held_at_once():
     def run():
         torch.empty(30 << 20, dtype=torch.uint8, device=DEVICE)
@@ -83,14 +197,17 @@ def test_attention_gives_a_table_a_record_and_a_plot(capsys, tmp_path):
 
 
 @pytest.mark.parametrize("queries", [96, 5])
-@pytest.mark.parametrize("name", ["none", "bias", "packed+causal+bias", "prefix+window", "padding+bias"])
+@pytest.mark.parametrize(
+    "name", ["none", "bias", "packed+causal+bias", "prefix+window", "padding+bias", "packed+frozen"]
+)
 def test_hybrid_and_the_dense_peers_solve_the_same_problem(name, queries):
     problem = Problem(name, (2, 2, queries, 96, 16), 20, torch.float32, CPU)
     peers = attention.peers(CPU)
     for way in (attention.ours, peers["eager"], peers["SDPA"]):
         passes = attention.passes(problem, way, dropout=0.1)
         assert passes["forward"].error() < 1e-5 and passes["forward+backward"].error() < 1e-5
-        assert ("build the mask" in passes) == (name != "none")
+        assert (attention.NEW_MASK in passes) == (name != "none")
+        assert len(passes["forward+backward"].run()) == (5 if "bias" in name else 4)
 
 
 @pytest.mark.slow
