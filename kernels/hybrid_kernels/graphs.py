@@ -14,18 +14,19 @@ T = TypeVar("T")
 _capturing = threading.Lock()  # a device's random generator keeps the state of one capture
 
 
-def capture(work: Callable[[], T], device: torch.device) -> Callable[[], T]:
+def capture(work: Callable[[], T], device: torch.device, pool: Any = None) -> Callable[[], T]:
     """A function that replays `work` on `device`, and returns the same tensors each time.
 
     Run `work` once beforehand, so that its kernels are compiled. Unlike `torch.cuda.graph`, this captures on `device`
-    whichever is current, leaves the allocator's cache alone, and leaves CUDA usable when the capture fails.
+    whichever is current, leaves the allocator's cache alone, and leaves CUDA usable when the capture fails. Graphs
+    that are never needed at once may share a `pool` of memory, from `torch.cuda.graph_pool_handle`.
     """
     graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream(device)
     # The default stream can't be captured. Any other is kept, as autograd ties a leaf's gradient to its stream.
     stream = torch.cuda.Stream(device) if current == torch.cuda.default_stream(device) else current
     stream.wait_stream(current)
     with _capturing, _isolated(), torch.cuda.device(device), torch.cuda.stream(stream):
-        pool = torch.cuda.graph_pool_handle()
+        pool = pool or torch.cuda.graph_pool_handle()
         _begin(graph, pool)
         try:
             result = work()

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from hybrid_kernels import backends
-from hybrid_kernels.attention import ops, tiles
+from hybrid_kernels.attention import fused, tiles
 from hybrid_kernels.attention.reference import reference_attention
 from hybrid_kernels.attention.selfcheck import check_attention
 from hybrid_kernels.backends import resolve
@@ -90,7 +90,7 @@ def test_the_attention_check_passes_the_kernels_and_catches_a_fault(monkeypatch)
     def slightly_wrong(q, k, v, mask, bias, scale, dropout):
         return reference_attention(q, k, v, mask, bias, 1.1 * scale, dropout)
 
-    monkeypatch.setattr(ops, "triton_attention", slightly_wrong)
+    monkeypatch.setattr(fused, "triton_attention", slightly_wrong)
     with pytest.raises(RuntimeError, match="output for 330 queries is off"):
         check_attention(DEVICE)
 

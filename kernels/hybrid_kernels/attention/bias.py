@@ -26,6 +26,7 @@ class RelativeBias:
     bidirectional: bool = True
     max_distance: int = 128
     query_offset: Tensor | int | None = None
+    line: Tensor | None = field(default=None, init=False, repr=False)  # set by `prepare_bias`
     _latest: list[Any] = field(default_factory=list, init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -55,9 +55,9 @@ def attention(
     if chosen == "reference" or batch * queries * keys == 0:
         return reference_attention(q, k, v, mask, bias, scale, dropout)
     if chosen == "triton":
-        from hybrid_kernels.attention.ops import triton_attention, unsupported
+        from hybrid_kernels.attention.fused import triton_attention, unsupported
 
-        if not (reason := unsupported(q)):
+        if not (reason := unsupported(q.dtype, size)):
             return triton_attention(q, k, v, mask, bias, scale, dropout)
         if backend == "triton":
             raise ValueError(reason)

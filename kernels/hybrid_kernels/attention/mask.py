@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from enum import IntEnum
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,6 +20,15 @@ class TileClass(IntEnum):
     SKIPPED = 0
     PARTIAL = 1
     FULL = 2
+
+
+class TilePlan(NamedTuple):
+    """Which tiles the Triton kernels visit, for so many queries and keys and for tiles of these sizes."""
+
+    tiles: Tensor
+    queries: int
+    keys: int
+    sizes: tuple[int, ...]
 
 
 class Mask:
@@ -50,6 +59,7 @@ class Mask:
         if intervals.shape[3] != 2 or not 1 <= intervals.shape[2] <= MAX_INTERVALS:
             raise ValueError(f"intervals must be [B, Lq, N, 2] with N from 1 to 3; got {list(intervals.shape)}")
         self.intervals = intervals.clamp(0, END).int().contiguous()
+        self.plan: TilePlan | None = None  # set by `prepare_mask`
         self._derived: dict[Hashable, Any] = {}
 
     @classmethod

@@ -1,165 +1,140 @@
-"""The Triton backend as `torch.library` ops, which autograd, `torch.compile` and CUDA graphs treat as PyTorch's own."""
+"""The Triton backend's `torch.library` ops, which `torch.compile` and CUDA graphs treat as PyTorch's own.
 
+They are registered as plain functions, and an `autograd.Function` joins them: `torch.library.custom_op` and
+`register_autograd` would spend longer on a call than a GPU does. `sizes` holds the fields of forward's, dq's and dkv's
+`Tile`, one after another.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hybrid_kernels.attention import tiles
-from hybrid_kernels.attention.bias import RelativeBias
-from hybrid_kernels.attention.dropout import draw_factors
 from hybrid_kernels.attention.kernels.backward import launch_dkv, launch_dq
 from hybrid_kernels.attention.kernels.forward import launch_forward
-from hybrid_kernels.attention.kernels.relative import collect, spread
+from hybrid_kernels.attention.kernels.launch import launcher
+from hybrid_kernels.attention.kernels.plan import launch_plan, sections
+from hybrid_kernels.attention.kernels.relative import collect, line_length, spread
 from hybrid_kernels.attention.kernels.scores import scoring
-from hybrid_kernels.attention.mask import END, Mask, TileClass
+from hybrid_kernels.attention.mask import END
 from hybrid_kernels.attention.tiles import Tile
-from hybrid_kernels.backends import interpreting
-
-MAX_HEAD_SIZE = 128
 
 
-def unsupported(q: Tensor) -> str | None:
-    """Why the kernels can't take this call, if they can't."""
-    if q.dtype == torch.float64:
-        return "q is float64, and the Triton kernels take float16, bfloat16 or float32"
-    if q.shape[3] > MAX_HEAD_SIZE:
-        return f"q has a head size over {MAX_HEAD_SIZE}, the most that the Triton kernels take"
-    return None
+def _op(fake: Callable | None) -> Callable[[Callable], Any]:
+    """Register a function under its own name. With no `fake`, a compiler traces through it to the ops that it calls."""
+
+    def register(function: Callable) -> Any:
+        name = f"hybrid_kernels::{function.__name__}"
+        torch.library.define(name, torch.library.infer_schema(function, mutates_args=()))
+        torch.library.impl(name, "CompositeExplicitAutograd" if fake else "CompositeImplicitAutograd", function)
+        if fake:
+            torch.library.register_fake(name, fake)
+        return getattr(torch.ops.hybrid_kernels, function.__name__).default
+
+    return register
 
 
-def triton_attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Mask | None, bias: RelativeBias | None, scale: float, dropout: float
-) -> Tensor:
-    if q.dtype == torch.bfloat16 and interpreting():  # the interpreter multiplies bf16 matrices wrongly, and silently
-        return triton_attention(q.float(), k.float(), v.float(), mask, bias, scale, dropout).bfloat16()
-    if scale <= 0:  # the kernels take the maximum of the scores before they scale them
-        q, scale = q * scale, 1.0
-    batch, _, queries, size = q.shape
-    keys = k.shape[2]
-
-    table, offsets, offset, bidirectional, max_distance = None, None, 0, True, 0
-    if bias is not None:
-        table, bidirectional, max_distance = bias.table, bias.bidirectional, bias.max_distance
-        given = bias.offset(queries, keys)
-        if isinstance(given, Tensor):
-            offsets = given.expand(batch).contiguous()
-        else:
-            offset = given
-
-    kernels = ["decode" if queries <= tiles.DECODE_QUERIES else "forward"]
-    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in (q, k, v, table)):
-        kernels += ["dq", "dkv"]
-    sizes = [tiles.lookup(tiles.entry(kernel, q.device, q.dtype, size)) for kernel in kernels]
-
-    runs = None
-    visits: list[Tensor | None] = [None, None, None]
-    if mask is not None:
-        intervals = mask.intervals.expand(-1, queries, -1, -1)
-        runs = mask.derived(("runs", queries, keys), lambda: _runs(intervals, keys))
-        for i, (kernel, (m, n, _, _)) in enumerate(zip(kernels, sizes, strict=True)):
-            visits[i] = _visits(mask, intervals, keys, m, n, by_key=kernel == "dkv")
-
-    factors = draw_factors(q, k) if dropout else None
-    settings = scale, dropout, offset, bidirectional, max_distance, [field for tile in sizes for field in tile]
-    return attention_forward(q, k, v, table, offsets, factors, runs, *visits, *settings)[0]
+@functools.cache
+def _tiles(*sizes: int) -> tuple[Tile, ...]:
+    return tuple(Tile(*sizes[start : start + 4]) for start in (0, 4, 8))
 
 
-def _runs(intervals: Tensor, keys: int) -> Tensor:
-    """Each interval as a start and a length within the keys, then empty rows up to a whole number of any tile."""
-    starts, ends = intervals.clamp(max=keys).unbind(-1)
-    runs = torch.stack([starts, (ends - starts).clamp(min=0)], -1)
-    return torch.nn.functional.pad(runs, (0, 0, 0, 0, 0, -intervals.shape[1] % tiles.LARGEST_TILE))
+def _empty_plan(intervals: Tensor, queries: int, keys: int, sizes: Sequence[int]) -> Tensor:
+    words = sections(queries, keys, intervals.shape[2], _tiles(*map(int, sizes)))[-1]
+    return intervals.new_empty(intervals.shape[0], words)
 
 
-def _visits(mask: Mask, intervals: Tensor, keys: int, tile_queries: int, tile_keys: int, by_key: bool) -> Tensor:
-    key = "visits", intervals.shape[1], keys, tile_queries, tile_keys, by_key
-    return mask.derived(key, lambda: plan_visits(intervals, keys, tile_queries, tile_keys, by_key))
+@_op(_empty_plan)
+def attention_plan(intervals: Tensor, queries: int, keys: int, sizes: list[int]) -> Tensor:
+    with torch.cuda.device_of(intervals):
+        return launch_plan(intervals.contiguous(), queries, keys, _tiles(*sizes))
 
 
-@torch.library.custom_op("hybrid_kernels::attention_plan", mutates_args=())
-def plan_visits(intervals: Tensor, keys: int, tile_queries: int, tile_keys: int, by_key: bool) -> Tensor:
-    """For each query tile (or key tile), how many tiles it visits, then for each `2 · index + (1 if partial)`."""
-    classes = Mask.unchecked(intervals).tile_classes(keys, tile_queries, tile_keys)
-    classes = classes.mT if by_key else classes
-    order = (classes == TileClass.SKIPPED).char().argsort(stable=True)
-    entries = 2 * order.int() + (classes.gather(2, order) != TileClass.FULL)
-    return torch.cat([classes.count_nonzero(2).int()[..., None], entries], 2).contiguous()
+def _empty_line(table: Tensor, bidirectional: bool, max_distance: int) -> Tensor:
+    return table.new_empty(table.shape[1], line_length(max_distance), dtype=torch.float32)
 
 
-@plan_visits.register_fake
-def _(intervals: Tensor, keys: int, tile_queries: int, tile_keys: int, by_key: bool) -> Tensor:
-    rows, columns = (intervals.shape[1] + tile_queries - 1) // tile_queries, (keys + tile_keys - 1) // tile_keys
-    return intervals.new_empty((len(intervals), columns, 1 + rows) if by_key else (len(intervals), rows, 1 + columns))
+@_op(_empty_line)
+def attention_line(table: Tensor, bidirectional: bool, max_distance: int) -> Tensor:
+    with torch.cuda.device_of(table):
+        return spread(table, bidirectional, max_distance)
 
 
-@torch.library.custom_op("hybrid_kernels::attention_forward", mutates_args=())
-def attention_forward(
-    q: Tensor, k: Tensor, v: Tensor, table: Tensor | None, offsets: Tensor | None, factors: Tensor | None,
-    runs: Tensor | None, visits: Tensor | None, dq_visits: Tensor | None, dkv_visits: Tensor | None,
-    scale: float, dropout: float, offset: int, bidirectional: bool, max_distance: int, sizes: list[int],
-) -> tuple[Tensor, Tensor]:  # fmt: skip
-    """The output and the softmax's statistics. `sizes` holds the fields of forward's, dq's and dkv's `Tile`."""
-    tile = Tile(*sizes[:4])
-    out, stats = _forward_outputs(q)
-    with torch.cuda.device_of(q):
-        line = None if table is None else spread(table, bidirectional, max_distance, _margin(tile))
-        how = scoring(scale, runs, visits, line, offsets, factors, dropout)
-        launch_forward(q, k, v, out, stats, how, _bounded(offset), tile)
-    return out, stats
-
-
-@attention_forward.register_fake
-def _forward_outputs(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+def _empty_outputs(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     batch, heads, queries, size = q.shape
     # Tokens before heads in memory, so that a model joins the heads without a copy.
     out = q.new_empty_strided(q.shape, (queries * heads * size, size, heads * size, 1))
-    return out, q.new_empty(batch, heads, 2, queries, dtype=torch.float32)
+    return out, q.new_empty((batch, heads, 2, queries), dtype=torch.float32)
 
 
-@torch.library.custom_op("hybrid_kernels::attention_backward", mutates_args=())
-def attention_backward(
-    q: Tensor, k: Tensor, v: Tensor, table: Tensor | None, offsets: Tensor | None, factors: Tensor | None,
-    runs: Tensor | None, dq_visits: Tensor | None, dkv_visits: Tensor | None,
-    out: Tensor, stats: Tensor, dout: Tensor, learn_bias: bool,
-    scale: float, dropout: float, offset: int, bidirectional: bool, max_distance: int, sizes: list[int],
-) -> list[Tensor]:  # fmt: skip
-    """The gradients of q, k and v, and with `learn_bias` the table's."""
-    dq_tile, dkv_tile, offset = Tile(*sizes[4:8]), Tile(*sizes[8:]), _bounded(offset)
+@_op(_empty_outputs)
+def attention_forward(
+    q: Tensor, k: Tensor, v: Tensor, table: Tensor | None, line: Tensor | None, offsets: Tensor | None,
+    factors: Tensor | None, plan: Tensor | None,
+    scale: float, dropout: float, offset: int, bidirectional: bool, max_distance: int, slots: int, sizes: list[int],
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """The output and the softmax's statistics."""
+    tiles, offset = _tiles(*sizes), max(-END, min(offset, END))
+    settings = scale, dropout, bidirectional, max_distance, slots, tiles
+    launch = launcher((q, k, v, table, line, offsets, factors, plan), offset, *settings)
+    how = scoring(0, q, k, table, line, offsets, factors, plan, *settings)
+    out, stats = _empty_outputs(q)
     with torch.cuda.device_of(q):
-        line = None if table is None else spread(table, bidirectional, max_distance, _margin(dq_tile, dkv_tile))
-        how = scoring(scale, runs, dq_visits, line, offsets, factors, dropout)
-        dq, records, sums = launch_dq(q, k, v, out, dout, stats, how, offset, dq_tile, learn_bias)
-        dk, dv = launch_dkv(q, k, v, dout, records, how._replace(visits=dkv_visits), offset, dkv_tile)
-        if table is None or line is None or sums is None:
-            return [dq, dk, dv]
-        return [dq, dk, dv, collect(sums, line, table)]
+        launch_forward(launch, q, k, v, out, stats, how, offset, tiles[0])
+    return out, stats
 
 
-@attention_backward.register_fake
-def _(q: Tensor, k: Tensor, v: Tensor, table: Tensor, *rest: Any) -> list[Tensor]:
-    learn_bias = rest[8]
+def _empty_gradients(learn_bias: bool, out: Tensor, stats: Tensor, dout: Tensor, *inputs: Any) -> list[Tensor]:
+    q, k, v, table = inputs[:4]
     return [torch.empty_like(x) for x in (q, k, v)] + ([table.new_empty(table.shape)] if learn_bias else [])
 
 
-def _margin(*sizes: Tile) -> int:
-    """How far past the bias's reach these tiles may read, or write their sums by diagonal."""
-    return max(tile.queries + 2 * tile.keys for tile in sizes)
+@_op(_empty_gradients)
+def attention_backward(
+    learn_bias: bool, out: Tensor, stats: Tensor, dout: Tensor,
+    q: Tensor, k: Tensor, v: Tensor, table: Tensor | None, line: Tensor | None, offsets: Tensor | None,
+    factors: Tensor | None, plan: Tensor | None,
+    scale: float, dropout: float, offset: int, bidirectional: bool, max_distance: int, slots: int, sizes: list[int],
+) -> list[Tensor]:  # fmt: skip
+    """The gradients of q, k and v, and with `learn_bias` the table's."""
+    tiles, offset = _tiles(*sizes), max(-END, min(offset, END))
+    settings = scale, dropout, bidirectional, max_distance, slots, tiles
+    launch = launcher((out, stats, dout, q, k, v, table, line, offsets, factors, plan), learn_bias, offset, *settings)
+    by_query, by_key = (scoring(kernel, q, k, table, line, offsets, factors, plan, *settings) for kernel in (1, 2))
+    with torch.cuda.device_of(q):
+        dq, records, sums = launch_dq(launch, q, k, v, out, dout, stats, by_query, offset, tiles[1], learn_bias)
+        dk, dv = launch_dkv(launch, q, k, v, dout, records, by_key, offset, tiles[2])
+        if table is None or sums is None:
+            return [dq, dk, dv]
+        return [dq, dk, dv, collect(launch, sums, table, bidirectional, max_distance)]
 
 
-def _bounded(offset: int) -> int:
-    return max(-END, min(offset, END))
+class Attention(torch.autograd.Function):
+    """It takes the arguments of `attention_forward`, of which the first eight are tensors."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        out, stats = attention_forward(*inputs)
+        ctx.save_for_backward(out, stats, *inputs[:8])
+        ctx.settings = inputs[8:]
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+        (out, stats, *tensors), needed = ctx.saved_tensors, ctx.needs_input_grad
+        grads = attention_backward(needed[3], out, stats, dout, *tensors, *ctx.settings)
+        return *grads, *[None] * (len(needed) - len(grads))
 
 
-def _save(ctx: Any, inputs: tuple, output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:7], *inputs[8:10], *output)
-    ctx.settings = inputs[10:]
-    ctx.mark_non_differentiable(output[1])
-
-
-def _backward(ctx: Any, dout: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    grads = attention_backward(*ctx.saved_tensors, dout, ctx.needs_input_grad[3], *ctx.settings)
-    return *grads, *[None] * (len(ctx.needs_input_grad) - len(grads))
-
-
-attention_forward.register_autograd(_backward, setup_context=_save)
+@_op(None)
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, table: Tensor | None, line: Tensor | None, offsets: Tensor | None,
+    factors: Tensor | None, plan: Tensor | None,
+    scale: float, dropout: float, offset: int, bidirectional: bool, max_distance: int, slots: int, sizes: list[int],
+) -> Tensor:  # fmt: skip
+    """`Attention` as an op, for `torch.compile`, which refuses a Function that is given one tensor as both k and v."""
+    settings = scale, dropout, offset, bidirectional, max_distance, slots, sizes
+    return Attention.apply(q, k, v, table, line, offsets, factors, plan, *settings)

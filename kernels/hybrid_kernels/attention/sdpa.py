@@ -47,6 +47,8 @@ def sdpa_attention(
 def _fused(q: Tensor, k: Tensor, v: Tensor, addend: Tensor | None, scale: float, dropout: float) -> Tensor:
     if q.is_cpu and q.itemsize == 2 and q.requires_grad:  # the CPU's 16-bit backward pass is the slower one
         return _fused(q.float(), k.float(), v.float(), addend, scale, dropout).to(q.dtype)
+    if q.is_cuda and addend is not None and q.shape[1] != k.shape[1]:  # its fused kernel for addends has no groups
+        k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
     grouped = bool(q.shape[1] != k.shape[1])
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, addend, dropout, scale=scale, enable_gqa=grouped)
 
@@ -71,6 +73,7 @@ def _traceable(
     if bias is not None:
         addend = bias.dense(q.shape[2], k.shape[2]).to(torch.float32 if q.is_cpu and q.itemsize == 2 else q.dtype)
         addend = addend if block.visible is None else addend.where(block.visible, -torch.inf)
+        addend = addend.contiguous()  # CUDA's fused kernels refuse any other
     out = _fused(q, k, v, addend, scale, dropout)
     return out if block.live is None else out * block.live
 

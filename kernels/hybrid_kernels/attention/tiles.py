@@ -1,6 +1,7 @@
 """Tile sizes: a committed table by GPU generation, and ways to override it. Nothing is tuned at run time.
 
-An entry is named like "sm90/16bit/64/forward": generation, precision, largest head size, kernel. To try other sizes:
+An entry is named like "sm90/16bit/64/forward": generation, precision, largest head size, kernel. A call with a mask
+looks first for the same name with "/masked" after it. To try other sizes:
 
     with tiles.override({tiles.entry("forward", q.device, q.dtype, 64): Tile(128, 128, warps=8, stages=3)}):
         attention(q, k, v).sum().backward()
@@ -18,10 +19,12 @@ from typing import NamedTuple
 
 import torch
 
+from hybrid_kernels import backends
 from hybrid_kernels.backends import capability, traced_as_constant
 
 VARIABLE = "HYBRID_KERNELS_TILES"
 KERNELS = ("forward", "decode", "dq", "dkv")
+MASKED = "/masked"
 LARGEST_TILE = 256
 DECODE_QUERIES = 16  # "decode" is the forward kernel for this many queries or fewer
 
@@ -34,7 +37,7 @@ class Tile(NamedTuple):
 
     @property
     def options(self) -> dict[str, int]:
-        return {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
+        return {"num_warps": self.warps, "num_stages": self.stages}
 
 
 # Chosen from the compiler's reports, not from timings: large tiles that fit, and spill nothing at head size 64.
@@ -52,37 +55,60 @@ _ROWS = {
         for size in (64, 128)
     },
 }
+# Under a mask a program visits few tiles, and smaller ones waste fewer pairs at a document's edges.
+_MASKED_ROWS = {
+    "sm90/16bit/64": ((64, 64, 4, 3), (16, 64, 4, 3), (64, 64, 4, 3), (64, 64, 4, 3)),
+}
 TABLE: Mapping[str, Tile] = {
-    f"{row}/{kernel}": Tile(*sizes)
-    for row, cells in _ROWS.items()
+    f"{row}/{kernel}{suffix}": Tile(*sizes)
+    for rows, suffix in ((_ROWS, ""), (_MASKED_ROWS, MASKED))
+    for row, cells in rows.items()
     for kernel, sizes in zip(KERNELS, cells, strict=True)
 }
 
 _overrides: list[Mapping[str, Tile]] = []
 
 
-def entry(kernel: str, device: torch.device, dtype: torch.dtype, head_size: int) -> str:
+def entry(kernel: str, device: torch.device, dtype: torch.dtype, head_size: int, masked: bool = False) -> str:
     """The name of the entry that a call uses. Other GPUs take sm_89's, which ask for the least shared memory."""
     generation = {80: "sm80", 90: "sm90"}.get(capability(device), "sm89")
-    return f"{generation}/{'32bit' if dtype == torch.float32 else '16bit'}/{64 if head_size <= 64 else 128}/{kernel}"
+    precision = "32bit" if dtype == torch.float32 else "16bit"
+    return f"{generation}/{precision}/{64 if head_size <= 64 else 128}/{kernel}{MASKED if masked else ''}"
 
 
 @traced_as_constant
 def lookup(name: str) -> tuple[int, int, int, int]:
     """The fields of an entry's `Tile`: from the innermost `override`, else the user's file, else the table."""
     layers = [*reversed(_overrides), _load(os.environ.get(VARIABLE, "")), TABLE]
-    queries, keys, warps, stages = next(layer[name] for layer in layers if name in layer)
+    names = name, name.removesuffix(MASKED)
+    queries, keys, warps, stages = next(layer[each] for layer in layers for each in names if each in layer)
     return queries, keys, warps, stages
+
+
+@traced_as_constant
+def lookup_call(first: str, device: torch.device, dtype: torch.dtype, head_size: int, masked: bool) -> tuple[int, ...]:
+    """The fields of a call's tiles, one after another: the `first` kernel's, then dq's and dkv's."""
+    return _lookup_call(first, device, dtype, head_size, masked, os.environ.get(VARIABLE), backends.compile_target)
+
+
+@functools.cache
+def _lookup_call(
+    first: str, device: torch.device, dtype: torch.dtype, head_size: int, masked: bool, *_cache_key: object
+) -> tuple[int, ...]:
+    names = [entry(kernel, device, dtype, head_size, masked) for kernel in (first, "dq", "dkv")]
+    return tuple(field for name in names for field in lookup(name))
 
 
 @contextmanager
 def override(tiles: Mapping[str, Tile]) -> Iterator[None]:
     """Use these entries for calls made inside the block, and for their backward passes."""
     _overrides.append(_checked(tiles))
+    _lookup_call.cache_clear()
     try:
         yield
     finally:
         _overrides.pop()
+        _lookup_call.cache_clear()
 
 
 def save(path: str | Path, tiles: Mapping[str, Tile]) -> None:
@@ -102,7 +128,7 @@ def _load(path: str) -> Mapping[str, Tile]:
 
 def _checked(tiles: Mapping[str, Tile]) -> dict[str, Tile]:
     for name, (queries, keys, warps, stages) in tiles.items():
-        if name not in TABLE:
+        if name.removesuffix(MASKED) not in TABLE:
             raise ValueError(f'no tile entry is named "{name}"; names look like "{next(iter(TABLE))}"')
         if not ({queries, keys} <= {16, 32, 64, 128, 256} and warps in (1, 2, 4, 8, 16) and stages >= 1):
             raise ValueError(

@@ -2,10 +2,14 @@
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from hybrid_kernels import Mask, RelativeBias, attention
+from hybrid_kernels import Mask, RelativeBias, TileClass, attention, prepare_bias, prepare_mask
 from hybrid_kernels.attention import ops
+from hybrid_kernels.attention.kernels.plan import sections
+from hybrid_kernels.attention.tiles import Tile
 
 
 class Calls(TorchDispatchMode):
@@ -31,14 +35,19 @@ def step(q, k, v, table, backend="triton", dropout=0.0):
     return attention(q, k, v, mask, RelativeBias(table), dropout=dropout, backend=backend)
 
 
-@pytest.mark.parametrize("name", ["attention_plan", "attention_forward", "attention_backward"])
+@pytest.mark.parametrize("name", ["attention_plan", "attention_line", "attention_forward", "attention_backward"])
 def test_opcheck(name, leaves):
     with torch.autograd.set_multithreading_enabled(False), Calls() as calls:
         step(*leaves, dropout=0.1).sum().backward()
     function, args = calls.of(name)[-1]
-    train = name == "attention_forward"
-    args = [x.detach().requires_grad_(train and x.is_floating_point()) if torch.is_tensor(x) else x for x in args]
-    torch.library.opcheck(function, args)
+    torch.library.opcheck(function, [x.detach() if torch.is_tensor(x) else x for x in args])
+
+
+def test_opcheck_with_gradients(leaves):
+    with Calls() as calls:
+        step(*leaves, dropout=0.1)
+    [(_, args)] = calls.of("attention_forward")
+    torch.library.opcheck(ops.attention, [*leaves, *args[4:]])
 
 
 def test_layers_share_a_masks_plans_and_inputs_are_not_copied(device):
@@ -51,12 +60,76 @@ def test_layers_share_a_masks_plans_and_inputs_are_not_copied(device):
     assert outs[0].transpose(1, 2).is_contiguous()
 
 
-@pytest.mark.parametrize("by_key", [False, True])
-def test_a_plan_lists_just_the_visible_tiles(by_key, device):
+def planned(mask, queries, keys, tiles):
+    """For forward, dq and dkv, and each row and program, the tiles that it visits and whether each is partial."""
+    plan = ops.attention_plan(mask.intervals, queries, keys, [field for tile in tiles for field in tile])
+    for index, (tile, start) in enumerate(zip(tiles, sections(queries, keys, mask.intervals.shape[2], tiles))):  # noqa: B905
+        programs, across = (-(-queries // tile.queries), -(-keys // tile.keys))[:: -1 if index == 2 else 1]
+        lists = plan[:, start : start + programs * (1 + across)].view(len(plan), programs, -1).tolist()
+        assert all(sorted(entry // 2 for entry in each[1:]) == list(range(across)) for row in lists for each in row)
+        yield [[[divmod(entry, 2) for entry in each[1 : 1 + each[0]]] for each in row] for row in lists]
+
+
+def test_a_plan_lists_just_the_visible_tiles(device):
     mask = Mask.from_cu_seqlens(torch.tensor([0, 32, 56], device=device), 80)
-    plan = ops.plan_visits(mask.intervals, 80, 16, 16, by_key)[0].tolist()
-    visited = [[divmod(entry, 2) for entry in row[1 : 1 + row[0]]] for row in plan]
-    assert visited == [[(0, 0), (1, 0)], [(0, 0), (1, 0)], [(2, 0), (3, 1)], [(2, 1), (3, 1)], []]
+    for [visited] in planned(mask, 80, 80, [Tile(16, 16, 4, 2)] * 3):
+        assert visited == [[(0, 0), (1, 0)], [(0, 0), (1, 0)], [(2, 0), (3, 1)], [(2, 1), (3, 1)], []]
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 2**31), st.integers(1, 300), st.integers(1, 300), st.integers(1, 3), st.booleans())
+def test_a_plan_agrees_with_the_masks_tile_classes(device, seed, queries, keys, slots, shared):
+    generator = torch.Generator().manual_seed(seed)
+    bounds = torch.randint(keys // 12 + 3, (2, 3, slots, 2), generator=generator).sort().values * 12
+    intervals = bounds[:, :1] if shared else bounds[:, torch.arange(queries) * 3 // queries]
+    whole = Mask(intervals.expand(-1, queries, -1, -1).to(device))
+    tiles = [Tile(64, 32, 4, 2), Tile(256, 16, 4, 2), Tile(128, 64, 4, 2)]
+    for index, visited in enumerate(planned(Mask(intervals.to(device)), queries, keys, tiles)):
+        classes = whole.tile_classes(keys, *tiles[index][:2])
+        rows = (classes.mT if index == 2 else classes).tolist()
+        assert visited == [
+            [[(i, c == TileClass.PARTIAL) for i, c in enumerate(each) if c] for each in row] for row in rows
+        ]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_prepared_layers_share_a_plan_and_a_line_and_give_the_same_bits(compiled, leaves, device):
+    q, k, v, table = leaves
+
+    def layer(q, mask, bias):
+        return attention(q, k, v, mask, bias, backend="triton")
+
+    def results(layer, mask, bias):
+        out = layer(layer(q, mask, bias), mask, bias)
+        return [out, *torch.autograd.grad(out.square().sum(), leaves)]
+
+    graphs = []
+    torch.compiler.reset()
+    run = torch.compile(layer, fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph)
+    mask = prepare_mask(Mask.causal(20, device=device), 20, 20, 16, q.dtype, "triton")
+    bias = prepare_bias(RelativeBias(table), "triton")
+    if compiled:
+        found = results(run, mask, bias)
+        assert graphs and not any("attention_plan" in code or "attention_line" in code for code in graphs)
+    else:
+        with Calls() as calls:
+            found = results(layer, mask, bias)
+        assert calls.of("attention_forward") and not calls.of("attention_plan") + calls.of("attention_line")
+    torch.testing.assert_close(
+        found, results(layer, Mask.causal(20, device=device), RelativeBias(table)), atol=0, rtol=0
+    )
+
+
+def test_a_prepared_mask_still_serves_other_shapes(make_qkv, check, device):
+    mask = prepare_mask(Mask.padding(torch.tensor([30], device=device)), 20, 20, 16, torch.float16, "triton")
+    check("triton", *make_qkv(70, 40), mask)
+
+
+def test_one_tensor_compiles_as_queries_keys_and_values(leaves):
+    torch.compiler.reset()
+    x, table = leaves[0], leaves[3]
+    outs = torch.compile(step, fullgraph=True, backend="aot_eager")(x, x, x, table), step(x, x, x, table)
+    torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), (x, table)) for out in outs))
 
 
 @pytest.mark.parametrize("backend", ["triton", "sdpa", "reference"])

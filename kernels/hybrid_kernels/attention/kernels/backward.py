@@ -12,7 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from hybrid_kernels.attention.kernels.layout import dot, load_tile, locate, padded_size, store_tile, strided
+from hybrid_kernels.attention.kernels.launch import Launcher
+from hybrid_kernels.attention.kernels.layout import cdiv, dot, load_tile, locate, padded_size, store_tile, strided
 from hybrid_kernels.attention.kernels.relative import bands, store_diagonal_sums
 from hybrid_kernels.attention.kernels.scores import (
     Scoring,
@@ -29,28 +30,31 @@ from hybrid_kernels.attention.tiles import Tile
 
 
 def launch_dq(
-    q: Tensor, k: Tensor, v: Tensor, out: Tensor, dout: Tensor, stats: Tensor,
+    launch: Launcher, q: Tensor, k: Tensor, v: Tensor, out: Tensor, dout: Tensor, stats: Tensor,
     how: Scoring, offset: int, tile: Tile, learn_bias: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None]:  # fmt: skip
     """dq, the records `[B, H, Lq, 4]` that dkv needs, and with `learn_bias` the sums by distance for `collect`."""
     batch, heads, queries, _ = q.shape
-    tiles, lines = triton.cdiv(queries, tile.queries), bands(tile.queries, tile.keys)
-    dq, records = torch.empty_like(q), stats.new_empty(batch, heads, queries, 4)
-    sums = stats.new_zeros(batch, heads, tiles * lines, 2 * how.radius.value) if learn_bias else None
-    attention_dq[(batch * heads * tiles,)](
+    tiles, lines = cdiv(queries, tile.queries), bands(tile.queries, tile.keys)
+    dq, records = torch.empty_like(q), stats.new_empty((batch, heads, queries, 4))
+    radius = how.reach.value + tile.queries + 2 * tile.keys  # past all that a near tile's bands write
+    sums = stats.new_zeros((batch, heads, tiles * lines, 2 * radius)) if learn_bias else None
+    launch(
+        attention_dq, batch * heads * tiles,
         *map(strided, (q, k, v, out, dout, dq)), stats, records, sums, how, heads, queries, k.shape[2], offset,
-        heads // k.shape[1], lines, tile.queries, tile.keys, padded_size(q),
-        **tile.options,
+        heads // k.shape[1], lines, radius, tile.queries, tile.keys, padded_size(q), **tile.options,
     )  # fmt: skip
     return dq, records, sums
 
 
 def launch_dkv(
-    q: Tensor, k: Tensor, v: Tensor, dout: Tensor, records: Tensor, how: Scoring, offset: int, tile: Tile
-) -> tuple[Tensor, Tensor]:
+    launch: Launcher, q: Tensor, k: Tensor, v: Tensor, dout: Tensor, records: Tensor,
+    how: Scoring, offset: int, tile: Tile,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
     batch, key_heads, keys, _ = k.shape
     dk, dv = torch.empty_like(k), torch.empty_like(v)
-    attention_dkv[(batch * key_heads * triton.cdiv(keys, tile.keys),)](
+    launch(
+        attention_dkv, batch * key_heads * cdiv(keys, tile.keys),
         *map(strided, (q, k, v, dout, dk, dv)), records, how, q.shape[1], q.shape[2], keys, offset,
         q.shape[1] // key_heads, tile.queries, tile.keys, padded_size(q), **tile.options,
     )  # fmt: skip
@@ -58,9 +62,9 @@ def launch_dkv(
 
 
 @triton.jit
-def _count_visits(how, batch, tile, tiles, tiles_across):
+def _count_visits(how, batch, tile, tiles_across):
     """At least one: if a loop might not run, ptxas serialises every wgmma in it. A skipped tile only adds zeros."""
-    start, count = count_visits(how, batch, tile, tiles, tiles_across)
+    start, count = count_visits(how, batch, tile, tiles_across)
     return start, tl.maximum(count, 1)
 
 
@@ -85,7 +89,7 @@ def _load_records(records, first, length, M: tl.constexpr):
 @triton.jit(do_not_specialize=["heads", "queries", "keys", "offset"])
 def attention_dq(
     Q, K, V, Out, DOut, DQ, stats, records, sums, how, heads, queries, keys, offset,
-    GROUP: tl.constexpr, BANDS: tl.constexpr, M: tl.constexpr, N: tl.constexpr, D: tl.constexpr,
+    GROUP: tl.constexpr, BANDS: tl.constexpr, RADIUS: tl.constexpr, M: tl.constexpr, N: tl.constexpr, D: tl.constexpr,
 ):  # fmt: skip
     tiles = tl.cdiv(queries, M)
     batch, head, tile = locate(tl.program_id(0), tiles, heads)
@@ -106,9 +110,9 @@ def attention_dq(
     dq = tl.zeros([M, D], tl.float32)
     far_behind, far_ahead = tl.zeros([M], tl.float32), tl.zeros([M], tl.float32)
     if sums is not None:
-        sums += (batch_head * tiles + tile) * BANDS * 2 * how.radius
+        sums += (batch_head * tiles + tile) * BANDS * 2 * RADIUS
 
-    start, count = _count_visits(how, batch, tile, tiles, tl.cdiv(keys, N))
+    start, count = _count_visits(how, batch, tile, tl.cdiv(keys, N))
     for step in range(count):
         key_tile, partial = visit(how, start, count, step)
         first_key = key_tile * N
@@ -127,7 +131,7 @@ def attention_dq(
         if sums is not None:
             # Narrowing inside the branches keeps them ahead of the product, which frees the fp32 tile's registers.
             if is_near(how, distance, M, N):
-                store_diagonal_sums(dscores, sums + how.radius + distance, BANDS, how.radius)
+                store_diagonal_sums(dscores, sums + RADIUS + distance, BANDS, RADIUS)
                 narrow = dscores.to(k.dtype)
             else:
                 totals = tl.sum(dscores, 1)
@@ -140,7 +144,7 @@ def attention_dq(
     store_tile(DQ, batch, head, first_query, queries, dq * how.scale)
     if sums is not None:  # the two ends of a line lie beyond what any near tile writes
         tl.store(sums, tl.sum(far_behind))
-        tl.store(sums + 2 * how.radius - 1, tl.sum(far_ahead))
+        tl.store(sums + 2 * RADIUS - 1, tl.sum(far_ahead))
 
 
 @triton.jit(do_not_specialize=["heads", "queries", "keys", "offset"])
@@ -158,7 +162,7 @@ def attention_dkv(
     v = load_tile(V, batch, key_head, first_key, keys, N, D)
     dk, dv = tl.zeros([N, D], tl.float32), tl.zeros([N, D], tl.float32)
 
-    start, count = _count_visits(how, batch, tile, tiles, tl.cdiv(queries, M))
+    start, count = _count_visits(how, batch, tile, tl.cdiv(queries, M))
     for member in range(GROUP):
         head = key_head * GROUP + member
         batch_head = batch * heads + head

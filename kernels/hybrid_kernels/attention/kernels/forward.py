@@ -6,12 +6,15 @@ the running maximum and total of their scores, and the fp32 output stay in regis
 too few programs to fill a GPU, so each list is shared among several, and a second kernel joins their results.
 """
 
+import functools
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from hybrid_kernels.attention.kernels.layout import dot, load_tile, locate, padded_size, store_tile, strided
+from hybrid_kernels.attention.kernels.launch import Launcher
+from hybrid_kernels.attention.kernels.layout import cdiv, dot, load_tile, locate, padded_size, store_tile, strided
 from hybrid_kernels.attention.kernels.scores import (
     Scoring,
     add_bias,
@@ -32,7 +35,7 @@ LOWEST = tl.constexpr(-1e30)
 
 
 def launch_forward(
-    q: Tensor, k: Tensor, v: Tensor, out: Tensor, stats: Tensor, how: Scoring, offset: int, tile: Tile
+    launch: Launcher, q: Tensor, k: Tensor, v: Tensor, out: Tensor, stats: Tensor, how: Scoring, offset: int, tile: Tile
 ) -> None:
     """Fill `out`, and `stats` `[B, H, 2, Lq]` with each query's highest score and the inverse of its total weight."""
     batch, heads, queries, size = q.shape
@@ -41,39 +44,36 @@ def launch_forward(
     if splits > 1:
         parts = stats.new_empty(batch, heads * splits, queries, size)
         part_stats = stats.new_empty(batch, heads * splits, 2, queries)
-    attention_forward[(batch * heads * splits * triton.cdiv(queries, tile.queries),)](
+    launch(
+        attention_forward, batch * heads * splits * cdiv(queries, tile.queries),
         *map(strided, (q, k, v, parts)), part_stats, how, heads, queries, k.shape[2], offset, splits,
         heads // k.shape[1], tile.queries, tile.keys, padded_size(q), **tile.options, maxnreg=_registers(q, tile),
     )  # fmt: skip
     if splits > 1:
-        attention_join[(batch * heads * queries,)](
-            parts,
-            part_stats,
-            strided(out),
-            stats,
-            heads,
-            queries,
-            splits,
-            MAX_SPLITS,
-            padded_size(q),
-            enable_fp_fusion=True,
-        )
+        launch(
+            attention_join, batch * heads * queries,
+            parts, part_stats, strided(out), stats, heads, queries, splits, MAX_SPLITS, padded_size(q),
+        )  # fmt: skip
 
 
 def _registers(q: Tensor, tile: Tile) -> int | None:
     """On sm_90, 128 if scores and output take half of that: a second program then multiplies during one's softmax."""
     accumulators = tile.queries * (tile.keys + padded_size(q)) // (32 * tile.warps)
-    return 128 if capability(q.device) == 90 and q.itemsize == 2 and tile.warps >= 8 and accumulators <= 64 else None
+    return 128 if tile.warps >= 8 and q.itemsize == 2 and accumulators <= 64 and capability(q.device) == 90 else None
 
 
 def _splits(q: Tensor) -> int:
     """Enough for two programs a processor. It ignores the number of keys, so a growing cache never recompiles."""
     if q.shape[2] > DECODE_QUERIES:
         return 1
-    processors = (
-        torch.cuda.get_device_properties(q.device).multi_processor_count if q.is_cuda else INTERPRETER_PROCESSORS
-    )
-    return min(MAX_SPLITS, triton.cdiv(2 * processors, q.shape[0] * q.shape[1]))
+    return min(MAX_SPLITS, cdiv(2 * _processors(q.device), q.shape[0] * q.shape[1]))
+
+
+@functools.cache
+def _processors(device: torch.device) -> int:
+    if device.type != "cuda":
+        return INTERPRETER_PROCESSORS
+    return torch.cuda.get_device_properties(device).multi_processor_count
 
 
 @triton.jit(do_not_specialize=["heads", "queries", "keys", "offset", "splits"])
@@ -95,7 +95,7 @@ def attention_forward(
     total = tl.zeros([M], tl.float32)
     out = tl.zeros([M, D], tl.float32)
 
-    start, count = count_visits(how, batch, tile, tiles, tl.cdiv(keys, N))
+    start, count = count_visits(how, batch, tile, tl.cdiv(keys, N))
     share = tl.cdiv(count, splits)
     for step in range(split * share, tl.minimum(split * share + share, count)):
         key_tile, partial = visit(how, start, count, step)

@@ -1,6 +1,7 @@
 # mypy: allow-untyped-defs
 """Reading and writing tiles of `[B, H, L, D]` tensors with any strides. Every offset is 64-bit."""
 
+import functools
 from typing import Any, NamedTuple
 
 import triton
@@ -25,15 +26,29 @@ class Strided(NamedTuple):
 
 
 def strided(x: Tensor) -> Strided:
-    batch, head, row = (stride if size > 1 else 0 for size, stride in zip(x.shape[:3], x.stride()[:3], strict=True))
-    unit = 1 if (x.shape[3] | batch | head | row) % 8 else 8
+    return Strided(x, *_strides(x.shape, x.stride()))
+
+
+@functools.lru_cache(maxsize=256)
+def _strides(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Any, ...]:
+    batch, head, row = (stride if size > 1 else 0 for size, stride in zip(shape[:3], strides[:3], strict=True))
+    unit = 1 if (shape[3] | batch | head | row) % 8 else 8
     step = 16 // unit
-    return Strided(x, batch * step, head * step, row * step, x.stride(3), tl.constexpr(unit), tl.constexpr(x.shape[3]))
+    return batch * step, head * step, row * step, strides[3], tl.constexpr(unit), tl.constexpr(shape[3])
+
+
+def cdiv(total: int, part: int) -> int:
+    """As `triton.cdiv`, which takes microseconds a call."""
+    return (total + part - 1) // part
+
+
+def power_of_2(least: int) -> int:
+    return 1 << (least - 1).bit_length()
 
 
 def padded_size(x: Tensor) -> int:
     """The head size that kernels compute with: a power of two, and wide enough for a matrix instruction."""
-    return max(16, triton.next_power_of_2(x.shape[3]))
+    return max(16, power_of_2(x.shape[3]))
 
 
 @triton.jit

@@ -8,7 +8,6 @@ added in a fixed order, so the gradient needs no atomics and has the same bits o
 
 import functools
 import math
-from typing import NamedTuple
 
 import torch
 import triton
@@ -16,53 +15,42 @@ import triton.language as tl
 from torch import Tensor
 
 from hybrid_kernels.attention.bias import buckets_by_distance
+from hybrid_kernels.attention.kernels.launch import Launcher, launcher
+from hybrid_kernels.attention.kernels.layout import cdiv, power_of_2
+from hybrid_kernels.attention.tiles import LARGEST_TILE
 
 LOG2_E = tl.constexpr(math.log2(math.e))
 
 
-class Line(NamedTuple):
-    """`values` is fp32 `[H, 2·radius]`: each head's bias, in base 2, at distances from −radius up."""
-
-    values: Tensor
-    reach: int
-    radius: int
-    edges: tuple[int, ...]
-    bidirectional: bool
+def line_length(max_distance: int) -> int:
+    """A line runs so far past the reach that a tile of any size reads it with no clamp."""
+    return 2 * (max_distance + 2 * LARGEST_TILE)
 
 
-def spread(table: Tensor, bidirectional: bool, max_distance: int, margin: int) -> Line:
-    """The line of a table `[buckets, H]`, running `margin` past the reach so that a tile reads it with no clamp."""
-    edges = _edges(len(table), bidirectional, max_distance)
-    heads, radius = table.shape[1], edges[-1] + margin
-    values = table.new_empty(heads, 2 * radius, dtype=torch.float32)
-    _spread_table[(heads,)](
-        table, *table.stride(), values, edges, bidirectional, radius, _width(radius), enable_fp_fusion=True
-    )
-    return Line(values, edges[-1], radius, edges, bidirectional)
+def spread(table: Tensor, bidirectional: bool, max_distance: int) -> Tensor:
+    """A table's line: fp32 `[H, 2·radius]`, each head's bias in base 2 at distances from −radius up."""
+    (buckets, heads), length = table.shape, line_length(max_distance)
+    line = table.new_empty((heads, length), dtype=torch.float32)
+    launcher((table,), bidirectional, max_distance)(
+        _spread_table, heads, table, *table.stride(), line,
+        edges(buckets, bidirectional, max_distance), bidirectional, length // 2, power_of_2(length),
+    )  # fmt: skip
+    return line
 
 
-def collect(sums: Tensor, line: Line, table: Tensor) -> Tensor:
+def collect(launch: Launcher, sums: Tensor, table: Tensor, bidirectional: bool, max_distance: int) -> Tensor:
     """The table's gradient from the programs' sums by distance, `[B, H, parts, 2·radius]`."""
+    (buckets, heads), length = table.shape, sums.shape[3]
     grad = table.new_empty(table.shape)
-    _collect_gradient[(table.shape[1],)](
-        sums.sum((0, 2)),
-        grad,
-        *table.shape,
-        line.edges,
-        line.bidirectional,
-        line.radius,
-        _width(line.radius),
-        enable_fp_fusion=True,
-    )
+    launch(
+        _collect_gradient, heads * buckets, sums.sum((0, 2)), grad, heads,
+        edges(buckets, bidirectional, max_distance), bidirectional, length // 2, power_of_2(length),
+    )  # fmt: skip
     return grad
 
 
-def _width(radius: int) -> int:
-    return triton.next_power_of_2(2 * radius)
-
-
 @functools.cache
-def _edges(count: int, bidirectional: bool, max_distance: int) -> tuple[int, ...]:
+def edges(count: int, bidirectional: bool, max_distance: int) -> tuple[int, ...]:
     """The distance at which each bucket after the first begins. From these, no kernel takes a logarithm."""
     behind = buckets_by_distance(count, bidirectional, max_distance, torch.device("cpu")).tolist()[max_distance::-1]
     return tuple(next(d for d, b in enumerate(behind) if b >= bucket) for bucket in range(1, behind[-1] + 1))
@@ -92,19 +80,17 @@ def _spread_table(
 
 @triton.jit
 def _collect_gradient(
-    sums, grad, count, heads,
+    sums, grad, heads,
     EDGES: tl.constexpr, BIDIRECTIONAL: tl.constexpr, RADIUS: tl.constexpr, WIDTH: tl.constexpr,
 ):  # fmt: skip
-    head, places = tl.program_id(0).to(tl.int64), tl.arange(0, WIDTH)
-    buckets = _buckets(places - RADIUS, EDGES, BIDIRECTIONAL)
-    values = tl.load(sums + head * 2 * RADIUS + places, places < 2 * RADIUS, 0.0)
-    for bucket in range(count):
-        tl.store(grad + bucket * heads + head, tl.sum(tl.where(buckets == bucket, values, 0.0)))
+    bucket, head, places = tl.program_id(0) // heads, tl.program_id(0) % heads, tl.arange(0, WIDTH)
+    inside = (places < 2 * RADIUS) & (_buckets(places - RADIUS, EDGES, BIDIRECTIONAL) == bucket)
+    tl.store(grad + tl.program_id(0), tl.sum(tl.load(sums + head * 2 * RADIUS + places, inside, 0.0)))
 
 
 def bands(tile_queries: int, tile_keys: int) -> int:
     """How many runs of `tile_keys` diagonals cross one tile."""
-    return 1 + triton.cdiv(tile_queries - 1, tile_keys)
+    return 1 + cdiv(tile_queries - 1, tile_keys)
 
 
 @triton.jit

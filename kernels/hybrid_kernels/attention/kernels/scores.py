@@ -5,6 +5,8 @@ Scores are in base 2. `rows` and `columns` count queries and keys from the tile'
 `[1, N]`, or the reverse for a transposed tile, so that the same code serves both.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import triton
@@ -12,57 +14,58 @@ import triton.language as tl
 from torch import Tensor
 
 from hybrid_kernels.attention.dropout import threshold
-from hybrid_kernels.attention.kernels.relative import LOG2_E, Line
-from hybrid_kernels.attention.tiles import LARGEST_TILE
+from hybrid_kernels.attention.kernels.plan import sections
+from hybrid_kernels.attention.kernels.relative import LOG2_E, edges, line_length
+from hybrid_kernels.attention.tiles import Tile
 from hybrid_kernels.backends import interpreting
 
 INTERPRETED = tl.constexpr(interpreting())
-ROWS = tl.constexpr(LARGEST_TILE)
 
 
 class Scoring(NamedTuple):
     """The kernel argument that says how to score. Whatever is None is compiled out."""
 
-    scale: float
-    runs: Tensor | None  # [B or 1, padded Lq, N, 2]
-    visits: Tensor | None  # [B or 1, tiles, 1 + tiles across]
-    slots: Any
-    batched: Any
+    plan: Tensor | None  # [B or 1, words]
     line: Tensor | None  # [H, 2·radius]
     offsets: Tensor | None  # [B]
+    factors: Tensor | None  # [B, H, Lq + Lk]
+    scale: float
+    words: int  # from one batch row's plan to the next's
+    section: int  # where this kernel's lists start in a row of the plan
+    slots: Any
     reach: Any
     radius: Any
-    factors: Tensor | None  # [B, H, Lq + Lk]
     threshold: int
     gain: float
 
 
 def scoring(
-    scale: float,
-    runs: Tensor | None,
-    visits: Tensor | None,
-    line: Line | None,
-    offsets: Tensor | None,
-    factors: Tensor | None,
-    dropout: float,
-) -> Scoring:
-    slots, batched = (0, False) if runs is None else (runs.shape[2], len(runs) > 1)
-    values, reach, radius = (None, 0, 0) if line is None else (line.values, line.reach, line.radius)
-    return Scoring(
-        float(scale),
-        *(runs, visits, tl.constexpr(slots), tl.constexpr(batched)),
-        *(values, offsets, tl.constexpr(reach), tl.constexpr(radius)),
-        *(factors, threshold(dropout), 1 / (1 - dropout)),
-    )
+    kernel: int, q: Tensor, k: Tensor, table: Tensor | None, line: Tensor | None, offsets: Tensor | None,
+    factors: Tensor | None, plan: Tensor | None, *settings: Any,
+) -> Scoring:  # fmt: skip
+    """For forward, dq or dkv: kernel 0, 1 or 2."""
+    sizes = q.shape[2], k.shape[2], 0 if table is None else table.shape[0], plan is not None and plan.shape[0] > 1
+    return Scoring(plan, line, offsets, factors, *_numbers(kernel, *sizes, *settings))
+
+
+@functools.lru_cache(maxsize=256)
+def _numbers(
+    kernel: int, queries: int, keys: int, buckets: int, batched: bool,
+    scale: float, dropout: float, bidirectional: bool, max_distance: int, slots: int, tiles: Sequence[Tile],
+) -> tuple[Any, ...]:  # fmt: skip
+    bounds = sections(queries, keys, slots, tiles) if slots else [0] * 4
+    reach = edges(buckets, bidirectional, max_distance)[-1] if buckets else 0
+    constants = map(tl.constexpr, (slots, reach, line_length(max_distance) // 2))
+    return float(scale), bounds[-1] * batched, bounds[kernel], *constants, threshold(dropout), 1 / (1 - dropout)
 
 
 @triton.jit
-def count_visits(how, batch, tile, tiles, tiles_across):
-    """Where a program's list of tiles starts in `how.visits`, and how long it is."""
-    start = ((batch if how.batched else batch * 0) * tiles + tile) * (1 + tiles_across)
+def count_visits(how, batch, tile, tiles_across):
+    """Where a program's list of tiles starts in `how.plan`, and how long it is."""
+    start = batch * how.words + how.section + tile.to(tl.int64) * (1 + tiles_across)
     count = tiles_across
-    if how.visits is not None:
-        count = tl.load(how.visits + start)
+    if how.plan is not None:
+        count = tl.load(how.plan + start)
     return start + 1, count
 
 
@@ -70,9 +73,9 @@ def count_visits(how, batch, tile, tiles, tiles_across):
 def visit(how, start, count, step):
     """The index of a tile in that list, and whether the mask hides a part of it."""
     entry = 2 * step
-    if how.visits is not None:
+    if how.plan is not None:
         # The loop runs this ahead of time for steps that never come.
-        entry = _fetch(how.visits + start + tl.minimum(step, count - 1))
+        entry = _fetch(how.plan + start + tl.minimum(step, count - 1))
     return entry >> 1, (entry & 1) == 1
 
 
@@ -134,11 +137,10 @@ def add_bias(products, how, head, distance, rows, columns):
 def hide(tile, how, batch, partial, first_query, first_key, rows, columns, queries, keys):
     """−inf where a query doesn't see a key, or either doesn't exist. A full tile pays only for the branch."""
     if partial | (first_query + rows.numel > queries) | (first_key + columns.numel > keys):
-        if how.runs is None:
+        if how.plan is None:
             visible = (rows < queries - first_query) & (columns < keys - first_key)
         else:
-            first_row = (batch if how.batched else batch * 0) * tl.cdiv(queries, ROWS) * ROWS + first_query
-            runs = _advance(how.runs + first_row * how.slots * 2, rows, how.slots * 2)
+            runs = _advance(how.plan + batch * how.words + first_query * how.slots * 2, rows, how.slots * 2)
             visible = tl.zeros(tile.shape, tl.int1)
             for slot in tl.static_range(how.slots):
                 start, length = _fetch(runs + 2 * slot), _fetch(runs + 2 * slot + 1)
