@@ -11,7 +11,7 @@ from hybrid.model.cache import Cache
 from hybrid.model.config import Config
 from hybrid.model.layers import Block
 from hybrid.model.linear import Linear
-from hybrid.model.network import Network
+from hybrid.model.network import IGNORED, Network
 from hybrid.model.rows import Rows, spans
 from hybrid.model.stack import Head, Masks, Stack
 from hybrid.model.transfer import send
@@ -30,7 +30,7 @@ class Cross(Network):
     def __init__(self, encoder: Config | None, decoder: Config, first: int, shared: Shared = "tokens") -> None:
         super().__init__()
         self.kind = "cross" if encoder else "causal"
-        self.config, self.first = decoder, first
+        self.config, self.first, self.paddable = decoder, first, encoder is not None
         self.encoder = Stack(encoder) if encoder else None
         self.decoder = Stack(decoder)
         if self.encoder and shared != "nothing":
@@ -43,7 +43,7 @@ class Cross(Network):
         self.head = Head(self.decoder)
 
     def predict(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
-        rows = Rows.packed(target, target_lengths)
+        rows = Rows.packed(target.masked_fill(target == IGNORED, self.first), target_lengths)
         encoded = source_mask = None
         first = torch.full_like(target, self.first)
         if self.encoder:

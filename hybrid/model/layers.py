@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from hybrid.model.config import Config
 from hybrid.model.linear import Linear
 from hybrid_kernels import Mask, RelativeBias, attention
+from hybrid_kernels.attention.dropout import threshold
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -42,12 +43,24 @@ class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.p):
             return x
+        if x.is_cuda and self.p < 1 and torch.compiler.is_compiling():
+            return dropout_by_products(x, self.p)
         if not x.is_cpu or self.p == 1 or torch.compiler.is_compiling():
             return F.dropout(x, self.p)
         # PyTorch's CPU dropout makes a draw for each element. One draw of 64 bits serves four.
         draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
         kept = draws[: x.numel()].view(x.shape).float().ge_(round(self.p * 2**16) - 2**15)
         return x * kept.mul_(1 / (1 - self.p)).to(x.dtype)
+
+
+def dropout_by_products(x: Tensor, p: float) -> Tensor:
+    """Dropout as attention does it, from one odd number for each row and each column.
+
+    Compiled, it costs a multiply and a compare where a draw costs some fifty operations, and backward needs no mask.
+    """
+    rows, columns = (torch.rand(shape, device=x.device, dtype=torch.float32) for shape in (x.shape[:-1], x.shape[-1:]))
+    products = (rows.view(torch.int32) * 2 + 1)[..., None] * (columns.view(torch.int32) * 2 + 1)
+    return x * (products > threshold(p)) * (1 / (1 - p))
 
 
 class RmsNorm(nn.RMSNorm):
@@ -156,16 +169,22 @@ class Block(nn.Module):
         self.dropout = Dropout(config.dropout)
 
     def forward(
-        self, x: Tensor, sight: Sight, past: Past | None, source: Tensor | None, wanted: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The new rows [B, L, W], or [N, W] for those `wanted`, and every row's keys and values [2, B, H, L, D]."""
+        self,
+        x: Tensor,
+        sight: Sight,
+        past: Past | None,
+        source: Tensor | None,
+        wanted: Tensor | None = None,
+        keep: bool = True,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The new rows [B, L, W], or [N, W] for those `wanted`, and with `keep` all keys and values [2, B, H, L, D]."""
         change, keys = self.attention(self.enter(x, self.attention_norm), sight, past)
         x = self.leave(x, change, self.attention_norm)
         if source is not None:
             x = self.leave(x, self.cross(self.enter(x, self.cross_norm), sight, source), self.cross_norm)
         if wanted is not None:
             x = x[wanted]
-        return self.leave(x, self.mlp(self.enter(x, self.mlp_norm)), self.mlp_norm), keys
+        return self.leave(x, self.mlp(self.enter(x, self.mlp_norm)), self.mlp_norm), keys if keep else None
 
     def enter(self, x: Tensor, norm: nn.Module) -> Tensor:
         return norm(x) if self.pre_norm else x

@@ -1,11 +1,12 @@
 """What every network offers, so that training, search and the demo needn't know which one they hold."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from hybrid.model.config import Config
 from hybrid.model.linear import Linear
@@ -37,6 +38,7 @@ class Network(nn.Module, ABC):
     config: Config
     encoder: Stack | None
     head: Head
+    paddable = False  # whether `pad` works, and a training pass never waits for the device
 
     @abstractmethod
     def predict(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
@@ -50,6 +52,19 @@ class Network(nn.Module, ABC):
 
     def forward(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Output:
         return self.loss(self.predict(source, source_lengths, target, target_lengths), target)
+
+    def pad(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The batch grown to one of a few shapes, by short documents that predict nothing."""
+        documents = len(batch["source_lengths"])
+        added = 2 ** (documents + documents // 8 + 16).bit_length() - documents
+        padded = {}
+        for side, filler in (("source", 0), ("target", IGNORED)):
+            tokens, lengths = batch[side], batch[f"{side}_lengths"]
+            extra = -len(tokens) % max(2 ** len(tokens).bit_length() // 32, 64)  # a sixteenth at most
+            padded[side] = F.pad(tokens, (0, extra), value=filler)
+            shares = torch.arange(extra, extra + added, device=lengths.device) // added  # even, and they sum to extra
+            padded[f"{side}_lengths"] = torch.cat([lengths, shares])
+        return padded
 
     def loss(self, hidden: Tensor, target: Tensor) -> Output:
         features = self.head.features(hidden)

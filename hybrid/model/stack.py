@@ -11,7 +11,7 @@ from hybrid.model.config import Config
 from hybrid.model.layers import ACTIVATIONS, Block, Dropout, Past, Sight, make_norm
 from hybrid.model.linear import Linear
 from hybrid.model.rows import Rows, spans
-from hybrid_kernels import Mask, RelativeBias
+from hybrid_kernels import Mask, RelativeBias, prepare_bias, prepare_mask
 
 
 class Pass(NamedTuple):
@@ -86,13 +86,24 @@ class Stack(nn.Module):
         `past` and `source` have an entry for each block. The rows are the last of their keys, or start at `offset`.
         With `wanted` [B, L], only the rows where it is true finish the last block and come back, as [N, W].
         """
+        if past is None:
+            self.plan(x, masks, source)
         return self.run(x, self.sights(positions, masks, offset), past, source, keep, wanted)
+
+    def plan(self, x: Tensor, masks: Masks, source: Sequence[Tensor] | None) -> None:
+        """Plan the masks' tiles ahead of the blocks, which can't share that work once each is compiled on its own."""
+        length, kind = x.shape[1], x.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+        for mask, keys in zip(masks, (length, length, 0 if source is None else source[0].shape[-2]), strict=True):
+            if mask is not None:
+                prepare_mask(mask, length, keys, self.config.head_size, dtype, self.backend)
 
     def sights(self, positions: Tensor, masks: Masks, offset: Tensor | None = None) -> list[Sight]:
         """For the layers that see everything, and then for the local ones, if there are any."""
         config, bias = self.config, None
         if config.positions == "relative":
             bias = RelativeBias(self.distances.weight, not config.causal, config.max_distance, offset)
+            bias = prepare_bias(bias, self.backend)
         kinds = [(masks.whole, config.theta), (masks.local, config.local_theta)][: 2 if config.local_layers else 1]
         return [Sight(mask, bias, self.rotation(positions, theta), masks.source, self.backend) for mask, theta in kinds]
 
@@ -111,9 +122,9 @@ class Stack(nn.Module):
             inputs = x, sight, None if past is None else past[index], None if source is None else source[index]
             only = wanted if index == self.config.layers - 1 else None
             if self.checkpointing and self.training:
-                x, keys = checkpoint(block, *inputs, only, use_reentrant=False)
+                x, keys = checkpoint(block, *inputs, only, keep, use_reentrant=False)
             else:
-                x, keys = block(*inputs, only)
+                x, keys = block(*inputs, only, keep)
             if keep:
                 kept.append(keys)
         return Pass(self.final_dropout(self.final_norm(x)), kept)

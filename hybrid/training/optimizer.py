@@ -1,9 +1,10 @@
 """The optimizers, and the learning rate at each step."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from hybrid.training.settings import Settings
 
@@ -19,16 +20,27 @@ class ScaledAdamW(torch.optim.AdamW):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            beta1, beta2 = group["betas"]
-            for weight in group["params"]:
-                state = self.state[weight]
-                step = state["step"].add_(1).item()
-                mean = state["exp_avg"].lerp_(weight.grad, 1 - beta1)
-                square = state["exp_avg_sq"].lerp_(weight.grad.square(), 1 - beta2)
-                update = mean / ((square / (1 - beta2**step)).sqrt() + group["eps"])
-                scale = (torch.linalg.vector_norm(weight) / weight.numel() ** 0.5).clamp(min=1e-3)
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update * scale, alpha=group["lr"] / (1 - beta1**step))
+            # On a GPU each operation takes all the tensors in one launch. A CPU does better with one in its cache.
+            together = group["params"] and group["params"][0].is_cuda
+            for weights in [group["params"]] if together else ([weight] for weight in group["params"]):
+                self._update(weights, group)
+
+    def _update(self, weights: list[Tensor], group: dict[str, Any]) -> None:
+        beta1, beta2 = group["betas"]
+        grads: list[Any] = [weight.grad for weight in weights]
+        steps, means, squares = ([self.state[weight][name] for weight in weights] for name in ("step", *MOMENTS))
+        torch._foreach_add_(steps, 1)
+        step = steps[0].item()
+        torch._foreach_lerp_(means, grads, 1 - beta1)
+        torch._foreach_lerp_(squares, torch._foreach_mul(grads, grads), 1 - beta2)
+
+        divisors = torch._foreach_div(squares, 1 - beta2**step)
+        torch._foreach_sqrt_(divisors)
+        torch._foreach_add_(divisors, group["eps"])
+        sizes = torch._foreach_div(torch._foreach_norm(weights), [weight.numel() ** 0.5 for weight in weights])
+        torch._foreach_div_(divisors, torch._foreach_clamp_min(sizes, 1e-3))
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_addcdiv_(weights, means, divisors, -group["lr"] / (1 - beta1**step))
 
 
 def make_optimizer(weights: Iterable[nn.Parameter], settings: Settings) -> torch.optim.Optimizer:

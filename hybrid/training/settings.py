@@ -52,7 +52,7 @@ class Settings:
     # A run may go on with other values of these.
     micro_batch: int = 4096
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    compile: bool | None = None  # None is on a GPU that has Triton
+    compile: bool | None = None  # None is on a GPU that runs the Triton kernels
     activation_checkpointing: bool = False
     parallel: Literal["ddp", "fsdp"] = "ddp"
     save_every: int | None = None

@@ -7,7 +7,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +20,12 @@ from hybrid.errors import HybridError
 from hybrid.model.layers import Block
 from hybrid.objectives import Example, Objective, Sampler, pack, packed_batch
 from hybrid.training.cluster import Cluster
+from hybrid.training.compiling import compilable, compiled
 from hybrid.training.optimizer import make_optimizer
 from hybrid.training.order import Batch, derive
+from hybrid.training.replay import Packed, Replays
 from hybrid.training.settings import Settings
+from hybrid_kernels.backends import resolve
 
 SMALL_MODEL = 20_000_000  # weights; a smaller model is cheap enough on a CPU to keep fp32's exactness
 
@@ -53,24 +55,30 @@ class Trainer:
         self.ddp = None
         if cluster.size > 1 and not self.sharded:
             self.ddp = DistributedDataParallel(self.network)
-        self.forward: Callable[..., Any] = self.ddp or self.network
-        compiles = self.device.type == "cuda" and find_spec("triton") is not None  # Windows has none
-        if compiles if settings.compile is None else settings.compile:
-            self.forward = torch.compile(self.forward, dynamic=True)
+
+        on_kernels = resolve(bundle.backend, self.device) == "triton"
+        fast = on_kernels and self.device.type == "cuda" and settings.compile is not False
+        self.compiled = compilable(self.network, on_kernels) if fast or settings.compile else []
+        self.replays, self.grads = None, []
+        if fast and cluster.size == 1 and self.network.paddable and not settings.activation_checkpointing:
+            self.replays = Replays(self._learn, self.device, say)
+            self.grads = [torch.zeros_like(weight) for weight in self.weights.values()]
 
     def step(self, batch: Batch, step: int, lr: float) -> Outcome:
         """Update the weights, unless the loss or its gradient isn't finite."""
         self.network.train()
         if self.settings.train == "decoder" and self.network.encoder is not None:
             self.network.encoder.eval()
-        total, count, data_seconds = self._within_memory(lambda: self._accumulate(batch, step))
+        with compiled(self.compiled):
+            total, count, data_seconds = self._within_memory(lambda: self._accumulate(batch, step))
         total, count = self.cluster.total([total, count])
 
         # Processes average their gradients. Undo that, and divide by the whole step's predicted tokens.
         factor = self.cluster.size * self.settings.batch_tokens / max(count, 1)
         for weight in self.weights.values():
-            # A weight that this step didn't use must fare the same however the step was divided.
-            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad.mul_(factor)
+            if weight.grad is None:  # one that this step didn't use must fare the same however the step was divided
+                weight.grad = torch.zeros_like(weight)
+        torch._foreach_mul_([weight.grad for weight in self.weights.values()], factor)
         self.scaler.unscale_(self.optimizer)
         norm = float(_whole(nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip or math.inf)))
         # In float16 an overflowing gradient is routine: the scaler passes over the step, and lowers its scale.
@@ -87,7 +95,7 @@ class Trainer:
 
     def _accumulate(self, batch: Batch, step: int) -> tuple[float, float, float]:
         torch.manual_seed(derive(self.settings.seed, "dropout", step, self.cluster.rank))
-        self.optimizer.zero_grad()
+        self._zero_grads()
         shares = self._shares(batch)
         sums, data_seconds = torch.zeros(2, device=self.device), 0.0
         for index, (share, counts) in enumerate(shares, 1):
@@ -96,13 +104,25 @@ class Trainer:
             packed = packed_batch(self.objective, documents, seeds, self.bundle.format, self.sampler)
             data_seconds += time.perf_counter() - began
             with self.ddp.no_sync() if self.ddp and index < len(shares) else nullcontext():
-                with self._autocast():
-                    output = self.forward(**packed)
-                count = output.count * counts
-                self.scaler.scale(output.loss * count / self.settings.batch_tokens).backward()
-            sums += torch.stack([output.loss.detach() * count, count])
+                sums += self.replays(self.network.pad(packed)) if self.replays else self._learn(packed, counts)
         total, predicted = sums.tolist()
         return total, predicted, data_seconds
+
+    def _learn(self, packed: Packed, counts: bool = True) -> Tensor:
+        """Add a micro-batch's gradients to the weights', and give its total loss and its count of tokens."""
+        with self._autocast():
+            output = (self.ddp or self.network)(**packed)
+        count = output.count * counts
+        self.scaler.scale(output.loss * count / self.settings.batch_tokens).backward()
+        return torch.stack([output.loss.detach() * count, count])
+
+    def _zero_grads(self) -> None:
+        if not self.replays:
+            self.optimizer.zero_grad()
+            return
+        torch._foreach_zero_(self.grads)
+        for weight, grad in zip(self.weights.values(), self.grads, strict=True):
+            weight.grad = grad
 
     def examples(self, batch: Batch) -> list[Example]:
         examples = self.objective(batch.documents, batch.seeds, self.bundle.format, self.sampler)
@@ -164,15 +184,20 @@ class Trainer:
             try:
                 return job()
             except torch.OutOfMemoryError:
+                graphed = self.replays and self.replays.graphs
                 share = min(self.micro_batch, math.ceil(self.settings.batch_tokens / self.cluster.size))
                 # The other processes are waiting inside a collective, and can't be told to start the step again.
-                if self.cluster.size > 1 or share <= self.settings.max_length:
+                if not graphed and (self.cluster.size > 1 or share <= self.settings.max_length):
                     raise HybridError(
                         f"Out of GPU memory on micro-batches of {share:,} tokens. Lower --micro-batch or "
                         "--max-length, or use --activation-checkpointing, --train lora or --parallel fsdp."
                     ) from None
-            self.micro_batch = share // 2
-            self.say(f"Out of GPU memory: halved the micro-batch to {self.micro_batch:,} tokens.")
+            if self.replays and graphed:
+                self.replays.stop()
+                self.say("Out of GPU memory: training without CUDA graphs.")
+            else:
+                self.micro_batch = share // 2
+                self.say(f"Out of GPU memory: halved the micro-batch to {self.micro_batch:,} tokens.")
             torch.cuda.empty_cache()
 
 
