@@ -78,7 +78,8 @@ class Trainer:
         for weight in self.weights.values():
             if weight.grad is None:  # one that this step didn't use must fare the same however the step was divided
                 weight.grad = torch.zeros_like(weight)
-        torch._foreach_mul_([weight.grad for weight in self.weights.values()], factor)
+        grads: list[Any] = [weight.grad for weight in self.weights.values()]
+        torch._foreach_mul_(grads, factor)
         self.scaler.unscale_(self.optimizer)
         norm = float(_whole(nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip or math.inf)))
         # In float16 an overflowing gradient is routine: the scaler passes over the step, and lowers its scale.

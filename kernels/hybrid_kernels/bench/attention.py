@@ -1,7 +1,7 @@
 """Attention with masks and T5's bias, beside eager PyTorch, SDPA, FlexAttention, FlashAttention and TurboT5."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from hybrid_kernels.bench.harness import (
     relative_error,
 )
 from hybrid_kernels.bench.peers import FLEX, WITHOUT_DROPOUT, Attend, peers
-from hybrid_kernels.bench.problem import FEATURES, Problem, parse_features
+from hybrid_kernels.bench.problem import FEATURES, MASKS, Problem, parse_features
 from hybrid_kernels.bench.records import OURS
 from hybrid_kernels.bench.tune import tune
 
@@ -76,16 +76,22 @@ def cases(args: argparse.Namespace) -> list[Callable[[], Case]]:
 def _tune(args: argparse.Namespace) -> None:
     if args.device != "cuda":
         raise ValueError("--tune times the Triton kernels, so it needs a GPU")
-    problems = [problem for _, problem in _problems(args)]
-    q = problems[0].q
-    best = tune([passes(problem, ours, args.dropout) for problem in problems], q, 60 * args.tune_minutes)
+    groups: dict[bool, list[str]] = {}  # calls with a mask have entries of their own
+    for name in args.masks:
+        groups.setdefault(not parse_features(name).isdisjoint(MASKS), []).append(name)
+    best: dict[str, tiles.Tile] = {}
+    for masked, names in groups.items():
+        q = _problem(names[0], args.lengths[0], args).q
+        problems = [_our_passes(name, length, args) for name in names for length in args.lengths]
+        makers = [partial(_our_passes, name, args.lengths[0], args) for name in names]
+        best |= tune(problems, q, 60 * args.tune_minutes / len(groups), masked, makers)
     args.tune.parent.mkdir(parents=True, exist_ok=True)
     tiles.save(args.tune, best)
     print(f"Wrote {args.tune}. To use these sizes, set {tiles.VARIABLE}={args.tune.resolve()}")
 
 
-def _problems(args: argparse.Namespace) -> Iterator[tuple[str, Problem]]:
-    return ((name, _problem(name, length, args)) for name in args.masks for length in args.lengths)
+def _our_passes(name: str, length: int, args: argparse.Namespace) -> dict[str, Pass]:
+    return passes(_problem(name, length, args), ours, args.dropout)
 
 
 def _problem(name: str, length: int, args: argparse.Namespace) -> Problem:
