@@ -7,7 +7,7 @@ import typer
 
 from hybrid import api, training
 from hybrid.errors import HybridError
-from hybrid.training import folder
+from hybrid.training import folder, staging
 from hybrid.training.cluster import Cluster, join
 from hybrid.training.recipe import Stage
 
@@ -20,8 +20,9 @@ def run_stages(stages: list[Stage], out: Path) -> None:
         _run(stages[0], _open(stages[0], None), out, cluster)
         return
 
+    names = [stage.start.name for stage in stages]
     with folder.claim(out, cluster):
-        cluster.on_first(lambda: folder.begin(out, {"stages": [stage.start.name for stage in stages]}))
+        cluster.on_first(lambda: staging.begin(out, names))
         previous = None
         for number, stage in enumerate(stages, 1):
             if cluster.rank == 0 and not stage.settings.get("quiet"):
@@ -33,9 +34,9 @@ def run_stages(stages: list[Stage], out: Path) -> None:
                 _run(stage, model, previous, cluster)
             except (KeyboardInterrupt, SystemExit):
                 if cluster.rank == 0:
-                    model.save(out / "model")
+                    staging.publish(out, names)
                 raise
-        cluster.on_first(lambda: model.save(out / "model"))
+        cluster.on_first(lambda: staging.publish(out, names))
 
 
 def prepare_stages(stages: list[Stage]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hybrid.checkpoints import Bundle, save_bundle
 from hybrid.checkpoints.folders import read_manifest, settled
+from hybrid.training.folder import MODEL
 from hybrid.training.report import Report
 from hybrid.training.trainer import Trainer
 
@@ -18,7 +19,7 @@ class Contest:
     """The best model's metrics are saved inside it, so that no kill can part the two."""
 
     def __init__(self, folder: Path, trainer: Trainer, judge: Judge, report: Report) -> None:
-        self.folder, self.trainer, self.judge, self.report = folder / "model", trainer, judge, report
+        self.folder, self.trainer, self.judge, self.report = folder / MODEL, trainer, judge, report
         manifest = trainer.cluster.on_first(lambda: read_manifest(settled(self.folder)))
         self.best: Metrics = manifest.get("tuning", {}).get("metrics", {})
 

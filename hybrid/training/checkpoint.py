@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.distributed import checkpoint as dcp
 
 from hybrid.checkpoints import save_bundle
+from hybrid.checkpoints.folders import settled
 from hybrid.errors import HybridError
-from hybrid.training.folder import METRICS, cannot_write, flush, write_whole, writing
+from hybrid.training.folder import METRICS, MODEL, cannot_write, flush, write_whole, writing
 from hybrid.training.trainer import Trainer
 
 
@@ -33,7 +34,10 @@ class State:
 
 
 def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None:
-    """Write the model and then the checkpoint, so that the model is never the older. The last one goes only after."""
+    """Write the model and then the checkpoint, so that the model is never the older. The last one goes only after.
+
+    At step 0 the checkpoint comes first, so that a model with no checkpoint beside it is never the work of a kill.
+    """
     cluster, partial = trainer.cluster, folder / "checkpoint.partial"
     trainer.publish()
     if not all(torch.isfinite(trainer.bundle.network.get_parameter(name)).all() for name in trainer.weights):
@@ -43,8 +47,8 @@ def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None
     def open_checkpoint() -> None:
         shutil.rmtree(partial, ignore_errors=True)
         with writing(folder):
-            if with_model:
-                save_bundle(trainer.bundle, folder / "model")
+            if with_model and state.step > 0:
+                save_bundle(trainer.bundle, folder / MODEL)
             partial.mkdir()
 
     def close_checkpoint() -> None:
@@ -54,6 +58,8 @@ def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None
             partial.rename(folder / f"checkpoint-{state.step}")
             for older in _checkpoints(folder)[:-1]:
                 shutil.rmtree(older)
+            if with_model and state.step == 0:
+                save_bundle(trainer.bundle, folder / MODEL)
 
     try:
         cluster.on_first(open_checkpoint)
@@ -69,8 +75,10 @@ def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None
 
 def load(folder: Path, trainer: Trainer) -> State | None:
     """Put the latest checkpoint into the trainer, however many processes wrote it. None when there is none."""
-    checkpoints = trainer.cluster.on_first(lambda: _checkpoints(folder))
+    cluster = trainer.cluster
+    checkpoints = cluster.on_first(lambda: _checkpoints(folder))
     if not checkpoints:
+        cluster.on_first(lambda: _refuse_to_start_over(folder))
         return None
     latest = checkpoints[-1]
     try:
@@ -85,6 +93,14 @@ def load(folder: Path, trainer: Trainer) -> State | None:
     if state.step:
         trainer.bundle.fresh = False
     return state
+
+
+def _refuse_to_start_over(folder: Path) -> None:
+    if settled(folder / MODEL).exists():
+        raise HybridError(
+            f"{folder} holds a model but no checkpoint to resume from, and starting again would replace that model. "
+            f"To use it or train it further, give --model {folder} and another --out. To start again, delete {folder}."
+        )
 
 
 def _checkpoints(folder: Path) -> list[Path]:

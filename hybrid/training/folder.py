@@ -13,6 +13,7 @@ from hybrid.training.cluster import Cluster
 
 VERSION = 1
 LOCK, RECORD, METRICS, SAMPLES = ".lock", "run.json", "metrics.jsonl", "samples.jsonl"
+MODEL = "model"
 
 
 @contextmanager

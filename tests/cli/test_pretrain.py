@@ -1,6 +1,7 @@
 import dataclasses
 import inspect
 import json
+import shutil
 import signal
 
 import pytest
@@ -97,6 +98,23 @@ def test_the_domain_recipe_resumes_in_its_second_stage(tiny, folder, monkeypatch
     assert final.score("The value").logprob != pytest.approx(original.score("The value").logprob, abs=1e-4)
     with pytest.raises(HybridError, match="a run of another kind"):
         run("pretrain", "docs.txt", "--model", tiny("t5"), "--out", "moved")
+
+
+def test_repeating_a_recipe_never_replaces_its_model_with_an_earlier_one(tiny, folder, monkeypatch):
+    command = ["pretrain", "docs.txt", "--config", "domain", "--model", tiny("roberta"), "--steps", 1, *SMALL]
+    run(*command, "--out", "run")
+    trained = {file.name: file.read_bytes() for file in (folder / "run" / "model").iterdir()}
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("hybrid.training.pretraining.load_data", interrupt)
+        assert run(*command, "--out", "run").exit_code == 130
+    shutil.rmtree(folder / "run" / "denoise")
+    with pytest.raises(HybridError, match="whose stage, denoise, is gone"):
+        run(*command, "--out", "run")
+    assert {file.name: file.read_bytes() for file in (folder / "run" / "model").iterdir()} == trained
 
 
 def test_the_story_recipe_needs_no_download(folder):

@@ -1,0 +1,45 @@
+"""A recipe's folder. Each stage is a run in a subfolder, and `model/` is a copy of the furthest one's."""
+
+import json
+import shutil
+from pathlib import Path
+
+from hybrid.checkpoints.folders import read_json, read_manifest, replacing, settled
+from hybrid.errors import HybridError
+from hybrid.training import folder
+from hybrid.training.folder import MODEL, RECORD
+
+SOURCE = "stage.json"  # names the stage that `model/` was copied from
+
+
+def begin(out: Path, names: list[str]) -> None:
+    """Refuse to train a stage again when `model/` is all that is left of it."""
+    folder.begin(out, {"stages": names})
+    source = _source(out, names)
+    if settled(out / MODEL).exists() and not (out / source / RECORD).exists():
+        raise HybridError(
+            f"{out} holds a model whose stage, {source}, is gone, and training that again would replace the model. To "
+            f"use it or train it further, give --model {out} and another --out. To train the stage again, delete "
+            f"{out / MODEL}."
+        )
+
+
+def publish(out: Path, names: list[str]) -> None:
+    """Copy the furthest stage's saved model to `model/`, unless what is there came from a later stage."""
+    first = names.index(_source(out, names)) if settled(out / MODEL).exists() else 0
+    saved = [name for name in names[first:] if settled(out / name / MODEL).is_dir()]
+    if not saved:
+        return
+    model = settled(out / saved[-1] / MODEL)
+    manifest = read_manifest(model)
+    with folder.writing(out):
+        folder.write_whole(out / SOURCE, json.dumps({"stage": saved[-1]}))
+        with replacing(out / MODEL, manifest) as new:
+            for name in manifest["files"]:
+                copy = shutil.copytree if (model / name).is_dir() else shutil.copyfile
+                copy(model / name, new / name)
+
+
+def _source(out: Path, names: list[str]) -> str:
+    """Hybrid 0.1.0 didn't note the stage, and the first is the one that must have run."""
+    return read_json(out / SOURCE).get("stage", names[0])
