@@ -11,7 +11,8 @@ from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example, Objective, Sampler, pack
 from hybrid.objectives.formats import BlankFormat, Sentinels
 from hybrid.objectives.span import Span
-from hybrid_kernels.spans import corrupt_documents, span_counts
+from hybrid_kernels.spans import span_counts
+from hybrid_kernels.spans.packed import corrupt_documents
 
 
 def packed_batch(

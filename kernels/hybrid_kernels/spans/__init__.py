@@ -2,6 +2,5 @@
 
 from hybrid_kernels.spans.counts import corrupted_lengths, span_counts
 from hybrid_kernels.spans.functions import Corrupted, corrupt_spans, draw_spans
-from hybrid_kernels.spans.packed import corrupt_documents
 
-__all__ = ["Corrupted", "corrupt_documents", "corrupt_spans", "corrupted_lengths", "draw_spans", "span_counts"]
+__all__ = ["Corrupted", "corrupt_spans", "corrupted_lengths", "draw_spans", "span_counts"]

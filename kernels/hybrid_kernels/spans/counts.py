@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 
 def check_rates(density: float, mean_span: float) -> None:
     if not 0 < density < 1:
@@ -23,13 +21,6 @@ def span_counts(length: int, density: float = 0.15, mean_span: float = 3.0) -> t
         return 0, 0
     noise = min(max(round(density * length), 1), length - 1)
     return noise, min(max(round(noise / mean_span), 1), length - noise + 1)
-
-
-def span_counts_of(lengths: np.ndarray, density: float, mean_span: float) -> tuple[np.ndarray, np.ndarray]:
-    """`span_counts` of every length in an int64 array."""
-    noise = np.minimum(np.maximum(np.rint(lengths * density), 1), np.maximum(lengths - 1, 0)).astype(np.int64)
-    spans = np.maximum(np.rint(noise / mean_span), 1).astype(np.int64)
-    return noise, np.minimum(spans, np.minimum(lengths - noise + 1, noise))
 
 
 def corrupted_lengths(length: int, density: float = 0.15, mean_span: float = 3.0) -> tuple[int, int]:

@@ -11,7 +11,6 @@ from hybrid_kernels.spans.counts import check_rates, corrupted_widths, span_coun
 from hybrid_kernels.spans.selfcheck import check_spans
 
 _INTEGERS = (torch.int32, torch.int64)
-_PLACE_STRIDE = 0x9E3779B97
 
 
 class Corrupted(NamedTuple):
@@ -97,7 +96,7 @@ def corrupt_spans(
 
     backend = resolve(backend, tokens.device, check_spans)
     packed = _packed(lengths)
-    seeds = _seeds_by_place(seed, packed) if seeds is None else _packed(seeds)
+    seeds = ops.seeds_by_place(packed, seed % (2**63 - 1)) if seeds is None else _packed(seeds)
     spans = ops.draw(packed, seeds, width, density, mean_span, word_starts, backend)
     widths = list(corrupted_widths(width, packed.shape[1], density, mean_span, words=word_starts is not None))
     pads = [pad, pad if target_pad is None else target_pad]
@@ -107,12 +106,6 @@ def corrupt_spans(
 
 def _packed(values: Tensor) -> Tensor:
     return values[:, None] if values.ndim == 1 else values
-
-
-def _seeds_by_place(seed: int, lengths: Tensor) -> Tensor:
-    """Places lie far apart, as `seed + place` would give the next step this step's draws, one row up."""
-    places = torch.arange(0, lengths.numel() * _PLACE_STRIDE, _PLACE_STRIDE, device=lengths.device)
-    return (places ^ seed % (2**63 - 1)).view(lengths.shape)
 
 
 def _describe(value: object) -> str:

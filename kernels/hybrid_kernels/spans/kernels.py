@@ -13,6 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 TILE = 1024
+REGISTERS = 128  # left to itself, Triton 3.6's ptxas stops short on sm_80 and sm_120, and spills
 
 
 @triton.jit
@@ -293,7 +294,8 @@ def draw(
     words = None if word_starts is None else word_starts.contiguous().view(torch.uint8)
     tensors = lengths.contiguous(), seeds.contiguous(), words, numbers.new_empty(rows, 2 * width), numbers
     with torch.cuda.device_of(lengths):
-        draw_kernel[(rows * documents,)](*tensors, documents, width, _bits(density), _bits(mean_span), TILE)
+        rates = _bits(density), _bits(mean_span)
+        draw_kernel[(rows * documents,)](*tensors, documents, width, *rates, TILE, maxnreg=REGISTERS)
     return numbers
 
 
@@ -314,8 +316,7 @@ def lay_out(
     if rows:
         with torch.cuda.device_of(tokens):
             sizes = lengths.shape[1], width, *widths
-            # Left to itself, Triton 3.6's ptxas stops at 80 registers on sm_80, and spills.
-            layout_kernel[(rows,)](*given, *results, *sizes, first_sentinel, eos, *pads, TILE, maxnreg=128)
+            layout_kernel[(rows,)](*given, *results, *sizes, first_sentinel, eos, *pads, TILE, maxnreg=REGISTERS)
     return results
 
 
@@ -325,5 +326,5 @@ def lay_out_packed(
     source, target = (tokens.new_empty(size) for size in widths)
     with torch.cuda.device_of(tokens):
         grid = (ends.shape[0] // 3,)
-        packed_layout_kernel[grid](tokens, spans, ends, markers, source, target, *frame, TILE, maxnreg=128)
+        packed_layout_kernel[grid](tokens, spans, ends, markers, source, target, *frame, TILE, maxnreg=REGISTERS)
     return source, target

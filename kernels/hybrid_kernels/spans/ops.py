@@ -7,6 +7,8 @@ from torch import Tensor
 
 from hybrid_kernels.spans import reference
 
+_PLACE_STRIDE = 0x9E3779B97
+
 
 def implementation(backend: str) -> ModuleType:
     if backend != "triton":
@@ -24,6 +26,21 @@ def _check_lengths(lengths: Tensor, width: int) -> None:
         raise ValueError(f"lengths must not be negative, but one is {least}")
     if (most := int(lengths.clamp(max=2**31 - 1).sum(1).max())) > width:
         raise ValueError(f"lengths must fit in rows of {width} tokens, but one row's come to {most}")
+
+
+@torch.library.custom_op("hybrid_kernels::span_seeds", mutates_args=())
+def seeds_by_place(lengths: Tensor, seed: int) -> Tensor:
+    """A seed for each length. It is an op because Inductor's Triton code would take the stride for a 32-bit index.
+
+    Places lie far apart, as `seed + place` would give the next step this step's draws, one row up.
+    """
+    places = torch.arange(lengths.numel(), device=lengths.device).view(lengths.shape)
+    return places * _PLACE_STRIDE ^ seed
+
+
+@seeds_by_place.register_fake
+def _seeds_shape(lengths: Tensor, seed: int) -> Tensor:
+    return lengths.new_empty(lengths.shape, dtype=torch.int64)
 
 
 @torch.library.custom_op("hybrid_kernels::draw_spans", mutates_args=())

@@ -1,6 +1,7 @@
 """Span corruption for a training loop: documents on the host in, one packed source and target on the device out.
 
 The host knows each result's length from the document's, so it says where every document goes, and never waits.
+This module needs NumPy, so the package, which imports with torch alone, doesn't import it.
 """
 
 import struct
@@ -12,9 +13,8 @@ from torch import Tensor
 
 from hybrid_kernels.backends import resolve
 from hybrid_kernels.spans import ops
-from hybrid_kernels.spans.counts import check_rates, span_counts_of
+from hybrid_kernels.spans.counts import check_rates
 from hybrid_kernels.spans.functions import Corrupted
-from hybrid_kernels.spans.selfcheck import check_spans
 
 Integers = Sequence[int] | np.ndarray
 
@@ -48,7 +48,7 @@ def corrupt_documents(
     if not len(documents) or len(seeds) != len(documents):
         raise ValueError(f"give one document or more, and a seed for each, not {len(documents)} and {len(seeds)}")
     lengths = np.array([len(document) for document in documents], np.int64)
-    noise, spans = span_counts_of(lengths, density, mean_span)
+    noise, spans = _span_counts(lengths, density, mean_span)
     if (needed := spans.max()) > len(sentinels):
         raise ValueError(
             f"a document of {lengths[spans.argmax()]} tokens has {needed} spans, but there are {len(sentinels)} "
@@ -62,7 +62,7 @@ def corrupt_documents(
         raise ValueError(f"the documents have {width} tokens, and a batch holds at most 2**29")
 
     device = torch.device(device)
-    implementation = ops.implementation(resolve(backend, device, check_spans))
+    implementation = ops.implementation(resolve(backend, device, check_packed))
     markers = [*opening, *closing, *sentinels[:needed]]
     groups = *([row] for row in sizes), [ends.ravel()], [seeds], [markers], documents
     counts, source_lengths, target_lengths, bounds, keys, marks, tokens = _upload(groups, device)
@@ -70,6 +70,24 @@ def corrupt_documents(
     frame, widths = (len(opening), len(closing), eos), (source_width, target_width)
     source, target = implementation.lay_out_packed(tokens, numbers, bounds, marks, frame, widths)
     return Corrupted(source, target, source_lengths, target_lengths)
+
+
+def check_packed(device: torch.device) -> None:
+    """What `backend="auto"` runs before it trusts the kernels on a GPU."""
+    documents, seeds = [range(2, 2 + length) for length in (1100, 0, 70, 1, 2)], range(2**40, 2**40 + 5)
+    ours, expected = (
+        corrupt_documents(documents, seeds, range(5000, 5100), opening=[0], device=device, backend=backend)
+        for backend in ("triton", "reference")
+    )
+    if not all(map(torch.equal, ours, expected)):
+        raise RuntimeError("the span kernels' packed sources and targets differ from the reference's")
+
+
+def _span_counts(lengths: np.ndarray, density: float, mean_span: float) -> tuple[np.ndarray, np.ndarray]:
+    """`span_counts` of every length in an int64 array."""
+    noise = np.minimum(np.maximum(np.rint(lengths * density), 1), np.maximum(lengths - 1, 0)).astype(np.int64)
+    spans = np.maximum(np.rint(noise / mean_span), 1).astype(np.int64)
+    return noise, np.minimum(spans, np.minimum(lengths - noise + 1, noise))
 
 
 def _upload(groups: Sequence[Sequence[Integers]], device: torch.device) -> Sequence[Tensor]:

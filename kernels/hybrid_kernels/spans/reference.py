@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 LOW_32 = 0xFFFFFFFF
+HAS_FLOAT64 = ("cpu", "cuda")  # Apple's GPUs and some of Intel's don't
 
 
 def _mix(x: Tensor) -> Tensor:
@@ -30,8 +31,16 @@ def _round_keys(seeds: Tensor) -> tuple[Tensor, Tensor]:
     return _mix(low ^ _mix(outer ^ 0x1B873593)), outer
 
 
-def _counts(units: Tensor, density: float, mean_span: float) -> tuple[Tensor, Tensor]:
-    """`span_counts` for every document."""
+def _counts(units: Tensor, width: int, density: float, mean_span: float) -> tuple[Tensor, Tensor]:
+    """`span_counts` for every document, none of which has more than `width` units."""
+    if units.device.type in HAS_FLOAT64:
+        return _float64_counts(units, density, mean_span)
+    # float32 would round some counts the other way, so the host tabulates them for every possible length.
+    table = torch.stack(_float64_counts(torch.arange(width + 1, device="cpu"), density, mean_span)).to(units.device)
+    return table[0][units], table[1][units]
+
+
+def _float64_counts(units: Tensor, density: float, mean_span: float) -> tuple[Tensor, Tensor]:
     noise = (units.double() * density).round().long().clamp(min=1).minimum(units - 1).clamp(min=0)
     # On CUDA, dividing by a Python number multiplies by its reciprocal, which can move a tie.
     spans = (noise / torch.full_like(noise, mean_span, dtype=torch.float64)).round().long()
@@ -61,7 +70,7 @@ def _draw(bounds: Tensor, seeds: Tensor, width: int, density: float, mean_span: 
     place = torch.arange(width, device=bounds.device).expand(len(bounds), width)
     owner = _owners(bounds, width)
     units = bounds.diff()
-    noise, spans = _counts(F.pad(units[:, :-1], (0, 1)), density, mean_span)
+    noise, spans = _counts(F.pad(units[:, :-1], (0, 1)), width, density, mean_span)
     inner, outer = _round_keys(F.pad(seeds, (0, 1)))
     start, gaps, noise, spans, inner, outer = (
         x.gather(1, owner) for x in (bounds, units - noise + 1, noise, spans, inner, outer)

@@ -2,9 +2,13 @@
 
 import pytest
 import torch
+from torch._inductor.utils import run_and_get_code
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from hybrid_kernels.inspection import inspect_kernels
-from hybrid_kernels.spans import corrupt_documents, corrupt_spans, ops, reference
+from hybrid_kernels.spans import corrupt_spans, ops, reference
+from hybrid_kernels.spans.packed import check_packed, corrupt_documents
 from hybrid_kernels.spans.selfcheck import check_spans
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -21,6 +25,7 @@ def batch(width=24, device=DEVICE):
 def test_opcheck(backend):
     tokens, lengths, seeds = batch()
     draw = lengths, seeds, 24, 0.3, 2.0, tokens % 3 > 0, backend
+    torch.library.opcheck(ops.seeds_by_place, (lengths, 2**40))
     torch.library.opcheck(ops.draw, draw)
     torch.library.opcheck(ops.lay_out, (tokens, lengths, ops.draw(*draw), [27, 30], 99, 1, [0, -100], backend))
 
@@ -37,11 +42,49 @@ def test_compiles_as_one_graph_whatever_the_width_and_seed(packed):
         assert all(map(torch.equal, ours, corrupt_spans(tokens, lengths, seed=seed, backend="reference")))
 
 
-def test_the_self_check_passes_and_notices_a_wrong_draw(monkeypatch):
-    check_spans(torch.device(DEVICE))
+def test_inductor_has_no_kernel_of_its_own_to_build():
+    """Its Triton code holds an index times a constant in 32 bits, so the seeds must be derived inside an op."""
+    torch.compiler.reset()
+    compiled, (tokens, lengths, _) = torch.compile(corrupt_spans, fullgraph=True, dynamic=True), batch()
+    ours, [code] = run_and_get_code(compiled, tokens, lengths, seed=2**40)
+    assert "span_seeds" in code and "async_compile.triton" not in code and "async_compile.cpp" not in code
+    assert all(map(torch.equal, ours, corrupt_spans(tokens, lengths, seed=2**40)))
+
+
+class NoFloat64(TorchDispatchMode):
+    """Refuses float64 off the host, as MPS does."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        if any(x.dtype == torch.float64 and not x.is_cpu for x in tree_leaves(result) if torch.is_tensor(x)):
+            raise TypeError(f"{op} needs float64")
+        return result
+
+
+@pytest.mark.parametrize(("density", "mean_span"), [(0.15, 3.0), (0.35, 1.2), (0.9, 1.0)])
+def test_a_device_without_float64_draws_the_same_spans(monkeypatch, density, mean_span):
+    lengths, seeds = torch.arange(200).view(-1, 2), torch.arange(200).view(-1, 2)
+    words = torch.arange(100 * 400).view(100, 400) % 3 > 0
+    calls = [(lengths, seeds, 400, density, mean_span, word_starts) for word_starts in (None, words)]
+    expected = [reference.draw(*call) for call in calls]
+    monkeypatch.setattr(reference, "HAS_FLOAT64", ())
+    assert all(map(torch.equal, (reference.draw(*call) for call in calls), expected))
+
+
+def test_a_device_without_float64_is_never_asked_for_it():
+    with NoFloat64():
+        with pytest.raises(TypeError, match="float64"):
+            torch.ones(1, device="meta").double()
+        reference.draw(*batch(device="meta")[1:], 24, 0.15, 3.0, torch.ones(2, 24, dtype=torch.bool, device="meta"))
+        corrupt_documents([range(50), range(9)], [1, 2], range(99), device="meta")
+
+
+@pytest.mark.parametrize("check", [check_spans, check_packed])
+def test_the_self_check_passes_and_notices_a_wrong_draw(monkeypatch, check):
+    check(torch.device(DEVICE))
     monkeypatch.setattr(reference, "LOW_32", 0xFFFFFFFE)
     with pytest.raises(RuntimeError, match="differ"):
-        check_spans(torch.device(DEVICE))
+        check(torch.device(DEVICE))
 
 
 def launch(width, words):
@@ -54,7 +97,7 @@ def launch(width, words):
 
 
 def test_the_kernels_compile_once_for_each_gpu_and_never_spill():
-    jobs = [(90, (24, False)), (90, (32, False)), (89, (24, True)), (80, (24, True))]
+    jobs = [(90, (24, False)), (90, (32, False)), (89, (24, True)), (80, (24, True)), (120, (24, True))]
     results = inspect_kernels(launch, jobs)
     for kernels in results:
         assert {kernel.name for kernel in kernels} == {"draw_kernel", "layout_kernel", "packed_layout_kernel"}
