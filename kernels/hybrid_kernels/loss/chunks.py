@@ -7,6 +7,7 @@ compute the logits twice. Only the pass over the logits differs: `reduce_rows` h
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hybrid_kernels.loss.reference import IGNORED, wide_dtype
@@ -17,6 +18,10 @@ ReduceRows = Callable[[Tensor, Tensor, Tensor | None, bool], Tensor]
 # thousands of rows before adding a chunk's share to the weight's gradient costs little.
 CPU_LOGITS = 2**24
 GPU_LOGITS = 2**27
+
+# The vocabulary is padded to a multiple of this. A GPU's fast products and wide loads need rows that start aligned.
+CPU_MULTIPLE = 1
+GPU_MULTIPLE = 64
 
 
 def chunk_rows(weight: Tensor) -> int:
@@ -52,6 +57,18 @@ def reduce_rows(logits: Tensor, tokens: Tensor, upstream: Tensor | None, smooth:
     return terms
 
 
+def _padding(weight: Tensor) -> int:
+    return -len(weight) % (CPU_MULTIPLE if weight.is_cpu else GPU_MULTIPLE)
+
+
+def _padded(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """With zeros for the extra tokens. Only the products see those: the pass over the logits leaves them out."""
+    if not (padding := _padding(weight)):
+        return weight, bias
+    zeros = weight.new_zeros(padding, weight.shape[1])
+    return torch.cat([weight, zeros]), None if bias is None else F.pad(bias, (0, padding))
+
+
 def _logits(hidden: Tensor, weight: Tensor, bias: Tensor | None, buffer: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Each chunk's rows and logits. All chunks share `buffer`."""
     for start in range(0, len(hidden), max(len(buffer), 1)):
@@ -64,9 +81,9 @@ def _logits(hidden: Tensor, weight: Tensor, bias: Tensor | None, buffer: Tensor)
 
 
 def _buffer(hidden: Tensor, weight: Tensor) -> Tensor:
-    """Room for one chunk's logits. Chunks are of even size, so that the last is no sliver."""
+    """Room for one chunk's logits, padded. Chunks are of even size, so that the last is no sliver."""
     chunks = max(-(-len(hidden) // chunk_rows(weight)), 1)
-    return hidden.new_empty(-(-len(hidden) // chunks), len(weight))
+    return hidden.new_empty(-(-len(hidden) // chunks), len(weight) + _padding(weight))
 
 
 def _add_product(total: Tensor, left: Tensor, right: Tensor, first: bool) -> None:
@@ -85,12 +102,12 @@ def _add_product(total: Tensor, left: Tensor, right: Tensor, first: bool) -> Non
 def terms(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, tokens: Tensor, smooth: bool, reduce: ReduceRows
 ) -> tuple[Tensor, Tensor]:
-    """The terms [N, K + 2], and the logits' buffer, which holds them all if they fit in one chunk."""
+    """The terms [N, K + 2], and a view of the logits' buffer, which holds them all if they fit in one chunk."""
     result = hidden.new_empty(len(hidden), tokens.shape[1] + 2, dtype=wide_dtype(hidden.dtype))
-    buffer = _buffer(hidden, weight)
-    for rows, logits in _logits(hidden, weight, bias, buffer):
-        result[rows] = reduce(logits, tokens[rows], None, smooth)
-    return result, buffer
+    vocabulary, buffer = len(weight), _buffer(hidden, weight)
+    for rows, logits in _logits(hidden, *_padded(weight, bias), buffer):
+        result[rows] = reduce(logits[:, :vocabulary], tokens[rows], None, smooth)
+    return result, buffer[:, :vocabulary]
 
 
 def weighted_sum(
@@ -108,22 +125,23 @@ def weighted_sum(
 
     A gradient that isn't `wanted` is neither computed nor given any rows. `kept` is the logits, if at hand.
     """
-    wide = wide_dtype(hidden.dtype)
-    total = hidden.new_zeros((), dtype=wide)
+    wide, vocabulary, padding = wide_dtype(hidden.dtype), len(weight), _padding(weight)
+    buffer = _buffer(hidden, weight) if kept is None else F.pad(kept, (0, padding))
+    weight, bias = _padded(weight, bias)
     of_hidden = hidden.new_empty(len(hidden) * wanted[0], hidden.shape[1])
     of_weight = weight.new_empty(len(weight) * wanted[1], weight.shape[1], dtype=wide)
     of_bias = weight.new_zeros(len(weight) * wanted[2], dtype=wide)
     if not len(hidden):
-        return total, of_hidden, of_weight.zero_(), of_bias
+        return hidden.new_zeros((), dtype=wide), of_hidden, of_weight[:vocabulary].zero_(), of_bias[:vocabulary]
 
-    buffer = _buffer(hidden, weight) if kept is None else kept.clone()
+    values = []
     for rows, logits in _logits(hidden, weight, bias, buffer) if kept is None else [(slice(0, None), buffer)]:
-        values = reduce(logits, tokens[rows], upstream[rows], smooth)
-        total += (values * upstream[rows]).where(upstream[rows] != 0, 0).sum()  # a weight of 0 excuses log 0
+        values.append(reduce(logits[:, :vocabulary], tokens[rows], upstream[rows], smooth))
         if wanted[0]:
             torch.mm(logits, weight, out=of_hidden[rows])
         if wanted[1]:
             _add_product(of_weight, logits.T, hidden[rows], first=rows.start == 0)
         if wanted[2]:
             of_bias += logits.sum(0, dtype=wide)
-    return total, of_hidden, of_weight, of_bias
+    total = (torch.cat(values) * upstream).where(upstream != 0, 0).sum()  # a weight of 0 excuses log 0
+    return total, of_hidden, of_weight[:vocabulary], of_bias[:vocabulary]

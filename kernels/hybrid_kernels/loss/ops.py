@@ -34,7 +34,7 @@ def loss_terms(
     """The terms [N, K + 2], and the logits if `keep`, which needs them to fit in one chunk."""
     check_tokens(tokens, len(weight))
     terms, logits = chunks.terms(hidden, weight, bias, tokens, smooth, _reducer(backend))
-    return terms, logits if keep else logits.new_empty(0, len(weight))
+    return terms, logits.contiguous() if keep else logits.new_empty(0, len(weight))
 
 
 @loss_terms.register_fake
@@ -113,7 +113,14 @@ def _sum_backward(ctx: Any, scale: Tensor | None, *_: Tensor | None) -> tuple[Te
     # One dimension makes the product fp32: a loss scale would overflow fp16, and 1 / N would round in bf16.
     dtype, scale = ctx.saved_tensors[0].dtype, scale[None]
     pairs = zip(ctx.saved_tensors, ctx.wanted, strict=True)
-    return *((gradient * scale).to(dtype) if want else None for gradient, want in pairs), *(None,) * 6
+    return *(_scaled(gradient, scale, dtype) if want else None for gradient, want in pairs), *(None,) * 6
+
+
+def _scaled(gradient: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
+    """In one pass, with no fp32 copy between. A compiler's tensors are fused anyway, and autograd refuses `out`."""
+    if type(gradient) is not Tensor or torch.is_grad_enabled():
+        return (gradient * scale).to(dtype)
+    return torch.mul(gradient, scale, out=torch.empty_like(gradient, dtype=dtype))
 
 
 loss_sum.register_autograd(_sum_backward, setup_context=_save_for_sum)

@@ -72,6 +72,7 @@ def test_loss_matches_cross_entropy(backend, shape, dtype, data):
     if data.draw(st.booleans()):
         leaves = [leaf.t().contiguous().t() for leaf in leaves[:2]]  # column-major, and no bias
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chunks, "CPU_MULTIPLE", data.draw(st.sampled_from([1, chunks.GPU_MULTIPLE])))
         set_chunk(patch, shape[2] * data.draw(st.sampled_from([1, 3, 100])))
         assert_accurate(
             lambda h, w, b=None: denoising_loss(h, w, targets, b, backend=backend, **options),

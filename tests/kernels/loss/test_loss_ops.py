@@ -30,7 +30,9 @@ def with_gradients(loss, leaves):
 
 
 @pytest.mark.parametrize(("backend", "keep"), [("sdpa", True), ("triton", False)])
-def test_opcheck(backend, keep):
+@pytest.mark.parametrize("multiple", [1, 64])
+def test_opcheck(monkeypatch, backend, keep, multiple):
+    monkeypatch.setattr(chunks, "CPU_MULTIPLE", multiple)
     hidden, weight, bias, targets = problem()
     tokens, upstream = targets[:, None], torch.randn(4, 3, device=DEVICE)
     torch.library.opcheck(ops.loss_terms, (hidden, weight, bias, tokens, True, keep, backend))
@@ -53,10 +55,11 @@ def test_compiles_as_one_graph_whatever_the_rows(monkeypatch, autocast):
         torch.testing.assert_close(ours, expected, rtol=0, atol=3e-2 if autocast else 1e-5)
 
 
-def test_the_kernel_gives_nan_for_a_token_that_the_host_cannot_see():
+@pytest.mark.parametrize("stride", [5, 64])
+def test_the_kernel_gives_nan_for_a_token_that_the_host_cannot_see(stride):
     tokens = torch.tensor([[3, 5, -1, 2**40, -100]], device=DEVICE)
     for reduce in (kernels.reduce_rows, chunks.reduce_rows):
-        terms = reduce(torch.randn(1, 5, device=DEVICE), tokens, torch.ones(1, 7, device=DEVICE), False)
+        terms = reduce(torch.randn(1, stride, device=DEVICE)[:, :5], tokens, torch.ones(1, 7, device=DEVICE), False)
         assert terms[0, :5].isnan().tolist() == [False, True, True, True, False]
 
 
@@ -68,14 +71,16 @@ def test_the_self_check_passes_and_notices_a_wrong_gradient(monkeypatch):
         check_loss(torch.device(DEVICE))
 
 
-def launch(rows, dtype, smoothing):
-    hidden, weight, _, targets = problem(rows, 1024, dtype, "cpu")
+def launch(rows, dtype, smoothing, vocabulary=1024):
+    chunks.CPU_MULTIPLE = chunks.GPU_MULTIPLE  # in a process of its own
+    hidden, weight, _, targets = problem(rows, vocabulary, dtype, "cpu")
     denoising_loss(hidden, weight, targets, backend="triton", label_smoothing=smoothing)
 
 
 def test_the_kernel_compiles_once_for_each_gpu_with_wide_loads_and_no_spills():
     jobs = [(90, (4, torch.bfloat16, 0)), (90, (16, torch.bfloat16, 0))]
     jobs += [(89, (4, torch.float16, 0.1)), (80, (4, torch.float32, 0.1))]
+    jobs += [(90, (4, torch.bfloat16, 0, 50_257)), (120, (4, torch.bfloat16, 0.1, 30_522))]
     results = inspect_kernels(launch, jobs)
     for [kernel] in results:
         assert kernel.fits and not kernel.spills
@@ -109,3 +114,13 @@ def test_more_logits_than_int32_can_count_fit_in_a_gigabyte():
     expected = F.cross_entropy(hidden[-9:].double() @ weight.double().T, targets[-9:], reduction="none")
     torch.testing.assert_close(losses[-9:].double(), expected, rtol=0, atol=0.1)
     torch.testing.assert_close(gradient[-9:], torch.autograd.grad(expected.sum(), hidden)[0][-9:], rtol=0, atol=0.1)
+
+
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.parametrize("vocabulary", [30_522, 50_257])
+def test_an_odd_vocabulary_in_several_chunks_equals_the_reference(vocabulary):
+    *leaves, targets = problem(5000, vocabulary, torch.bfloat16)
+    ours, expected = (with_gradients(step(*leaves, targets, backend), leaves) for backend in ("triton", "reference"))
+    for found, wanted in zip(ours, expected, strict=True):
+        assert (found.float() - wanted).norm() < 3e-2 * wanted.float().norm()
