@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
-KERNELS = ("attention", "spans", "loss", "show")
-Benchmark = StrEnum("Benchmark", "attention spans loss step fill decode encode prepare pairing show")
+KERNELS = ("attention", "spans", "loss", "host", "report", "show")
+Benchmark = StrEnum("Benchmark", "report attention spans loss host step fill decode encode prepare pairing show")
 
 
 def bench(context: typer.Context, name: Annotated[Benchmark, typer.Argument(help="Add --help for its flags.")]) -> None:
-    """Measure kernels, training, filling, decoding, encoding, preparation or pairing beside peers; or show a record."""
+    """Report on this machine; measure kernels, training, inference, preparation or pairing; or show a record."""
     if name in KERNELS:
         import_module("hybrid_kernels.bench").main([name.value, *context.args])
     else:

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from hybrid_kernels.attention import attention, tiles
+from hybrid_kernels.attention import attention, prepare_bias, prepare_mask, tiles
 from hybrid_kernels.bench.command import defaults, positive, report, share, users_functions, warmed
 from hybrid_kernels.bench.harness import (
     FORWARD,
@@ -69,7 +69,8 @@ def cases(args: argparse.Namespace) -> list[Callable[[], Case]]:
     users_functions(args.against)
     if ours_backend(torch.device(args.device)) == "triton":  # for the record, as a file of tuned sizes may be in use
         where = torch.device(args.device), getattr(torch, args.dtype), args.head_size
-        args.tiles = {kernel: tiles.lookup(tiles.entry(kernel, *where)) for kernel in tiles.KERNELS}
+        entries = [tiles.entry(kernel, *where, masked) for masked in (False, True) for kernel in tiles.KERNELS]
+        args.tiles = {entry: tiles.lookup(entry) for entry in entries}
     return [partial(_case, name, length, args) for name in args.masks for length in args.lengths]
 
 
@@ -109,8 +110,12 @@ def _case(name: str, length: int, args: argparse.Namespace) -> Case:
 
 
 def _like_ours(function: Callable[..., Tensor], problem: Problem) -> Attend:
-    # A bias keeps what was derived from it for one grad mode, and the passes take turns.
-    mask, biases = problem.mask(), (problem.bias(), problem.bias())
+    """The mask's plan and the bias's values are made ahead, as a model makes them and as the peers' are."""
+    mask, backend = problem.mask(), ours_backend(problem.device)
+    if mask is not None:
+        mask = prepare_mask(mask, problem.queries, problem.keys, problem.size, problem.q.dtype, backend)
+    # On a CPU a bias keeps what was derived from it for one grad mode, and the passes take turns.
+    biases = [None if bias is None else prepare_bias(bias, backend) for bias in (problem.bias(), problem.bias())]
 
     def call(dropout: float) -> Tensor:
         bias = biases[torch.is_grad_enabled()]

@@ -95,7 +95,7 @@ def describe_machine(device: torch.device, peak_tflops: float | None) -> dict[st
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     versions = {"python": platform.python_version(), "torch": str(torch.__version__), "cuda": torch.version.cuda}
-    for package in ("triton", "transformers", "numpy", "flash-attn", "turbot5"):
+    for package in ("hybrid-lm", "triton", "transformers", "numpy", "flash-attn", "turbot5"):
         for found in importlib.metadata.distributions(name=package):
             versions.setdefault(package, found.version)
     return {

@@ -34,7 +34,8 @@ def warm(jobs: Sequence[Job], seconds: float = math.inf, workers: int | None = N
     taken, ended = context.Value("i", 0), context.RawArray("b", len(jobs))
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        arguments = list(jobs), taken, ended, max(cores() // workers, 1), Path(folder, "gpu.lock")
+        threads = max(cores() // workers, cores() // 2, 1)  # more than a share, as the long jobs outlast the rest
+        arguments = list(jobs), taken, ended, threads, Path(folder, "gpu.lock")
         processes = [context.Process(target=_work, args=arguments) for _ in range(workers)]
         try:
             for process in processes:
