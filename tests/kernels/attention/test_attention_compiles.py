@@ -51,7 +51,7 @@ def test_faults_are_found(compiled):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("capability", [80, 89, 90])
+@pytest.mark.parametrize("capability", [80, 89, 90, 120])
 def test_the_usual_calls_on_every_generation(capability):
     for call, kernels in zip(USUAL, compile_calls([(capability, call) for call in USUAL]), strict=True):
         assert not [fault for kernel in kernels for fault in faults(call, kernel)], call
