@@ -60,7 +60,7 @@ class Network(nn.Module, ABC):
         padded = {}
         for side, filler in (("source", 0), ("target", IGNORED)):
             tokens, lengths = batch[side], batch[f"{side}_lengths"]
-            extra = -len(tokens) % max(2 ** len(tokens).bit_length() // 32, 64)  # a sixteenth at most
+            extra = -len(tokens) % max(2 ** len(tokens).bit_length() // 32, 64)  # under a sixteenth, or 64
             padded[side] = F.pad(tokens, (0, extra), value=filler)
             shares = torch.arange(extra, extra + added, device=lengths.device) // added  # even, and they sum to extra
             padded[f"{side}_lengths"] = torch.cat([lengths, shares])
