@@ -14,6 +14,7 @@ import hybrid
 from hybrid_kernels.bench.records import OURS
 
 SHIPPED, GPT2 = "pairing", "openai-community/gpt2"
+INT8, EAGER, COMPILED = "int8", "with eager attention", "compiled"
 AS_WRITTEN: dict[str, Any] = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
 
 Generate = Callable[[list[str], int, int], list[str]]  # texts, beams, tokens to write
@@ -23,25 +24,36 @@ class Entry(NamedTuple):
     library: str
     model: str
     device: str
-    int8: bool = False
+    variant: str = ""  # INT8, or for transformers EAGER or COMPILED
 
     @property
     def name(self) -> str:
-        return self.library + " int8" * self.int8 + " (GPT-2)" * (self.model == GPT2)
+        return f"{self.library} {self.variant}".strip() + " (GPT-2)" * (self.model == GPT2)
 
 
 class Result(NamedTuple):
     seconds: float
     texts: list[str]
-    resident: int  # bytes that the process holds afterwards
+    resident: int  # bytes that the process holds afterwards, or on a GPU the most that it held there
 
 
 def run(entry: Entry, threads: int, texts: list[str], beams: int, tokens: int) -> Result:
     torch.set_num_threads(threads)
     generate = _open(entry, threads)
     start = time.perf_counter()
-    written = generate(texts, beams, tokens)
-    return Result(time.perf_counter() - start, written, psutil.Process().memory_info().rss)
+    written = generate(texts, beams, tokens)  # text, so the device has finished
+    seconds = time.perf_counter() - start
+    if entry.device == "cpu":
+        return Result(seconds, written, psutil.Process().memory_info().rss)
+    peak = torch.cuda.max_memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    return Result(seconds, written, peak)
+
+
+def stock_model(name: str, **options: Any) -> Any:
+    seq2seq = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
+    auto = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
+    return auto.from_pretrained(name, **options).eval()
 
 
 @cache
@@ -55,26 +67,42 @@ def _open(entry: Entry, threads: int) -> Generate:
 
 def _ours(entry: Entry) -> Generate:
     name = None if entry.model == SHIPPED else entry.model
-    model = hybrid.load(name, entry.device, quantize="int8" if entry.int8 else None)
+    model = hybrid.load(name, entry.device, quantize=entry.variant or None)
     if name:  # the peers have no penalties either
         model.bundle.defaults = {key: value for key, value in model.bundle.defaults.items() if key == "first_token"}
     return lambda texts, beams, tokens: model.generate(texts, beams=beams, min_tokens=tokens, max_tokens=tokens)
 
 
 def _transformers(entry: Entry) -> Generate:
-    auto = transformers.AutoModelForCausalLM if entry.model == GPT2 else transformers.AutoModelForSeq2SeqLM
     dtype = torch.float32 if entry.device == "cpu" else torch.bfloat16
-    model = auto.from_pretrained(entry.model, dtype=dtype).to(entry.device).eval()
+    attention = "eager" if entry.variant == EAGER else None
+    model = stock_model(entry.model, dtype=dtype, attn_implementation=attention).to(entry.device)
     for weight in model.parameters():  # aligned in memory, as ours are; a mapped file's may not be
         weight.data = weight.data.clone()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(entry.model)
+    seq2seq = model.config.is_encoder_decoder
+    tokenizer = transformers.AutoTokenizer.from_pretrained(entry.model, padding_side="right" if seq2seq else "left")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model.generation_config.update(no_repeat_ngram_size=0, forced_eos_token_id=None, early_stopping=False)
+    compiling = transformers.CompileConfig(mode="reduce-overhead", dynamic=False)
+    compiling._compile_all_devices = True  # type: ignore[assignment]
 
-    @torch.inference_mode()
+    @cache
+    def static_cache(rows: int, length: int, tokens: int) -> Any:
+        """One for each shape. Left to itself `generate` makes one a call, and new addresses need a new CUDA graph."""
+        if not seq2seq:
+            return transformers.StaticCache(model.config, length + tokens)
+        config = model.config.get_text_config(decoder=True)
+        return transformers.EncoderDecoderCache(*(transformers.StaticCache(config, n) for n in (1 + tokens, length)))
+
     def generate(texts: list[str], beams: int, tokens: int) -> list[str]:
         inputs = tokenizer(texts, return_tensors="pt", padding=len(texts) > 1).to(entry.device)
-        output = model.generate(**inputs, num_beams=beams, min_new_tokens=tokens, max_new_tokens=tokens)
-        return list(tokenizer.batch_decode(output, **AS_WRITTEN))
+        length, options = inputs.input_ids.shape[1], {}
+        if entry.variant == COMPILED:
+            options = {"past_key_values": static_cache(len(texts) * beams, length, tokens), "compile_config": compiling}
+            options["past_key_values"].reset()
+        with torch.inference_mode(entry.variant != COMPILED):
+            output = model.generate(**inputs, **options, num_beams=beams, min_new_tokens=tokens, max_new_tokens=tokens)
+        return list(tokenizer.batch_decode(output if seq2seq else output[:, length:], **AS_WRITTEN))
 
     return generate
 
@@ -83,7 +111,7 @@ def _ctranslate2(entry: Entry, threads: int) -> Generate:
     import ctranslate2
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(entry.model)
-    precision = "int8" if entry.int8 else "float32" if entry.device == "cpu" else "bfloat16"
+    precision = entry.variant or ("float32" if entry.device == "cpu" else "bfloat16")
     with tempfile.TemporaryDirectory() as folder:
         ctranslate2.converters.TransformersConverter(entry.model).convert(folder, force=True)
         translator = ctranslate2.Translator(folder, entry.device, compute_type=precision, intra_threads=threads)

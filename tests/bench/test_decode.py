@@ -1,0 +1,70 @@
+import argparse
+from concurrent.futures import Executor, Future
+
+import pytest
+
+from hybrid.bench import decode, decode_contenders
+from hybrid_kernels.bench.records import Record
+
+QUICK = ["--batches", "2", "--beams", "1", "--tokens", "3", "--rounds", "1", "--threads", "1", "--device", "cpu"]
+
+
+class Inline(Executor):
+    """Stands in for a process, which takes seconds to start."""
+
+    def submit(self, function, *arguments):
+        future = Future()
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    """Gives the rows of whole texts by contender."""
+    monkeypatch.setattr(decode, "ProcessPoolExecutor", lambda *_: Inline())
+    monkeypatch.setattr(decode, "peak_tflops", lambda *_: 1.0)
+    monkeypatch.setattr(decode, "SETTLE", 0)
+
+    def run(model, *options):
+        out = tmp_path / "decode.json"
+        decode.main(["--models", model, *QUICK, "--out", str(out), *options])
+        return {row.contender: row for row in Record.load(out).rows if row.timed == "3 tokens"}
+
+    return run
+
+
+@pytest.mark.parametrize("family", ["t5", "bart", "gpt2"])
+def test_random_models_decode_as_transformers_does(family, bench):
+    rows = bench(f"random:{family}-tiny", "--variants", "first", "--skip", "int8", "ctranslate2", "compiled")
+    assert set(rows) == {"hybrid", "transformers", "transformers with eager attention"}
+    assert all(row.ms and not row.note and not row.problem for row in rows.values())
+    assert rows["hybrid"].error < 1e-4
+
+
+def test_a_failure_and_a_wrong_answer_are_reported(bench, monkeypatch):
+    def broken(entry):
+        raise RuntimeError("no compiler")
+
+    forced = decode._forced_logits
+    monkeypatch.setattr(decode_contenders, "_transformers", broken)
+    monkeypatch.setattr(decode, "_forced_logits", lambda *arguments: forced(*arguments).flip(0))
+    rows = bench("random:t5-tiny", "--variants", "all", "--only", "hybrid", "compiled", "--skip", "int8")
+    assert "no compiler" in rows["transformers compiled"].problem
+    assert "wrong answer" in rows["hybrid"].problem
+
+
+def test_a_contender_that_takes_too_long_is_stopped():
+    entry = decode_contenders.Entry("hybrid", "unused", "cpu")
+    worker = decode._Worker(entry, argparse.Namespace(threads=1, patience=0))
+    with worker.pool:
+        assert worker.finish(worker.start(["A text"], 1, 1)) is None
+    assert "--patience" in worker.problem
+
+
+def test_an_unknown_random_model_is_refused(bench, capsys):
+    with pytest.raises(SystemExit):
+        bench("random:t5-huge")
+    assert "random:t5-base" in capsys.readouterr().err
