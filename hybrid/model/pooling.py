@@ -23,6 +23,23 @@ MODES: dict[str, Callable[[Tensor, int], Tensor]] = {
 }
 
 
+def _pool_packed(mode: str, hidden: Tensor, lengths: Tensor, skip: int) -> Tensor:
+    """`MODES` for all the texts of a packed row [S, W] at once. No length is read on the host, so it compiles."""
+    ends = lengths.cumsum(0)
+    if mode in ("cls", "lasttoken"):
+        return hidden[ends - lengths if mode == "cls" else ends - 1]
+    positions = torch.arange(len(hidden), device=hidden.device) - (ends - lengths)[:, None]  # [N, S]
+    counted = (positions >= (lengths[:, None] - 1).clamp(max=skip)) & (positions < lengths[:, None])
+    if mode == "max":
+        texts = ((positions >= 0).sum(0) - 1)[:, None].expand_as(hidden)
+        candidates = hidden.where(counted.any(0)[:, None], -torch.inf)
+        return hidden.new_full((len(lengths), hidden.shape[1]), -torch.inf).scatter_reduce(0, texts, candidates, "amax")
+    weights = (counted * (positions + 1) if mode == "weightedmean" else counted).float()
+    total = weights.sum(1, keepdim=True)
+    with torch.autocast(hidden.device.type, enabled=False):
+        return weights @ hidden / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total)
+
+
 class Projection(nn.Module):
     def __init__(self, linear: nn.Linear, activation: nn.Module) -> None:
         super().__init__()
@@ -65,6 +82,8 @@ class Pooling(nn.Module):
 
     def forward(self, hidden: Tensor, lengths: Sequence[int] | Tensor, skip: int = 0) -> Tensor:
         """A packed row [S, W] of N texts → [N, E]. Each one's first `skip` tokens, but never its last, are left out."""
-        texts = hidden.float().split(lengths.tolist() if isinstance(lengths, Tensor) else lengths)
+        if isinstance(lengths, Tensor):
+            return self.steps(torch.cat([_pool_packed(mode, hidden.float(), lengths, skip) for mode in self.modes], 1))
+        texts = hidden.float().split(list(lengths))
         pooled = [torch.stack([MODES[mode](text, min(skip, len(text) - 1)) for text in texts]) for mode in self.modes]
         return self.steps(torch.cat(pooled, 1))

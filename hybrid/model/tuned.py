@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from hybrid.model.layers import Dropout
 from hybrid.model.masked import Masked
@@ -68,7 +67,11 @@ class Headed(Headless):
             loss = F.mse_loss(logits[:, 0], target) / self.task_head.scale**2
             return Output(loss, target_lengths.sum())
         if self.task == "answer":
-            logits = pad_sequence(list(logits.split(source_lengths.tolist())), True, -torch.inf).mT.flatten(0, 1)
+            # Each text's first and last token are chosen from the whole row, with the other texts hidden.
+            ends = source_lengths.cumsum(0)[:, None, None]
+            starts, columns = ends - source_lengths[:, None, None], torch.arange(len(source), device=source.device)
+            logits = logits.T.where((starts <= columns) & (columns < ends), -torch.inf).flatten(0, 1)
+            target = (target + starts.expand(-1, 2, 1).flatten()).where(target != IGNORED, IGNORED)
         return Output(F.cross_entropy(logits, target, reduction="sum") / count.clamp(min=1), count)
 
 
@@ -86,4 +89,4 @@ class Matching(Headless):
             sources, targets = F.normalize(self.pooling(hidden, lengths, self.skip), dim=1).chunk(2)
             logits = SHARPNESS * sources @ targets.T
         own = torch.arange(len(logits), device=logits.device)
-        return Output(F.cross_entropy(logits, own), own.new_tensor(len(own)))
+        return Output(F.cross_entropy(logits, own), own.new_full((), len(own)))
