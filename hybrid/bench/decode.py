@@ -8,9 +8,10 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -19,8 +20,19 @@ import torch
 import transformers
 
 import hybrid
-from hybrid.bench import random_models
-from hybrid.bench.decode_contenders import COMPILED, EAGER, GPT2, INT8, SHIPPED, Entry, Result, run, stock_model
+from hybrid.bench import decode_contenders, random_models
+from hybrid.bench.decode_contenders import (
+    COMPILED,
+    EAGER,
+    GPT2,
+    INT8,
+    SHIPPED,
+    Entry,
+    Result,
+    run,
+    stock_model,
+    warm_up,
+)
 from hybrid.inference.running import ready
 from hybrid.model.linear import Linear
 from hybrid.model.network import Network
@@ -32,6 +44,8 @@ WORDS = 20
 SETTLE = 0.3  # seconds for the last contender's threads to stop spinning
 CHECKED = 8  # steps whose logits are compared with transformers'
 TOLERANCE = {"cpu": 1e-3, "cuda": 0.1}  # for float32 and bfloat16
+
+Turns = dict[tuple[Entry, int], list[Result]]  # by contender and by tokens written
 
 
 def main(argv: Sequence[str]) -> None:
@@ -53,7 +67,8 @@ def main(argv: Sequence[str]) -> None:
         help="the cases of each model in which transformers also runs with eager attention, and compiled with a static "
         "cache (default: first on a GPU, none on a CPU)",
     )
-    add("--patience", type=positive, default=600, help="seconds that one call may take, compiling too (default: 600)")
+    add("--patience", type=positive, default=600, help="seconds allowed for loading and compiling (default: 600)")
+    add("--jobs", type=positive, default=1, help="models that load and compile at once, before any is timed")
     add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--out", type=Path, metavar="FILE.json", help="the record (default: in benchmarks/)")
     args = parser.parse_args(argv)
@@ -70,10 +85,13 @@ def main(argv: Sequence[str]) -> None:
     device, dtype = torch.device(args.device), "float32" if args.device == "cpu" else "bfloat16"
     settings = {name: value for name, value in vars(args).items() if name != "out"} | {"dtype": dtype}
     record = Record("decode", "batch", settings, describe_machine(device, peak_tflops(device, getattr(torch, dtype))))
-    for model in args.models:
-        for rows in _cases(model, args):
-            record.rows += rows
-            record.save(out)
+    for first in range(0, len(args.models), args.jobs):
+        with ExitStack() as stack:
+            for benchmark in _prepare(args.models[first : first + args.jobs], args, stack):
+                earlier = record.rows
+                for rows in benchmark.measure():
+                    record.rows = earlier + rows
+                    record.save(out)
     print(table(record))
     print(f"Wrote {out}", file=sys.stderr)
 
@@ -85,14 +103,15 @@ class _Worker:
         self.entry, self.args, self.problem = entry, args, ""
         self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self.pid = self.pool.submit(os.getpid)
+        self.pool.submit(decode_contenders.configure, args.threads)  # so that its imports begin at once
 
-    def start(self, texts: list[str], beams: int, tokens: int) -> Future[Result]:
+    def start(self, call: Callable[..., Result], texts: list[str], beams: int, tokens: int) -> None:
         self.deadline = time.monotonic() + self.args.patience
-        return self.pool.submit(run, self.entry, self.args.threads, texts, beams, tokens)
+        self.call = self.pool.submit(call, self.entry, self.args.threads, texts, beams, tokens)
 
-    def finish(self, call: Future[Result]) -> Result | None:
+    def finish(self) -> Result | None:
         """The result, with the most memory that the process was seen to hold."""
-        peak = 0
+        call, peak = self.call, 0
         try:
             process = psutil.Process(self.pid.result())
             while wait([call], timeout=0.1).not_done:
@@ -120,39 +139,77 @@ def _entries(model: str, args: argparse.Namespace) -> list[Entry]:
     return [entry for entry in entries if entry.name in names]
 
 
-def _cases(name: str, args: argparse.Namespace) -> Iterator[list[Row]]:
-    shapes = [(1, 1)] if name == SHIPPED else [(batch, beams) for batch in args.batches for beams in args.beams]
-    with ExitStack() as stack:
-        model = name
-        if name in random_models.NAMES:
-            model = stack.enter_context(tempfile.TemporaryDirectory())
-            random_models.save_random(name, _sources(name, max(args.batches)), Path(model))
-        limit = _memory_limit(model, torch.device(args.device))
-        workers = [_Worker(entry, args) for entry in _entries(model, args)]
-        for worker in workers:
-            stack.enter_context(worker.pool)
-        error = None
-        for index, (batch, beams) in enumerate(shapes):
-            search = "default settings" if name == SHIPPED else "greedy" if beams == 1 else f"{beams} beams"
-            case, texts = f"{name}, {search}", _sources(name, batch)
+class _Benchmark:
+    """One model's contenders and cases."""
+
+    def __init__(self, name: str, args: argparse.Namespace, stack: ExitStack) -> None:
+        self.name, self.args = name, args
+        self.model = stack.enter_context(tempfile.TemporaryDirectory()) if name in random_models.NAMES else name
+        self.shapes = [(1, 1)] if name == SHIPPED else list(product(args.batches, args.beams))
+        self.workers = [_Worker(entry, args) for entry in _entries(self.model, args)]
+        for worker in self.workers:
+            stack.callback(worker.pool.shutdown, wait=False)  # each takes a second or two to exit
+        self.error: float | None = None
+
+    def start_warming(self, batch: int, beams: int) -> None:
+        for worker in self.workers:
+            worker.start(warm_up, _sources(self.name, batch), beams, self.args.tokens)
+
+    def finish_warming(self) -> None:
+        for worker in self.workers:
+            worker.finish()
+
+    def inspect(self) -> None:
+        """The work that isn't timed, and so may run beside the warm-up."""
+        self.weights = _weights_a_token(self.model)
+        for worker in self.workers:
+            if worker.entry.name == OURS and self.name != SHIPPED:
+                try:
+                    self.error = _logit_error(self.model, _sources(self.name, 1)[0], self.args.device)
+                except Exception as error:
+                    worker.problem = f"its logits couldn't be checked: {reason(error)}"
+
+    def measure(self) -> Iterator[list[Row]]:
+        """All the rows so far, after each contender's turn. The first case is warm already."""
+        args = self.args
+        done: list[Row] = []
+        for index, (batch, beams) in enumerate(self.shapes):
+            search = "default settings" if self.name == SHIPPED else "greedy" if beams == 1 else f"{beams} beams"
+            case, texts = f"{self.name}, {search}", _sources(self.name, batch)
             print(f"{case}, batch {batch}", file=sys.stderr, flush=True)
-            # The slow first calls run side by side, and beside the check.
-            first_calls = {worker: worker.start(texts, beams, args.tokens) for worker in workers}
-            if index == 0 and name != SHIPPED and any(worker.entry.name == OURS for worker in workers):
-                error = _logit_error(model, texts[0], args.device)
-            for worker, call in first_calls.items():
-                worker.finish(call)
-            rows = _measure(case, workers, texts, beams, args)
-            for row in rows:
-                if row.contender == OURS and row.tokens_per_second and error is not None:
-                    _judge(row, error, TOLERANCE[args.device])
+            if index:
+                self.start_warming(batch, beams)
+                self.finish_warming()
+            limits, rows = [], []
             if batch == beams == 1:
-                rows.append(Row(case, 1, f"{args.tokens} tokens", "memory's limit", limit * args.tokens))
-                rows[-1].tokens_per_second = 1e3 / limit
-            yield sorted(rows, key=lambda row: row.timed)
-            workers = [worker for worker in workers if not worker.problem]
+                limit = _memory_limit(self.weights, torch.device(args.device))
+                limits.append(Row(case, 1, f"{args.tokens} tokens", "memory's limit", limit * args.tokens))
+                limits[0].tokens_per_second = 1e3 / limit
+            for turns in _take_turns(self.workers, texts, beams, args):
+                rows = _rows(case, self.workers, turns, texts, args.tokens)
+                for row in rows:
+                    if row.contender == OURS and row.tokens_per_second and self.error is not None:
+                        _judge(row, self.error, TOLERANCE[args.device])
+                rows = sorted(rows + limits, key=lambda row: row.timed)
+                yield done + rows
+            done += rows
+            self.workers = [worker for worker in self.workers if not worker.problem]
             if args.variants == "first":
-                workers = [worker for worker in workers if worker.entry.variant not in (EAGER, COMPILED)]
+                self.workers = [worker for worker in self.workers if worker.entry.variant not in (EAGER, COMPILED)]
+
+
+def _prepare(names: Sequence[str], args: argparse.Namespace, stack: ExitStack) -> list[_Benchmark]:
+    """Load, compile and check side by side. All of it is over before anything is timed."""
+    benchmarks = [_Benchmark(name, args, stack) for name in names]
+    for each in benchmarks:
+        if each.name in random_models.NAMES:
+            random_models.save_random(each.name, _sources(each.name, max(args.batches)), Path(each.model))
+        each.start_warming(*each.shapes[0])
+    for each in benchmarks:
+        each.inspect()
+    for each in benchmarks:
+        each.finish_warming()
+    return benchmarks
 
 
 def _sources(model: str, count: int) -> list[str]:
@@ -166,20 +223,20 @@ def _sources(model: str, count: int) -> list[str]:
     return [task + text for text in (list(prose) * count)[:count]]
 
 
-def _measure(case: str, workers: list[_Worker], texts: list[str], beams: int, args: argparse.Namespace) -> list[Row]:
-    turns: dict[tuple[Entry, int], list[Result]] = {}
-    unrecorded = 0 if args.device == "cpu" else 2  # rounds in which CUDA graphs are captured
-    for turn in range(-unrecorded, args.rounds):
-        for worker in workers:
-            if turn < 0 and worker.entry.library != OURS and worker.entry.variant != COMPILED:
-                continue
-            time.sleep(SETTLE if args.device == "cpu" else 0)
-            for tokens in (1, args.tokens):
-                result = None if worker.problem else worker.finish(worker.start(texts, beams, tokens))
-                if result and turn >= 0:
+def _take_turns(workers: list[_Worker], texts: list[str], beams: int, args: argparse.Namespace) -> Iterator[Turns]:
+    turns: Turns = {}
+    for worker in workers * args.rounds:
+        time.sleep(SETTLE if args.device == "cpu" else 0)
+        for tokens in (1, args.tokens):
+            if not worker.problem:
+                worker.start(run, texts, beams, tokens)
+                if result := worker.finish():
                     turns.setdefault((worker.entry, tokens), []).append(result)
+        yield turns
 
-    whole = f"{args.tokens} tokens"
+
+def _rows(case: str, workers: list[_Worker], turns: Turns, texts: list[str], length: int) -> list[Row]:
+    whole = f"{length} tokens"
     rows = [Row(case, len(texts), whole, each.entry.name, problem=each.problem) for each in workers if each.problem]
     failed = {worker.entry for worker in workers if worker.problem}
     for (entry, tokens), results in turns.items():
@@ -230,13 +287,17 @@ def _judge(row: Row, error: float, tolerance: float) -> None:
         row.problem = f"wrong answer: its logits are off by {error:.1e}, where {tolerance:.0e} is allowed"
 
 
-def _memory_limit(model: str, device: torch.device) -> float:
-    """Milliseconds just to read the matrices that one token passes through, unquantised."""
+def _weights_a_token(model: str) -> int:
+    """The size of the matrices that one token passes through."""
     network = hybrid.load(None if model == SHIPPED else model, "cpu").network
-    modules = {name: module for name, module in network.named_modules() if isinstance(module, Linear)}
-    used = (
-        module.weight for name, module in modules.items() if not name.startswith("encoder") and "cross.kv" not in name
+    return sum(
+        module.weight.numel()
+        for name, module in network.named_modules()
+        if isinstance(module, Linear) and not name.startswith("encoder") and "cross.kv" not in name
     )
-    weights = torch.cat([weight.detach().flatten() for weight in used])
-    weights = weights if device.type == "cpu" else weights.to(device, torch.bfloat16)
+
+
+def _memory_limit(count: int, device: torch.device) -> float:
+    """Milliseconds just to read so many weights, unquantised."""
+    weights = torch.ones(count, dtype=torch.float32 if device.type == "cpu" else torch.bfloat16, device=device)
     return min(milliseconds(weights.sum, device) for _ in range(5))

@@ -37,8 +37,21 @@ class Result(NamedTuple):
     resident: int  # bytes that the process holds afterwards, or on a GPU the most that it held there
 
 
-def run(entry: Entry, threads: int, texts: list[str], beams: int, tokens: int) -> Result:
+def configure(threads: int) -> None:
     torch.set_num_threads(threads)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+
+def warm_up(entry: Entry, threads: int, texts: list[str], beams: int, tokens: int) -> Result:
+    """A CUDA graph is captured only after its step has run, and each length has its own."""
+    if entry.device == "cuda" and (entry.library == OURS or entry.variant == COMPILED):
+        for length in (tokens, 1, tokens, 1):
+            run(entry, threads, texts, beams, length)
+    return run(entry, threads, texts, beams, tokens)
+
+
+def run(entry: Entry, threads: int, texts: list[str], beams: int, tokens: int) -> Result:
     generate = _open(entry, threads)
     start = time.perf_counter()
     written = generate(texts, beams, tokens)  # text, so the device has finished
@@ -58,8 +71,6 @@ def stock_model(name: str, **options: Any) -> Any:
 
 @cache
 def _open(entry: Entry, threads: int) -> Generate:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     if entry.library == OURS:
         return _ours(entry)
     return _transformers(entry) if entry.library == "transformers" else _ctranslate2(entry, threads)

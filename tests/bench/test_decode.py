@@ -56,11 +56,30 @@ def test_a_failure_and_a_wrong_answer_are_reported(bench, monkeypatch):
     assert "wrong answer" in rows["hybrid"].problem
 
 
+def test_an_interrupted_run_keeps_every_turn_that_was_timed(bench, monkeypatch, tmp_path):
+    def run(entry, *arguments):
+        if entry.library == "transformers" and entry.model != first.setdefault("model", entry.model):
+            raise KeyboardInterrupt
+        return decode_contenders.run(entry, *arguments)
+
+    first, models = {}, ["random:t5-tiny", "random:gpt2-tiny"]
+    monkeypatch.setattr(decode, "run", run)
+    with pytest.raises(KeyboardInterrupt):
+        bench("", "--models", *models, "--jobs", "2", "--skip", "int8", "ctranslate2")
+    rows = [row for row in Record.load(tmp_path / "decode.json").rows if row.tokens_per_second]
+    assert [(row.case, row.contender) for row in rows] == [
+        ("random:t5-tiny, greedy", "hybrid"),
+        ("random:t5-tiny, greedy", "transformers"),
+        ("random:gpt2-tiny, greedy", "hybrid"),
+    ]
+
+
 def test_a_contender_that_takes_too_long_is_stopped():
     entry = decode_contenders.Entry("hybrid", "unused", "cpu")
     worker = decode._Worker(entry, argparse.Namespace(threads=1, patience=0))
     with worker.pool:
-        assert worker.finish(worker.start(["A text"], 1, 1)) is None
+        worker.start(decode_contenders.warm_up, ["A text"], 1, 1)
+        assert worker.finish() is None
     assert "--patience" in worker.problem
 
 
