@@ -274,8 +274,8 @@ def _logit_error(model: str, text: str, device: str) -> float:
 
 @torch.inference_mode()
 def _forced_logits(network: Network, source: list[int], target: list[int]) -> torch.Tensor:
-    request = ([source], [[]]) if network.encoder else ([[]], [source])
-    session = network.start(*request, 1, len(target) + 1)
+    read, prefix = (source, []) if network.encoder else ([], source)
+    session = network.start([read], [prefix], 1, len(target) + 1)
     steps = [None, *torch.tensor(target, device=network.device)[:, None]]
     return torch.cat([session.step(tokens) for tokens in steps]).cpu()
 

@@ -33,4 +33,7 @@ class Cache:
         if not self.static and tracing.traceable(self.stack, x):
             return tracing.step(self.stack, x, positions, masks, keys, slots, source or ())
         past = [partial(layer.index_copy_, 3, slots) for layer in keys.unbind()]
-        return self.stack(x, positions, masks, past, source, offset=slots[:1] if self.static else None).hidden
+        offset = None
+        if self.static and self.stack.config.positions == "relative":
+            offset = slots[:1].expand(len(x)).contiguous()  # or every layer's attention would copy it
+        return self.stack(x, positions, masks, past, source, offset=offset).hidden

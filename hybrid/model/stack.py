@@ -63,7 +63,7 @@ class Stack(nn.Module):
         return super()._apply(*args, **kwargs)
 
     def embed(self, tokens: Tensor, positions: Tensor, types: Tensor | None = None) -> Tensor:
-        x = self.tokens(tokens) * self.config.embedding_scale
+        x = _scaled(self.tokens(tokens), self.config.embedding_scale)
         if self.config.token_types:
             x = x + (self.types.weight[0] if types is None else self.types(types))
         if self.config.positions == "learned":
@@ -175,7 +175,12 @@ class Head(nn.Module):
         """What the output layer reads. The loss takes these, and never holds all the logits."""
         if self.config.head_transform:
             hidden = self.norm(ACTIVATIONS[self.config.activation](self.dense(hidden)).to(hidden.dtype))
-        return hidden * self.config.head_scale
+        return _scaled(hidden, self.config.head_scale)
 
     def forward(self, hidden: Tensor) -> Tensor:
         return self.out(self.features(hidden)).float()
+
+
+def _scaled(x: Tensor, scale: float) -> Tensor:
+    """Most families' scales are 1, and in a decoding step every kernel counts."""
+    return x if scale == 1 else x * scale

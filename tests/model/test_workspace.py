@@ -142,6 +142,38 @@ def test_graphs_outlive_neither_their_weights_nor_a_copy(pair):
     assert old not in kept(model)
 
 
+def assert_new_weights_are_read(model, plain):
+    before = [model.generate(TEXTS[0], **GREEDY) for _ in range(2)][-1]
+    with torch.no_grad():
+        for each in (model, plain):
+            each.network.decoder.final_norm.weight.neg_()
+    assert model.generate(TEXTS[0], **GREEDY) == plain.generate(TEXTS[0], **GREEDY) != before
+
+
+def test_decoding_is_right_after_the_weights_change(pair):
+    assert_new_weights_are_read(*pair("gpt2"))
+
+
+@torch.inference_mode()
+def assert_one_graph_as_rows_finish(model, plain):
+    def logits(bundle):
+        session = ready(bundle).start([[11, 12], [13], [14, 15, 16]], [[]] * 3, 1, 6)
+        steps = [session.step(None)]
+        for rows in ([0, 1, 2], [0, 2], [0, 1], [1]):
+            session.select(rows)
+            steps.append(session.step(torch.arange(20, 20 + len(rows), device=bundle.device)))
+        return torch.cat(steps).cpu()
+
+    torch.testing.assert_close(logits(model.bundle), logits(plain.bundle), atol=1e-3, rtol=1e-3)
+    ((graph,),) = (each.graphs.values() for each in kept(model))
+    assert graph
+
+
+def test_a_shrinking_batch_keeps_its_graph(pair, graphs):
+    assert_one_graph_as_rows_finish(*pair("t5"))
+    assert len(graphs) == 1
+
+
 def test_the_pool_is_bounded_and_keeps_the_latest(pair, monkeypatch):
     model, _ = pair("t5")
     monkeypatch.setattr(workspace, "MAX_KEPT", 2)
@@ -200,6 +232,18 @@ def test_a_failed_capture_warns_once_and_decoding_goes_on(pair, monkeypatch, cap
 @pytest.mark.parametrize(("name", "beams"), [("t5", 1), ("t5", 2), ("gpt2", 1), ("modernbert+aligned", 2)])
 def test_cuda_graphs_are_reused(name, beams, on_gpu):
     assert_reused_alike(*on_gpu(name), beams)
+
+
+@pytest.mark.gpu
+@needs_gpu
+def test_a_shrinking_batch_keeps_its_cuda_graph(on_gpu):
+    assert_one_graph_as_rows_finish(*on_gpu("t5"))
+
+
+@pytest.mark.gpu
+@needs_gpu
+def test_a_gpu_reads_changed_weights(on_gpu):
+    assert_new_weights_are_read(*on_gpu("gpt2"))
 
 
 @pytest.mark.gpu
