@@ -23,7 +23,8 @@ WORDS, MASK, SEPARATOR = 40, 1, 2
 CONFIG = Config(WORDS, 16, 1, 2, 8, 24, 64)
 OUTPUTS = {"classify": 3, "regress": 1, "tag": 3, "answer": 2}
 KINDS = ["masked", "detecting", *OUTPUTS, "matching", "aligned", "cross", "causal"]
-CASES = [(kind, "sdpa") for kind in KINDS] + [(kind, "triton") for kind in ("masked", "aligned", "cross")]
+CASES = [(kind, "sdpa") for kind in KINDS]
+CASES += [pytest.param(kind, "triton", marks=pytest.mark.slow) for kind in ("masked", "aligned", "cross")]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
