@@ -30,7 +30,8 @@ class Page:
     def draw(self) -> None:
         try:
             for record in self.measured():
-                figure(record).savefig(self.record_path(record.benchmark).with_suffix(".png"))
+                if record.benchmark != "host":  # it has no peer to stand beside
+                    figure(record).savefig(self.record_path(record.benchmark).with_suffix(".png"))
         except ModuleNotFoundError as error:
             self.left_out.append(f"The plots: {error.name} isn't installed.")
 

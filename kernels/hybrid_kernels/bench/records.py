@@ -76,7 +76,7 @@ class Record:
     @property
     def title(self) -> str:
         machine = self.machine
-        where = machine["gpu"] or f"{machine['cpu']}, {machine['threads']} threads"
+        where = machine["gpu"] or f"{machine['cpu']}, {machine['threads']} thread{'s' * (machine['threads'] > 1)}"
         return f"{self.benchmark} on {where}, {self.settings['dtype']}, torch {machine['versions']['torch']}"
 
     @property

@@ -92,14 +92,15 @@ def _make_page(folder: Path, minutes: float, device_name: str | None) -> Page:
         else:
             page.left_out.append(f"Host time: {no_host}.")
 
-    longest, unreached = 0.0, []
+    longest: dict[str, float] = {}  # seconds a case, by benchmark
+    unreached = []
     for item in items:
         start = time.monotonic()
-        if start + longest > deadline:
+        if start + longest.get(item.benchmark, max(longest.values(), default=0)) > deadline:
             unreached.append(item.label)
         else:
             _measure(item, page)
-            longest = max(longest, time.monotonic() - start)
+            longest[item.benchmark] = max(longest.get(item.benchmark, 0), time.monotonic() - start)
     if unreached:
         page.left_out.append(f"For lack of time, which `--minutes` gives: {'; '.join(unreached)}.")
     page.draw()

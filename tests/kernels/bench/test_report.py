@@ -2,6 +2,7 @@ import importlib.util
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -56,6 +57,14 @@ def test_a_report_with_no_time_replaces_no_earlier_one(small, tmp_path):
     path = write_report(tmp_path, minutes=1e-9, device="cpu")
     assert path.name == "report-2.md" and (tmp_path / "report.md").read_text() == "earlier"
     assert re.search("lack of time.*spans; loss", path.read_text()) and "No case was timed" in path.read_text()
+
+
+def test_a_slow_benchmark_leaves_the_remaining_time_to_quick_ones(small, monkeypatch):
+    seconds = []
+    monkeypatch.setattr(report, "time", SimpleNamespace(monotonic=lambda: sum(seconds)))
+    monkeypatch.setattr(report, "_measure", lambda item, page: seconds.append(200 if item.benchmark == "loss" else 20))
+    page = write_report(device="cpu").read_text()
+    assert "lack of time, which `--minutes` gives: attention, none, length 512." in page
 
 
 def test_our_own_failure_opens_the_page_and_fails_the_command(small, monkeypatch):
