@@ -73,7 +73,8 @@ $(GPU_COMPILES): gpu-compile-%:
 	$(GPU_STEP) --cases $(word 1,$(subst -, ,$*)) --only $(word 2,$(subst -, ,$*)) --rounds 1 --out $$(mktemp -d)/step.json
 
 gpu-decode:
-	$(GPU_TUNED) -m hybrid.bench.decode --out $(RECORDS)/decode-cuda.json
+	$(GPU_TUNED) -m hybrid.bench.decode --models random:t5-small random:bart-base random:gpt2 --jobs 3 --patience 150 \
+		--out $(RECORDS)/decode-cuda.json
 
 gpu-tune:
 	$(GPU_PYTHON) -m hybrid_kernels.bench attention --tune $(TILES) --tune-minutes 2
@@ -88,7 +89,7 @@ gpu-bias:
 	$(GPU_BENCH) attention --masks none bias --only hybrid --out $(RECORDS)/attention-bias-cuda.json
 
 gpu-features:
-	$(GPU_BENCH) attention --masks packed packed+frozen packed+bias+dropout --lengths 512 2048 8192 --skip eager \
+	$(GPU_BENCH) attention --masks packed packed+frozen packed+bias+dropout --lengths 2048 --skip eager \
 		--out $(RECORDS)/attention-features-cuda.json
 
 gpu-long:

@@ -1,4 +1,4 @@
-"""The training steps that `hybrid bench step` times. All start from the same random T5, and use fused AdamW.
+"""The T5 training steps that `hybrid bench step` times. All start from the same random weights, and use fused AdamW.
 
 Ours is the trainer's own step, which corrupts and packs its documents as it goes. transformers' is given its
 batches ready on the device, as if a data loader's workers always kept ahead.
@@ -6,52 +6,74 @@ batches ready on the device, as if a data loader's workers always kept ahead.
 
 import argparse
 import tempfile
-import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 from transformers.utils import logging
 
 import hybrid_kernels
+from hybrid.bench import step_stock as stock
+from hybrid.bench.step_passes import LR, Batches, Document, autocast, pool_bytes, step_passes, trainer_passes
 from hybrid.checkpoints import load_bundle
 from hybrid.checkpoints.devices import place
 from hybrid.objectives import Example, Span, pack
 from hybrid.training.cluster import Cluster
-from hybrid.training.order import Batch, derive
 from hybrid.training.settings import Settings
 from hybrid.training.trainer import Trainer
 from hybrid_kernels.bench.collator import NumpyCollator
 from hybrid_kernels.bench.harness import Pass, ours_backend, relative_error
 
 SIZES = {"tiny": (256, 4), "small": (512, 6), "base": (768, 12)}  # width, and layers in each stack
-WORDS, SENTINELS, EOS, IGNORED = 32000, 100, 1, -100
-LR = 1e-4
+WORDS, SENTINELS, EOS = 32000, 100, 1
 
-Document = list[int]
-Batches = list[list[Document]]
+
+@dataclass(frozen=True)
+class Variant:
+    """How transformers' T5 is run."""
+
+    attention: str  # "eager", "sdpa", or "patched" for ours
+    our_loss: bool = False
+    graph: bool = False  # each batch's whole step as a CUDA graph
+
+
+class Stock(NamedTuple):
+    """transformers' T5, ready to train."""
+
+    model: Any
+    optimizer: torch.optim.Optimizer
+    loss_of: Callable[..., Callable[[], Tensor]]
+    error: Callable[[], float]
 
 
 class Arena:
-    """Holds the starting weights, in a folder that lasts as long as the `with` block."""
+    """Holds the starting weights, in a folder that lasts as long as the `with` block.
 
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args, self.device, self.dtype = args, torch.device(args.device), getattr(torch, args.dtype)
+    With few `layers` it compiles the same blocks in far less memory. Contenders that differ only in their batches,
+    or in using CUDA graphs, share a model and its optimizer, so that all fit on one GPU.
+    """
+
+    def __init__(self, args: argparse.Namespace, layers: int | None = None) -> None:
+        self.args, self.device, self.layers = args, torch.device(args.device), layers
         self.backend = ours_backend(self.device)
         self.folder = tempfile.TemporaryDirectory()
+        self.stocks: dict[Variant, Stock] = {}
 
     def __enter__(self) -> Self:
         logging.disable_progress_bar()
         torch.manual_seed(0)
         width, layers = SIZES[self.args.size]
-        sizes = {"d_model": width, "d_ff": 4 * width, "num_heads": max(width // 64, 1), "num_layers": layers}
+        sizes = {"d_model": width, "d_ff": 4 * width, "num_heads": max(width // 64, 1)}
+        sizes["num_layers"] = self.layers or layers
         config = T5Config.from_dict({**sizes, "dropout_rate": self.args.dropout, "decoder_start_token_id": 0})
-        T5ForConditionalGeneration(config).save_pretrained(self.folder.name)
+        with self.device:
+            model = T5ForConditionalGeneration(config)
+        model.save_pretrained(self.folder.name)
         pieces = ["<pad>", "</s>", "<unk>", "▁", "a", *map(str, range(5, WORDS))]
         pieces += [f"<extra_id_{index}>" for index in reversed(range(SENTINELS))]
         T5Tokenizer([(piece, 0.0) for piece in pieces]).save_pretrained(self.folder.name)
@@ -61,89 +83,84 @@ class Arena:
         self.folder.cleanup()
 
     def ours(self, batches: Batches) -> dict[str, Pass]:
-        bundle = place(load_bundle(self.folder.name), self.args.device, backend=self.backend)
+        args = self.args
+        bundle = place(load_bundle(self.folder.name), args.device, backend=self.backend)
         most = max(sum(map(len, documents)) for documents in batches) + 4
-        settings = Settings(batch_tokens=most, micro_batch=most, dtype=self.args.dtype, compile=self.args.compile)
-        trainer = Trainer(bundle, Span(), settings, Cluster(), print)
-        waits: list[float] = []
-
-        def step(documents: list[Document]) -> None:
-            began, seeds = time.perf_counter(), [derive(len(waits), index) for index in range(len(documents))]
-            outcome = trainer.step(Batch(documents, seeds), len(waits), LR)
-            trainer.optimizer.zero_grad()  # so that the gradients count in the next step's peak memory
-            waits.append(outcome.data_seconds / (time.perf_counter() - began))
+        settings = Settings(
+            batch_tokens=most, micro_batch=most, optimizer="adamw", dtype=args.dtype, compile=args.compile
+        )
 
         def loss(examples: list[Example]) -> Tensor:
             return bundle.network(**{name: x.to(self.device) for name, x in pack(examples).items()}).loss
 
-        def note() -> str:
-            return f"no padding; corrupting and packing take {np.median(waits):.1%} of a step"
-
         error = partial(self._error, batches, bundle.network, loss, bundle.network.head.out.weight)
-        return self._passes(batches, [partial(step, documents) for documents in batches], error, note)
+        return trainer_passes(Trainer(bundle, Span(), settings, Cluster(), print), batches, error)
 
-    def theirs(self, batches: Batches, patched: bool = False, our_loss: bool = False) -> dict[str, Pass]:
-        model = self._stock()
-        if patched:
-            hybrid_kernels.patch(model, backend=self.backend)
-        forward: Callable[..., Tensor] = partial(_our_loss, self.backend) if our_loss else _stock_loss
-        timed = torch.compile(forward, dynamic=len(batches) > 1) if self.args.compile else forward
-        optimizer = torch.optim.AdamW(model.parameters(), LR, weight_decay=0, fused=True)
-        padded = [self._pad(_corrupt(documents)) for documents in batches]
+    def theirs(self, batches: Batches, variant: Variant) -> dict[str, Pass]:
+        if (kind := replace(variant, graph=False)) not in self.stocks:
+            self.stocks[kind] = self._stock(batches, kind)
+        model, optimizer, loss_of, error = self.stocks[kind]
+        mixed = len({len(row) for rows in batches for row in rows}) > 1
+        # A GPU's fused attention copies a bias whose rows aren't aligned, and is compiled anew for it.
+        multiple = 8 if mixed and self.device.type == "cuda" else 1
+        padded = [stock.pad(_corrupt(documents), self.device, multiple) for documents in batches]
 
-        def step(batch: dict[str, Tensor]) -> None:
-            with self._autocast():
-                loss = timed(model, **batch)
-            loss.backward()
+        def step(loss: Callable[[], Tensor]) -> None:
+            with autocast(self.args.device, self.args.dtype):
+                value = loss()
+            value.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
 
         def note() -> str:
-            places = sum(batch["input_ids"].numel() for batch in padded)
-            real = sum(len(example.source) for documents in batches for example in _corrupt(documents))
-            return f"{1 - real / places:.0%} of its input is padding"
+            real = torch.cat([batch["attention_mask"].flatten() for batch in padded]).float().mean()
+            return f"{1 - float(real):.0%} of its input is padding"
 
-        error = partial(self._error, batches, model, lambda x: forward(model, **self._pad(x)), model.shared.weight)
-        return self._passes(batches, [partial(step, batch) for batch in padded], error, note)
+        unmasked = {} if mixed else {"attention_mask": None}
+        steps: list[Callable[[], None]] = [partial(step, loss_of(**{**batch, **unmasked})) for batch in padded]
+        held = None
+        if variant.graph:
+            pool = torch.cuda.graph_pool_handle()
+            steps, held = stock.as_graphs(steps, self.device, pool), partial(pool_bytes, pool)
+        return step_passes(batches, steps, error, note, self.args.compile, held)
 
-    def _passes(
-        self, batches: Batches, steps: list[Callable[[], None]], error: Callable[[], float], note: Callable[[], str]
-    ) -> dict[str, Pass]:
-        def run() -> None:
-            for step in steps:
-                step()
+    def _stock(self, batches: Batches, variant: Variant) -> Stock:
+        patched = variant.attention == "patched"
+        model = self._load("eager" if patched else variant.attention).train()
+        if patched:
+            hybrid_kernels.patch(model, backend=self.backend)
+        head: stock.Head = partial(stock.our_head, backend=self.backend) if variant.our_loss else stock.stock_head
+        if self.args.compile:
+            head = stock.compile_blocks(model, head, dynamic=len(batches) > 1)
+        loss_of = partial(stock.patched_loss if patched else stock.stock_loss, model, head)
+        on_gpu = self.device.type == "cuda"
+        optimizer = torch.optim.AdamW(model.parameters(), LR, weight_decay=0, fused=True, capturable=on_gpu)
 
-        tokens = sum(len(document) for documents in batches for document in documents)
-        sample = None if self.args.compile else steps[0]  # a compiler should meet every shape before the timing
-        return {f"{len(steps)} step{'s' * (len(steps) > 1)}": Pass(run, error, tokens=tokens, sample=sample, note=note)}
+        def loss(examples: list[Example]) -> Tensor:
+            return loss_of(**stock.pad(examples, self.device))()
 
-    def _stock(self) -> Any:
-        model: Any = T5ForConditionalGeneration.from_pretrained(
-            self.folder.name, attn_implementation=self.args.attention
-        )
-        return model.to(self.device).train()
+        error = cache(partial(self._error, batches, model, loss, model.shared.weight))  # once, before it has trained
+        return Stock(model, optimizer, loss_of, error)
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+    def _load(self, attention: str) -> Any:
+        model: Any = T5ForConditionalGeneration.from_pretrained(self.folder.name, attn_implementation=attention)
+        return model.to(self.device)
 
-    def _pad(self, examples: list[Example]) -> dict[str, Tensor]:
-        sources, targets = ([torch.tensor(run) for run in side] for side in zip(*examples, strict=True))
-        batch = {"input_ids": pad_sequence(sources, True), "labels": pad_sequence(targets, True, IGNORED)}
-        if len(set(map(len, sources))) > 1:
-            batch["attention_mask"] = pad_sequence([torch.ones_like(source) for source in sources], True)
-        return {name: tensor.to(self.device) for name, tensor in batch.items()}
+    @cached_property
+    def _reference(self) -> Any:
+        return self._load("eager").eval()
 
     def _error(
         self, batches: Batches, model: torch.nn.Module, loss: Callable[[list[Example]], Tensor], embedding: Tensor
     ) -> float:
-        """The loss and the embedding's gradient on two documents, without dropout, against stock T5's in fp32."""
-        examples, stock = _corrupt([batches[0][0], batches[-1][-1]]), self._stock().eval()
-        expected = _stock_loss(stock, **self._pad(examples))
+        """The loss and the embedding's gradient on two documents, without dropout, against a plain T5's in fp32."""
+        examples, reference = _corrupt([batches[0][0], batches[-1][-1]]), self._reference
+        expected = reference(**stock.pad(examples, self.device), use_cache=False).loss
         model.eval()
-        with self._autocast():
+        with autocast(self.args.device, self.args.dtype):
             found = loss(examples)
-        gradients = torch.autograd.grad(found, embedding) + torch.autograd.grad(expected, stock.shared.weight)
+        gradients = torch.autograd.grad(found, embedding) + torch.autograd.grad(expected, reference.shared.weight)
         model.train()
         return relative_error([found, gradients[0]], [expected.detach(), gradients[1]])
 
@@ -151,20 +168,3 @@ class Arena:
 def _corrupt(documents: list[Document]) -> list[Example]:
     collator = NumpyCollator(WORDS + SENTINELS - 1, EOS)
     return [Example(*(side[0].tolist() for side in collator.corrupt(np.array([tokens])))) for tokens in documents]
-
-
-def _stock_loss(model: Any, **batch: Tensor) -> Tensor:
-    return model(**batch, use_cache=False).loss
-
-
-def _our_loss(
-    backend: str, model: Any, input_ids: Tensor, labels: Tensor, attention_mask: Tensor | None = None
-) -> Tensor:
-    hidden = model.decoder(
-        input_ids=model.prepare_decoder_input_ids_from_labels(labels),
-        encoder_hidden_states=model.encoder(input_ids=input_ids, attention_mask=attention_mask)[0],
-        encoder_attention_mask=attention_mask,
-        use_cache=False,
-    )[0]
-    features = hidden.flatten(0, 1) * model.model_dim**-0.5
-    return hybrid_kernels.denoising_loss(features, model.lm_head.weight, labels.flatten(), backend=backend)
