@@ -73,7 +73,7 @@ $(GPU_COMPILES): gpu-compile-%:
 	$(GPU_STEP) --cases $(word 1,$(subst -, ,$*)) --only $(word 2,$(subst -, ,$*)) --rounds 1 --out $$(mktemp -d)/step.json
 
 gpu-decode:
-	$(GPU_TUNED) -m hybrid.bench.decode --models random:t5-small random:bart-base random:gpt2 --jobs 3 --patience 150 \
+	$(GPU_TUNED) -m hybrid bench decode --models random:t5-small random:bart-base random:gpt2 --jobs 3 --patience 150 \
 		--out $(RECORDS)/decode-cuda.json
 
 gpu-tune:
