@@ -70,18 +70,20 @@ class Trainer:
         if self.settings.train == "decoder" and self.network.encoder is not None:
             self.network.encoder.eval()
         with compiled(self.compiled):
-            total, count, data_seconds = self._within_memory(lambda: self._accumulate(batch, step))
-        total, count = self.cluster.total([total, count])
-
-        # Processes average their gradients. Undo that, and divide by the whole step's predicted tokens.
-        factor = self.cluster.size * self.settings.batch_tokens / max(count, 1)
+            sums, data_seconds = self._within_memory(lambda: self._accumulate(batch, step))
         for weight in self.weights.values():
             if weight.grad is None:  # one that this step didn't use must fare the same however the step was divided
                 weight.grad = torch.zeros_like(weight)
         grads: list[Any] = [weight.grad for weight in self.weights.values()]
-        torch._foreach_mul_(grads, factor)
         self.scaler.unscale_(self.optimizer)
-        norm = float(_whole(nn.utils.clip_grad_norm_(self.weights.values(), self.settings.clip or math.inf)))
+        unclipped = _whole(nn.utils.get_total_norm(grads))
+        total, count, norm = torch.cat([sums, unclipped[None]]).tolist()  # the step's one wait for the device
+        total, count = self.cluster.total([total, count])
+
+        # Processes average their gradients. Undo that, divide by the whole step's predicted tokens, and clip.
+        factor = self.cluster.size * self.settings.batch_tokens / max(count, 1)
+        norm *= factor
+        torch._foreach_mul_(grads, factor * min(1.0, (self.settings.clip or math.inf) / (norm + 1e-6)))
         # In float16 an overflowing gradient is routine: the scaler passes over the step, and lowers its scale.
         if not math.isfinite(total) or not (math.isfinite(norm) or self.scaler.is_enabled()):
             raise FloatingPointError
@@ -94,7 +96,8 @@ class Trainer:
         self.bundle.fresh = False
         return Outcome(total / max(count, 1), norm, data_seconds)
 
-    def _accumulate(self, batch: Batch, step: int) -> tuple[float, float, float]:
+    def _accumulate(self, batch: Batch, step: int) -> tuple[Tensor, float]:
+        """The total loss and the count of tokens, and the seconds spent in making batches."""
         torch.manual_seed(derive(self.settings.seed, "dropout", step, self.cluster.rank))
         self._zero_grads()
         shares = self._shares(batch)
@@ -106,8 +109,7 @@ class Trainer:
             data_seconds += time.perf_counter() - began
             with self.ddp.no_sync() if self.ddp and index < len(shares) else nullcontext():
                 sums += self.replays(self.network.pad(packed)) if self.replays else self._learn(packed, counts)
-        total, predicted = sums.tolist()
-        return total, predicted, data_seconds
+        return sums, data_seconds
 
     def _learn(self, packed: Packed, counts: bool = True) -> Tensor:
         """Add a micro-batch's gradients to the weights', and give its total loss and its count of tokens."""
