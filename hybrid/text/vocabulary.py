@@ -14,6 +14,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ import tokenizers
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import PreTrainedTokenizerFast
 
+from hybrid.checksums import checksum
 from hybrid.errors import HybridError
 from hybrid.text.files import Corpus, read_texts
 from hybrid.text.paths import cache_root, corpus_files
@@ -78,19 +80,28 @@ def learn_pieces(corpus: Corpus, count: int, cache: Path | None = None, **readin
     root = cache or cache_root() / "vocabularies"
     path = root / f"{key}.json"
     try:
-        if not path.exists():
+        if not (path.exists() and _is_intact(path)):
             pieces = _learn(sample if files is None else _sample(read_texts(files, **reading), SAMPLE * count), count)
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=root, delete=False) as partial:  # only its owner can read it
                 json.dump(pieces, partial)
+            path.with_suffix(".sha256").write_text(checksum(Path(partial.name)), encoding="ascii")
             Path(partial.name).replace(path)
         return [(piece, score) for piece, score in json.loads(path.read_bytes())]
     except OSError as error:
         raise HybridError(
             f"Can't cache the vocabulary in {root}: {error}. Make room, or choose another --cache."
         ) from None
-    except json.JSONDecodeError:
-        raise HybridError(f"The cached vocabulary is damaged. Delete {path} and start again.") from None
+
+
+def _is_intact(path: Path) -> bool:
+    stored = path.with_suffix(".sha256")
+    with suppress(ValueError):
+        json.loads(path.read_bytes())
+        if not stored.exists() or stored.read_text("ascii") == checksum(path):  # Hybrid 0.1.0 wrote no checksum
+            return True
+    log.warning("The cached vocabulary %s is damaged, and is learned again.", path)
+    return False
 
 
 def make_tokenizer(pieces: Pieces, specials: Specials, max_length: int) -> Tokenizer:

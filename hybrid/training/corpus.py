@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,13 +16,20 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from hybrid.checksums import CHECKSUMS, checksums, verify
 from hybrid.errors import HybridError
 from hybrid.text.files import Corpus, read_texts
 from hybrid.text.paths import cache_root, corpus_files
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.settings import Settings
 
+log = logging.getLogger("hybrid")
+
 VERSION = 1
+FILES = ("tokens.bin", "bounds.bin", "summary.json")
+VERIFIED = "verified.json"  # the files' sizes and times when they last matched their checksums
+ALWAYS_VERIFIED = 32 << 20  # bytes of tokens; a larger cache is read through only when those sizes or times change
+DAMAGE = (FileNotFoundError, ValueError, TypeError)
 # The tokenizer spreads a batch over every core, and needs about a hundred bytes for each character.
 BATCH_CHARACTERS = 1 << 20
 SEGMENT_CHARACTERS = 1 << 16
@@ -55,12 +64,9 @@ class Documents:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        try:
-            self.summary = Summary(**json.loads((folder / "summary.json").read_text("utf-8")))
-            self.tokens = np.memmap(folder / "tokens.bin", self.summary.dtype, "r", shape=self.summary.tokens)
-            self.bounds = np.memmap(folder / "bounds.bin", "<i8", "r", shape=self.summary.documents + 1)
-        except (OSError, ValueError) as error:
-            raise HybridError(f"The cached corpus is damaged ({error}). Delete {folder} and start again.") from None
+        self.summary = Summary(**json.loads((folder / "summary.json").read_text("utf-8")))
+        self.tokens = np.memmap(folder / "tokens.bin", self.summary.dtype, "r", shape=self.summary.tokens)
+        self.bounds = np.memmap(folder / "bounds.bin", "<i8", "r", shape=self.summary.documents + 1)
 
     def __len__(self) -> int:
         return self.summary.documents
@@ -85,18 +91,12 @@ def tokenise(
             # An iterable has no name, and is known only once it has been read.
             with tempfile.TemporaryDirectory(".partial", dir=root) as scratch:
                 summary = _write(Path(scratch, "corpus"), source, tokenizer, settings, on_batch)
-                folder = root / _key(summary)
-                with FileLock(folder.with_suffix(".lock")):
-                    if not folder.exists():
-                        Path(scratch, "corpus").rename(folder)
-            return Documents(folder)
+                return _open_or_write(root / _key(summary), Path(scratch, "corpus").rename)
 
         stamps = [(file.resolve(), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
         reading = settings.column, settings.encoding, settings.unit, settings.skip_broken, settings.max_length
         folder = root / _key(stamps, reading, tokenizer.fingerprint)
-        if not folder.exists():
-            _write_once(folder, lambda partial: _write(partial, files, tokenizer, settings, on_batch))
-        return Documents(folder)
+        return _open_or_write(folder, lambda partial: _write(partial, files, tokenizer, settings, on_batch))
     except OSError as error:
         raise HybridError(f"Can't cache the corpus in {root}: {error}. Make room, or choose another --cache.") from None
 
@@ -114,17 +114,50 @@ def _key(*parts: Any) -> str:
     return hashlib.sha256(ascii((VERSION, parts)).encode()).hexdigest()[:24]
 
 
-def _write_once(folder: Path, write: Callable[[Path], object]) -> None:
-    """Of several processes, one writes and the others wait for it."""
+def _open_or_write(folder: Path, write: Callable[[Path], object]) -> Documents:
+    """Write the cache if it is missing or damaged. Of several processes, one writes and the others wait for it."""
+    with suppress(*DAMAGE):
+        return _open(folder)
     partial = folder.with_suffix(".partial")
     with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
+        shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
+        if folder.exists():
             try:
-                write(partial)
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+                return _open(folder)
+            except DAMAGE as error:
+                log.warning("The cached corpus in %s is damaged (%s), and is made again.", folder, error)
+            # It is deleted under the other name, so that it is never found without its checksums.
+            shutil.rmtree(folder.rename(partial))
+        try:
+            write(partial)
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        return Documents(folder)
+
+
+def _open(folder: Path) -> Documents:
+    """Raises one of DAMAGE if the cache isn't as it was written."""
+    documents, verified = Documents(folder), folder / VERIFIED
+    if not (folder / CHECKSUMS).exists():
+        # Hybrid 0.1.0 wrote none. What a crash or a broken copy leaves is a tail of zeros, and that still shows.
+        if documents.bounds[-1] != len(documents.tokens) or not any(documents[len(documents) - 1]):
+            raise ValueError("it ends in zeros")
+        return documents
+    stamps = _stamps(folder)
+    untouched = verified.exists() and verified.read_bytes() == stamps
+    if documents.tokens.nbytes <= ALWAYS_VERIFIED or not untouched:
+        verify(folder, json.loads((folder / CHECKSUMS).read_bytes()))
+    if not untouched:
+        with suppress(OSError):  # a read-only cache is verified at every start
+            _write_private(verified, stamps)
+    return documents
+
+
+def _stamps(folder: Path) -> bytes:
+    """Changes when a file is written to or copied."""
+    statuses = [(folder / name).stat() for name in FILES]
+    return json.dumps([(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]).encode()
 
 
 def _write(
@@ -171,7 +204,16 @@ def _write(
         for file in tokens_file, bounds_file, summary_file:
             file.flush()
             os.fsync(file.fileno())
+    _write_private(folder / CHECKSUMS, json.dumps(checksums(folder / name for name in FILES)).encode())
+    _write_private(folder / VERIFIED, _stamps(folder))
     return summary
+
+
+def _write_private(path: Path, content: bytes) -> None:
+    with open(path, "wb", opener=_private) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _private(path: str, flags: int) -> int:

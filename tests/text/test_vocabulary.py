@@ -70,18 +70,20 @@ def test_another_process_learns_the_same_pieces():
     assert printed.stdout.strip() == ascii(learn_pieces(TEXTS[:60], 400))
 
 
-def test_a_files_vocabulary_is_cached_privately_until_the_file_changes(tmp_path, monkeypatch):
+def test_a_files_vocabulary_is_cached_privately_until_the_file_changes(tmp_path, monkeypatch, caplog):
     file, cache = tmp_path / "corpus.txt", tmp_path / "cache"
     file.write_text("\n".join(TEXTS[:40]), encoding="utf-8")
     first = learn_pieces(file, 200, cache)
-    (stored,) = cache.iterdir()
+    (stored,) = cache.glob("*.json")
     assert sys.platform == "win32" or stat.S_IMODE(stored.stat().st_mode) == 0o600
     with monkeypatch.context() as patch:
         patch.delattr(vocabulary, "read_texts")
         assert learn_pieces(file, 200, cache) == first
-    stored.write_text("[[")
-    with pytest.raises(HybridError, match="Delete"):
-        learn_pieces(file, 200, cache)
+    for damaged in "[[", stored.read_text().replace("the", "teh"):
+        caplog.clear()
+        stored.write_text(damaged)
+        assert learn_pieces(file, 200, cache) == first
+        assert "is damaged, and is learned again" in caplog.text
     file.write_text("\n".join(TEXTS[40:80]), encoding="utf-8")
     assert learn_pieces(file, 200, cache) != first
 

@@ -95,11 +95,36 @@ def test_only_the_owner_can_read_the_cache(cached, corpus):
         assert {stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir()} == {0o600}
 
 
-def test_a_damaged_cache_is_named(cached, corpus):
-    folder = cached(corpus).folder
-    (folder / "tokens.bin").write_bytes(b"cut")
-    with pytest.raises(HybridError, match=f"damaged.*Delete .*{folder.name}"):
-        cached(corpus)
+DAMAGES = {
+    "cut": lambda content: content[:3],
+    "zeros": lambda content: content[: len(content) // 2].ljust(len(content), b"\0"),
+    "one bit": lambda content: content[:14] + bytes([content[14] ^ 1]) + content[15:],
+}
+
+
+@pytest.mark.parametrize("name", ["tokens.bin", "bounds.bin", "summary.json", "checksums.json"])
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_cache_is_made_again(cached, corpus, caplog, name, damage):
+    for source in corpus, python_docs()[:5]:
+        documents = cached(source)
+        file, intact = documents.folder / name, everything(documents)
+        del documents  # Windows can't write to a mapped file
+        file.write_bytes(DAMAGES[damage](file.read_bytes()))
+        assert everything(cached(source)) == intact
+        assert f"{file.parent} is damaged" in caplog.text
+
+
+def test_a_large_cache_is_read_through_only_after_it_was_touched(cached, corpus, monkeypatch):
+    checked, real = [], corpus_module.verify
+    monkeypatch.setattr(corpus_module, "ALWAYS_VERIFIED", 0)
+    monkeypatch.setattr(corpus_module, "verify", lambda *arguments: checked.append(real(*arguments)))
+    file, intact = cached(corpus).folder / "tokens.bin", everything(cached(corpus))
+    assert not checked
+    os.utime(file, (1, 1))
+    assert everything(cached(corpus)) == everything(cached(corpus)) == intact
+    assert len(checked) == 1
+    file.write_bytes(DAMAGES["one bit"](file.read_bytes()))
+    assert everything(cached(corpus)) == intact
 
 
 @pytest.mark.parametrize("size", [1, 2, 255, 256, 257, 5000])

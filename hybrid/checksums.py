@@ -1,0 +1,25 @@
+"""Checksums, by which a checkpoint, a run's model or a cache is known to be as it was written."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+CHECKSUMS = "checksums.json"  # in a folder, those of its other files by name
+
+
+def checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def checksums(files: Iterable[Path]) -> dict[str, str]:
+    return {file.name: checksum(file) for file in sorted(files)}
+
+
+def verify(folder: Path, expected: Mapping[str, str]) -> None:
+    """Raise a ValueError that names the first file that is missing or has changed."""
+    for name, value in dict(expected).items():
+        if not (folder / name).is_file():
+            raise ValueError(f"{name} is missing")
+        if checksum(folder / name) != value:
+            raise ValueError(f"{name} doesn't match its checksum")
