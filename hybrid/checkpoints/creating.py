@@ -89,7 +89,7 @@ def _read_preset(name: str | os.PathLike[str]) -> Preset:
     if not isinstance(name, str | os.PathLike):
         raise HybridError(f"The preset is a {type(name).__name__}. Give its name first, then the corpus.")
     known = {preset: path for preset, path in presets().items() if path.parent.name == "models"}
-    if name not in known and not Path(name).expanduser().is_file():
+    if name not in known and not os.path.isfile(os.path.expanduser(name)):  # noqa: PTH111, PTH113 (Path's can raise)
         raise HybridError(f"'{name}' is neither a model preset nor a TOML file. {suggest(str(name), known)}")
     return build(Preset, read_toml(known.get(str(name), name)), str(name))
 

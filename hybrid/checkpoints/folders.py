@@ -20,6 +20,8 @@ def read_json(path: Path) -> dict[str, Any]:
     """The file's settings, or none if there is no such file."""
     try:
         content = json.loads(path.read_bytes()) if path.is_file() else {}
+    except OSError as error:
+        raise HybridError(f"Can't read {path}: {error.strerror}. Check its permissions.") from None
     except ValueError as error:
         raise HybridError(f"{path} is cut short or damaged ({error}). Copy or download it again.") from None
     if not isinstance(content, dict):
@@ -65,7 +67,7 @@ def locked(path: Path, busy: str) -> Iterator[None]:
 @contextmanager
 def replacing(folder: Path, manifest: dict[str, Any]) -> Iterator[Path]:
     """Give an empty folder to write in, which then takes the place of `folder`. Files that aren't ours stay."""
-    folder = folder.expanduser().resolve()
+    folder = Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     new, old = _beside(folder, "new"), _beside(folder, "old")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with locked(_beside(folder, "lock"), f"Another process is saving a model in {folder}. Choose another folder."):

@@ -23,10 +23,15 @@ FOLDERS = re.compile(rf"\.|\d+_\w+|{DECODER_TOKENIZER}")  # the top one, a sente
 
 def local_folder(name: str | os.PathLike[str]) -> Path | None:
     """The model's folder, if `name` is a path rather than a hub name. A run folder stands for its latest model."""
-    path = Path(name).expanduser()
-    for folder in (settled(path / "model"), settled(path)):
-        if (folder / MANIFEST).is_file() or (folder / "config.json").is_file():
-            return folder
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    try:
+        for folder in (settled(path / "model"), settled(path)):
+            if (folder / MANIFEST).is_file() or (folder / "config.json").is_file():
+                return folder
+    except OSError as error:
+        raise HybridError(f"Can't open {path}: {error.strerror}. Check the path, and its permissions.") from None
+    if any(path.glob("checkpoint-*/state.json")):
+        raise HybridError(f"The run in {path} has lost its model. Repeat its command, which writes the model again.")
     if path.is_dir():
         raise HybridError(
             f"{path} isn't a model: it has no config.json or {MANIFEST}. Give a folder that Hybrid or transformers "

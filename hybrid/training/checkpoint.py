@@ -1,4 +1,4 @@
-"""Checkpoints, written whole or not at all. They hold the trained weights, the optimizer and the run's place."""
+"""Checkpoints, written whole or not at all. They hold the trained weights, the optimizer and the run so far."""
 
 import json
 import shutil
@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.distributed import checkpoint as dcp
 
 from hybrid.checkpoints import save_bundle
-from hybrid.checkpoints.folders import settled
+from hybrid.checksums import CHECKSUMS, checksum, checksums, verify
 from hybrid.errors import HybridError
-from hybrid.training.folder import METRICS, MODEL, cannot_write, flush, write_whole, writing
+from hybrid.training.folder import METRICS, MODEL, RESULT, cannot_write, flush, has_model, write_whole, writing
 from hybrid.training.trainer import Trainer
 
 
@@ -55,6 +55,9 @@ def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None
         with writing(folder):
             flush(folder / METRICS)
             write_whole(partial / "state.json", json.dumps(asdict(state)))
+            shutil.copyfile(folder / METRICS, partial / METRICS)
+            flush(partial / METRICS)
+            write_whole(partial / CHECKSUMS, json.dumps(checksums(filter(Path.is_file, partial.iterdir()))))
             partial.rename(folder / f"checkpoint-{state.step}")
             for older in _checkpoints(folder)[:-1]:
                 shutil.rmtree(older)
@@ -75,19 +78,15 @@ def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None
 
 def load(folder: Path, trainer: Trainer) -> State | None:
     """Put the latest checkpoint into the trainer, however many processes wrote it. None when there is none."""
-    cluster = trainer.cluster
-    checkpoints = cluster.on_first(lambda: _checkpoints(folder))
-    if not checkpoints:
-        cluster.on_first(lambda: _refuse_to_start_over(folder))
+    path = trainer.cluster.on_first(lambda: latest(folder))
+    if path is None:
         return None
-    latest = checkpoints[-1]
+    trainer.cluster.on_first(lambda: _verify(path))
     try:
-        state = State(**json.loads((latest / "state.json").read_bytes()))
-        _distributed(dcp.load, _tensors(trainer, state), storage_reader=dcp.HuggingFaceStorageReader(str(latest)))
-    except (OSError, ValueError, RuntimeError, AssertionError, SafetensorError) as error:
-        raise HybridError(
-            f"{latest} is damaged ({error}). To go on from the run's model, give --model {folder} and another --out."
-        ) from None
+        state = State(**json.loads((path / "state.json").read_bytes()))
+        _distributed(dcp.load, _tensors(trainer, state), storage_reader=dcp.HuggingFaceStorageReader(str(path)))
+    except (OSError, ValueError, TypeError, RuntimeError, AssertionError, SafetensorError) as error:
+        raise _damaged(path, error) from None
     if state.scaler:
         trainer.scaler.load_state_dict(state.scaler)
     if state.step:
@@ -95,12 +94,39 @@ def load(folder: Path, trainer: Trainer) -> State | None:
     return state
 
 
-def _refuse_to_start_over(folder: Path) -> None:
-    if settled(folder / MODEL).exists():
-        raise HybridError(
-            f"{folder} holds a model but no checkpoint to resume from, and starting again would replace that model. "
-            f"To use it or train it further, give --model {folder} and another --out. To start again, delete {folder}."
-        )
+def latest(folder: Path) -> Path | None:
+    return next(reversed(_checkpoints(folder)), None)
+
+
+def mend_metrics(folder: Path) -> bool:
+    """Put the checkpoint's copy of the metrics in place of a log that differs from it, and say whether one did."""
+    path, log = latest(folder), folder / METRICS
+    with writing(folder):
+        if path is None or not (path / METRICS).exists():  # Hybrid 0.1.0 kept no copy
+            return False
+        if log.exists() and checksum(log) == checksum(path / METRICS):
+            return False
+        shutil.copyfile(path / METRICS, log)
+    return True
+
+
+def _verify(path: Path) -> None:
+    try:
+        if (path / CHECKSUMS).exists():  # Hybrid 0.1.0 wrote none
+            verify(path, json.loads((path / CHECKSUMS).read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise _damaged(path, error) from None
+
+
+def _damaged(path: Path, cause: Exception) -> HybridError:
+    folder = path.parent
+    if not has_model(folder):
+        cure = f"The run has no model either: put back a copy of the checkpoint, or delete {folder} to start again."
+    elif (folder / RESULT).exists():
+        cure = "The run has finished and its model is intact, so delete the checkpoint."
+    else:
+        cure = f"To go on from the run's model, give --model {folder} and another --out."
+    return HybridError(f"{path} is damaged ({cause}). {cure}")
 
 
 def _checkpoints(folder: Path) -> list[Path]:

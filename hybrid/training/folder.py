@@ -1,19 +1,30 @@
 """A run's folder: its lock, its settings and its metrics."""
 
+import errno
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hybrid.checkpoints.folders import locked
+from hybrid.checkpoints.folders import locked, settled
 from hybrid.errors import HybridError
 from hybrid.training.cluster import Cluster
 
 VERSION = 1
+OTHER_FOLDER = "Give a folder that you may read and write as --out."
 LOCK, RECORD, METRICS, SAMPLES = ".lock", "run.json", "metrics.jsonl", "samples.jsonl"
-MODEL = "model"
+MODEL, RESULT = "model", "result.json"
+
+
+def run_folder(out: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(out))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+
+
+def has_model(folder: Path) -> bool:
+    return settled(folder / MODEL).exists()
 
 
 @contextmanager
@@ -45,11 +56,13 @@ def _acquire(folder: Path, held: ExitStack) -> None:
 
 def read_record(folder: Path) -> dict[str, Any]:
     """What decides the result of the run in `folder`; nothing, if there is no run."""
-    if not (folder / RECORD).exists():
-        return {}
     try:
         record = json.loads((folder / RECORD).read_bytes())
         version = record["hybrid_run"]
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise HybridError(f"Can't open {folder}: {error.strerror}. {OTHER_FOLDER}") from None
     except (ValueError, KeyError, TypeError):
         raise HybridError(f"{folder / RECORD} is not the record of a Hybrid run. Give another --out.") from None
     if version != VERSION:
@@ -84,7 +97,7 @@ def rewind(folder: Path, step: int) -> None:
     for path in filter(Path.exists, [folder / METRICS, folder / SAMPLES]):
         with writing(folder), path.open("r+b") as file:
             kept = 0
-            with suppress(ValueError):
+            with suppress(ValueError, KeyError, TypeError):
                 for line in file:
                     if not line.endswith(b"\n") or json.loads(line)["step"] > step:
                         break
@@ -92,9 +105,15 @@ def rewind(folder: Path, step: int) -> None:
             file.truncate(kept)
 
 
-def read_losses(folder: Path) -> list[float]:
-    with (folder / METRICS).open("rb") as file:
-        return [json.loads(line)["loss"] for line in file]
+def read_losses(folder: Path, steps: int) -> list[float]:
+    """One for each step, and NaN where the log has lost it."""
+    losses = {}
+    with writing(folder), suppress(FileNotFoundError), (folder / METRICS).open("rb") as file:
+        for line in file:
+            with suppress(ValueError, KeyError, TypeError):
+                metrics = json.loads(line)
+                losses[metrics["step"]] = metrics["loss"]
+    return [losses.get(step, math.nan) for step in range(1, steps + 1)]
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -115,10 +134,13 @@ def writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise cannot_write(folder, error.strerror or error) from None
+        raise cannot_write(folder, error) from None
 
 
-def cannot_write(folder: Path, cause: object) -> HybridError:
+def cannot_write(folder: Path, error: Exception) -> HybridError:
+    cause = getattr(error, "strerror", None) or error
+    if getattr(error, "errno", None) in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+        return HybridError(f"Can't write to {folder}: {cause}. {OTHER_FOLDER}")
     return HybridError(
         f"Can't write to {folder}: {cause}. Any checkpoint there is intact: make room, and the same command resumes."
     )

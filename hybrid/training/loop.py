@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hybrid.checkpoints import Bundle
+from hybrid.checkpoints import Bundle, save_bundle
 from hybrid.errors import HybridError
 from hybrid.objectives import Objective
-from hybrid.training import checkpoint, signals, weights
+from hybrid.training import checkpoint, result, signals, weights
 from hybrid.training.best import Contest, Judge
 from hybrid.training.checkpoint import State
 from hybrid.training.cluster import join
 from hybrid.training.data import Data
 from hybrid.training.evaluation import measure, show_samples
-from hybrid.training.folder import METRICS, append, begin, rewind
+from hybrid.training.folder import METRICS, MODEL, append, begin, has_model, rewind
 from hybrid.training.optimizer import learning_rate
 from hybrid.training.order import Stream
 from hybrid.training.pace import Pace
@@ -35,10 +35,12 @@ def train(
     report: Report,
     record: Mapping[str, Any],
     judge: Judge | None = None,
+    in_place: bool = False,
 ) -> State:
-    """Train the bundle in place, or resume, in a folder that the caller has claimed.
+    """Train the bundle, or resume, in a folder that the caller has claimed.
 
     `record` is whatever else decides the result. With a `judge` the folder's model is the best one, not the latest.
+    `in_place` says that the caller goes on with this bundle, and not with the folder's model.
     """
     cluster = join()
     if cluster.size > 1 and bundle.device.type == "cuda":
@@ -48,6 +50,12 @@ def train(
     cluster.on_first(lambda: begin(folder, {**settings.decisive(), **record, **model, **data.digests}))
 
     with ExitStack() as stack:
+        if finished := cluster.on_first(lambda: result.inspect(folder)):
+            report.say(f"The run in {folder} is already finished.")
+            if in_place:
+                result.restore(bundle, folder)
+            return finished
+
         stack.enter_context(weights.training(bundle, settings, names))
         trainer = Trainer(bundle, objective, settings, cluster, report.say)
         stack.callback(bundle.network.to, trainer.device)
@@ -71,6 +79,8 @@ def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, contest: 
     if settings.epochs:
         state.steps = math.ceil(settings.epochs * data.tokens / settings.batch_tokens)
     cluster.on_first(lambda: rewind(folder, state.step if saved else -1))
+    if saved:
+        _mend(folder, trainer, data, state, report, contest)
     if settings.tensorboard:
         cluster.on_first(lambda: report.open_board(folder, state.step))
 
@@ -121,7 +131,24 @@ def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, contest: 
                 report.say(f"Stopped and saved at step {state.step:,}. The same command resumes.")
                 raise signals.stop(received)
     trainer.publish()
+    cluster.on_first(lambda: result.write(folder, state))
     return state
+
+
+def _mend(folder: Path, trainer: Trainer, data: Data, state: State, report: Report, contest: Contest | None) -> None:
+    """Write whatever the folder has lost again, from the checkpoint that the trainer now holds."""
+    cluster = trainer.cluster
+    if cluster.on_first(lambda: checkpoint.mend_metrics(folder)):
+        report.warn(f"{folder / METRICS} was missing or damaged, and is written again from the checkpoint.")
+    if cluster.on_first(lambda: has_model(folder)):
+        return
+    report.warn(f"{folder / MODEL} was missing, and is written again from the checkpoint of step {state.step:,}.")
+    if contest and state.step:
+        report.warn("The model that was lost may have been from an earlier step, which did better on held-out data.")
+        contest.enter(state.step, trainer.evaluate(data.held_out))
+    else:
+        trainer.publish()
+        cluster.on_first(lambda: save_bundle(trainer.bundle, folder / MODEL))
 
 
 def _step(trainer: Trainer, stream: Stream, state: State) -> dict[str, Any]:

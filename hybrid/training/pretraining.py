@@ -1,5 +1,6 @@
 """Pretraining: a corpus and an objective, through the loop."""
 
+import math
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from hybrid.text.files import Corpus
 from hybrid.training.cluster import join
 from hybrid.training.corpus import Documents
 from hybrid.training.data import load_data
-from hybrid.training.folder import claim, read_losses, read_record
+from hybrid.training.folder import METRICS, claim, read_losses, read_record, run_folder
 from hybrid.training.loop import train
 from hybrid.training.report import Report
 from hybrid.training.settings import choose
@@ -42,7 +43,7 @@ def prepare(bundle: Bundle, corpus: Corpus | None = None, **values: Any) -> Path
 
 def pretrain(bundle: Bundle, corpus: Corpus | None = None, *, out: str | os.PathLike[str], **values: Any) -> Run:
     """Train the bundle in place, or resume the run in `out`. The keywords are the fields of `Settings`."""
-    folder, cluster = Path(out).expanduser(), join()
+    folder, cluster = run_folder(out), join()
     fresh = read_record(folder).get("fresh", bundle.fresh)
     settings = choose(bundle, values, fresh)
     objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
@@ -62,8 +63,12 @@ def pretrain(bundle: Bundle, corpus: Corpus | None = None, *, out: str | os.Path
         bundle.tuning = replace(bundle.tuning, metrics={})  # they are of the weights as they were
         report.say(f"Objective: {_named(objective)}.")
         record = {"objective": _named(objective), "fresh": fresh}
-        state = train(folder, bundle, objective, data, settings, report, record)
-        losses = cluster.on_first(lambda: read_losses(folder))
+        state = train(folder, bundle, objective, data, settings, report, record, in_place=True)
+        losses = cluster.on_first(lambda: read_losses(folder, state.step))
+        if lost := sum(map(math.isnan, losses)):
+            report.warn(
+                f"{folder / METRICS} has lost {lost:,} of {len(losses):,} steps, whose losses are given as NaN."
+            )
 
     if bundle.kind != "aligned":
         merge_lora(bundle.network)

@@ -74,7 +74,7 @@ class Report:
 def plot(folder: Path, state: State) -> None:
     from matplotlib.figure import Figure
 
-    losses = read_losses(folder)
+    losses = read_losses(folder, state.step)
     figure = Figure(figsize=(7, 4), layout="tight")
     axes = figure.subplots()
     axes.plot(range(1, len(losses) + 1), losses, linewidth=0.8, label="training")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hybrid.checkpoints.folders import read_json, read_manifest, replacing, settled
 from hybrid.errors import HybridError
-from hybrid.training import folder
-from hybrid.training.folder import MODEL, RECORD
+from hybrid.training import checkpoint, folder
+from hybrid.training.folder import MODEL, has_model
 
 SOURCE = "stage.json"  # names the stage that `model/` was copied from
 
@@ -16,7 +16,7 @@ def begin(out: Path, names: list[str]) -> None:
     """Refuse to train a stage again when `model/` is all that is left of it."""
     folder.begin(out, {"stages": names})
     source = _source(out, names)
-    if settled(out / MODEL).exists() and not (out / source / RECORD).exists():
+    if has_model(out) and not (has_model(out / source) or checkpoint.latest(out / source)):
         raise HybridError(
             f"{out} holds a model whose stage, {source}, is gone, and training that again would replace the model. To "
             f"use it or train it further, give --model {out} and another --out. To train the stage again, delete "
@@ -26,8 +26,8 @@ def begin(out: Path, names: list[str]) -> None:
 
 def publish(out: Path, names: list[str]) -> None:
     """Copy the furthest stage's saved model to `model/`, unless what is there came from a later stage."""
-    first = names.index(_source(out, names)) if settled(out / MODEL).exists() else 0
-    saved = [name for name in names[first:] if settled(out / name / MODEL).is_dir()]
+    first = names.index(_source(out, names)) if has_model(out) else 0
+    saved = [name for name in names[first:] if has_model(out / name)]
     if not saved:
         return
     model = settled(out / saved[-1] / MODEL)

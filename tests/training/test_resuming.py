@@ -154,7 +154,8 @@ def test_a_finished_run_gives_its_weights_without_training(train, open_tiny, bef
 
 
 def test_a_checkpoint_is_safetensors_of_the_trained_weights_only(train):
-    (file,) = (path for path in (train("roberta+aligned").folder / "checkpoint-4").iterdir() if path.suffix != ".json")
+    files = (train("roberta+aligned").folder / "checkpoint-4").iterdir()
+    (file,) = (path for path in files if path.suffix not in (".json", ".jsonl"))
     with safe_open(file, "pt") as tensors:
         assert {name.split(".")[0] for name in tensors.keys()} == {"decoder"}  # noqa: SIM118 (not a dict)
     file.write_bytes(file.read_bytes()[:100])

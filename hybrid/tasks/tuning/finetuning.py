@@ -22,7 +22,7 @@ from hybrid.tasks.tuning.settings import Options, choose, read_settings
 from hybrid.text.broken import skipping
 from hybrid.training.cluster import join
 from hybrid.training.data import Data
-from hybrid.training.folder import claim
+from hybrid.training.folder import claim, run_folder
 from hybrid.training.loop import train
 from hybrid.training.order import Batch
 from hybrid.training.report import Report
@@ -43,7 +43,7 @@ class Item:
 
 def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **values: Any) -> Bundle:
     """A tuned copy of the bundle, as the run in `out` keeps it. The keywords are those of `Options` and `Settings`."""
-    folder, cluster, (options, given) = Path(out).expanduser(), join(), read_settings(values)
+    folder, cluster, (options, given) = run_folder(out), join(), read_settings(values)
     task, report = TASKS[options.task], Report(given.get("quiet", False), cluster.rank)
     rows = _read(source, options, given)
     tests = [] if options.eval_data is None else _read(options.eval_data, options, given)

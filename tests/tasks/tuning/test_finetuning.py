@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 
 import pytest
@@ -132,6 +133,15 @@ def test_an_embedder_learns_with_the_loss_of_sentence_transformers_and_opens_the
     loss = bundle.network(**pack([embed.examples(Reader(bundle), row)[0] for row in pairs])).loss
     sides = [theirs.preprocess([row.input[0] for row in pairs]), theirs.preprocess([row.wanted for row in pairs])]
     torch.testing.assert_close(loss, MultipleNegativesRankingLoss(theirs)(sides, None), atol=1e-4, rtol=0)
+
+
+def test_a_finished_run_needs_only_its_model_or_its_checkpoint(tune, tmp_path, caplog):
+    tuned = tune("classify")
+    shutil.rmtree(tmp_path / "run" / "model")
+    assert tune("classify").metrics == tuned.metrics
+    assert "may have been from an earlier step" in caplog.text
+    shutil.rmtree(tmp_path / "run" / "checkpoint-1")
+    assert tune("classify").predict("the class") == tuned.predict("the class")
 
 
 def test_the_best_checkpoint_is_kept_through_a_stop_and_a_resume(tune, tmp_path, monkeypatch):

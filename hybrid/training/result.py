@@ -1,0 +1,82 @@
+"""What a run leaves: its model and, once it has finished, a record that lets it do without its checkpoint."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from hybrid.checkpoints import Bundle, load_bundle
+from hybrid.checkpoints.folders import MANIFEST, settled
+from hybrid.checksums import checksums, verify
+from hybrid.errors import HybridError
+from hybrid.model.lora import merge_lora
+from hybrid.training import checkpoint
+from hybrid.training.checkpoint import State
+from hybrid.training.folder import MODEL, RESULT, has_model, write_whole, writing
+
+
+def write(folder: Path, state: State) -> None:
+    with writing(folder):
+        weights = checksums(settled(folder / MODEL).glob("*.safetensors"))
+        write_whole(folder / RESULT, json.dumps({"state": asdict(state), "model": weights}) + "\n")
+
+
+def inspect(folder: Path) -> State | None:
+    """Refuse a folder in which going on would lose or hide something.
+
+    Gives the state of a finished run that has only its model left, and None for a run that the loop is to take up.
+    """
+    latest, (finished, weights) = checkpoint.latest(folder), _read(folder)
+    if has_model(folder):
+        _check_model(settled(folder / MODEL), weights, mendable=latest is not None)
+    if finished and (latest is None or latest.name != f"checkpoint-{finished.step}"):
+        if has_model(folder):
+            return finished
+        raise HybridError(
+            f"The run in {folder} has finished, but its model and its last checkpoint are both gone. Put either back, "
+            f"or delete {folder} to train it again."
+        )
+    if latest is None and has_model(folder):
+        raise HybridError(
+            f"{folder} holds a model but no checkpoint to resume from, and starting again would replace that model. "
+            f"To use it or train it further, give --model {folder} and another --out. To start again, delete {folder}."
+        )
+    return None
+
+
+@torch.no_grad()
+def restore(bundle: Bundle, folder: Path) -> None:
+    """Give the bundle the weights of the run's model."""
+    saved = load_bundle(folder)
+    if bundle.kind != "aligned":
+        merge_lora(bundle.network)
+    bundle.network.load_state_dict(saved.network.state_dict())
+    bundle.fresh = False
+
+
+def _read(folder: Path) -> tuple[State | None, dict[str, str]]:
+    try:
+        result = json.loads((folder / RESULT).read_bytes())
+        return State(**result["state"]), result["model"]
+    except FileNotFoundError:
+        return None, {}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise HybridError(
+            f"{folder / RESULT} is damaged ({error}). Delete it, and the same command writes it from the checkpoint."
+        ) from None
+
+
+def _check_model(model: Path, weights: dict[str, str], mendable: bool) -> None:
+    """A model that has changed is not replaced unasked, as its owner may have trained it further."""
+    try:
+        for name in json.loads((model / MANIFEST).read_bytes())["files"]:
+            (model / name).stat()
+        verify(model, weights)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        cure = (
+            "Move it away or delete it, and the same command writes it again from the checkpoint."
+            if mendable
+            else "The run has no checkpoint to write it again from: put back a copy of it, or give another --out."
+        )
+        raise HybridError(f"{model} is damaged, or has changed since the run saved it ({error}). {cure}") from None
