@@ -45,6 +45,7 @@ class Bundle:
     precision: str = "float32"  # of the linear maps in inference; the weights themselves stay in float32
     pooling: Pooling | None = None  # a sentence model's own way from token vectors to a text's
     tuning: Tuning = field(default_factory=Tuning)
+    lineage: tuple[Sequence[float], ...] = ()  # sketches of the weights before and after each run that trained them
 
     @property
     def tokenizer(self) -> Tokenizer:

@@ -11,13 +11,13 @@ from typing import Any
 from hybrid.checkpoints import Bundle, save_bundle
 from hybrid.errors import HybridError
 from hybrid.objectives import Objective
-from hybrid.training import checkpoint, result, signals, weights
+from hybrid.training import checkpoint, result, signals, start, weights
 from hybrid.training.best import Contest, Judge
 from hybrid.training.checkpoint import State
 from hybrid.training.cluster import join
 from hybrid.training.data import Data
 from hybrid.training.evaluation import measure, show_samples
-from hybrid.training.folder import METRICS, MODEL, append, begin, has_model, rewind
+from hybrid.training.folder import METRICS, MODEL, append, has_model, rewind
 from hybrid.training.optimizer import learning_rate
 from hybrid.training.order import Stream
 from hybrid.training.pace import Pace
@@ -46,10 +46,13 @@ def train(
     if cluster.size > 1 and bundle.device.type == "cuda":
         bundle.network.cuda()
     names = weights.trained_names(bundle, settings)
-    model = {"model": bundle.name, "frozen_weights": weights.fingerprint(bundle.network, names)}
-    cluster.on_first(lambda: begin(folder, {**settings.decisive(), **record, **model, **data.digests}))
+    frozen = {"frozen_weights": weights.fingerprint(bundle.network, names)}
+    record = {**settings.decisive(), **record, **frozen, **data.digests}
+    cluster.on_first(lambda: start.begin_from(folder, bundle, record))
 
     with ExitStack() as stack:
+        if in_place and cluster.rank == 0:
+            stack.callback(start.note_end, bundle)
         if finished := cluster.on_first(lambda: result.inspect(folder)):
             report.say(f"The run in {folder} is already finished.")
             if in_place:

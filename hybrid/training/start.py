@@ -1,0 +1,91 @@
+"""Which model a run starts from. It is known by its weights and architecture, so its folder may move."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hybrid.checkpoints import Bundle
+from hybrid.errors import HybridError
+from hybrid.model.stack import Stack
+from hybrid.training.folder import begin, read_record
+
+PROJECTIONS = 8
+TOLERANCE = 1e-5  # rounding moves a projection by about 1e-7, and one small step of training by 1e-4
+ROWS = 4096  # of a matrix, that are held in float64 at once
+
+
+def begin_from(folder: Path, bundle: Bundle, record: Mapping[str, Any]) -> None:
+    """Write a new run's record, or check that the earlier run has these settings and began from this model."""
+    earlier, weights = read_record(folder), sketch(bundle.network)
+    # Training changes a model in place, so one that is as a run left it still stands for the weights that it had.
+    untouched = bool(bundle.lineage) and _alike(bundle.lineage[-1], weights)
+    lineage = (*bundle.lineage, weights) if untouched else (weights,)
+    record, architecture = {**record, "model": bundle.name}, _architecture(bundle.network)
+
+    if not earlier:
+        begin(folder, record | {"start": {"weights": weights, "architecture": architecture}})
+    elif "start" not in earlier:  # Hybrid 0.1.0 noted only the model's name
+        begin(folder, record)
+    else:
+        start = earlier["start"]
+        same_weights = any(_alike(start["weights"], each) for each in lineage)
+        begin(folder, record | {"start": start} | ({"model": earlier["model"]} if same_weights else {}))
+        if not same_weights:
+            raise _other_model(folder, f"other weights than those that {bundle.name} has now")
+        for key, now in architecture.items():
+            if (was := start["architecture"].get(key, now)) != now:
+                raise _other_model(folder, f"another architecture: {key} was {was} and is now {now}")
+        lineage = (*lineage, start["weights"])
+    bundle.lineage = lineage
+
+
+def note_end(bundle: Bundle) -> None:
+    """Remember the weights as the run leaves them, so that the same call on the same model resumes."""
+    bundle.lineage = (*bundle.lineage, sketch(bundle.network))
+
+
+def sketch(network: nn.Module) -> list[float]:
+    """A few random projections of all the weights.
+
+    A hash would not do: one seed's random weights differ in their last bits from one kind of processor to another,
+    and a run must resume on either.
+    """
+    total = torch.zeros(PROJECTIONS, dtype=torch.float64)
+    for name, weight in network.named_parameters():
+        matrix = torch.atleast_2d(weight.detach()).flatten(1)
+        left, right = _signs(f"{name} rows", matrix.shape[0]), _signs(f"{name} columns", matrix.shape[1])
+        projected = torch.cat([rows.cpu().double() @ right for rows in matrix.split(ROWS)])
+        total += (left * projected).sum(0) / math.sqrt(matrix.numel())
+    return total.tolist()
+
+
+def _signs(seed: str, count: int) -> Tensor:
+    """[count, PROJECTIONS] of ±1. They come from a hash, which no version of any library changes."""
+    octets = np.frombuffer(hashlib.shake_128(seed.encode()).digest(count * PROJECTIONS), np.uint8)
+    return torch.from_numpy(np.where(octets < 128, 1.0, -1.0)).view(count, PROJECTIONS)
+
+
+def _alike(one: Sequence[float], other: Sequence[float]) -> bool:
+    return np.allclose(one, other, rtol=0, atol=TOLERANCE, equal_nan=True)
+
+
+def _architecture(network: nn.Module) -> dict[str, Any]:
+    """Each stack's settings, some of which, such as the number of heads, leave no mark on the weights."""
+    stacks = {name: asdict(module.config) for name, module in network.named_modules() if isinstance(module, Stack)}
+    settings = {f"{name}.{key}": value for name, config in stacks.items() for key, value in config.items()}
+    return json.loads(json.dumps(settings))  # as they will be read back
+
+
+def _other_model(folder: Path, difference: str) -> HybridError:
+    return HybridError(
+        f"{folder} holds a run that began from {difference}. Resume it with the model that it began from, made with "
+        f"the same seed, or give another --out. To train its model further, give --model {folder} and another --out."
+    )
