@@ -1,0 +1,56 @@
+"""Record what a release promises, for tests/released/ to hold every later version to.
+
+    python scripts/record_release.py CHECKOUT
+
+runs the code in CHECKOUT, and writes its public interface and an archive of its files to tests/released/VERSION/.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import release_files
+import release_interface
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path, help="the release's source")
+    checkout = parser.parse_args().checkout.resolve()
+    if not (checkout / "hybrid" / "__init__.py").is_file():
+        sys.exit(f"{checkout} isn't a checkout of Hybrid. Make one with `git worktree add FOLDER TAG`.")
+    sys.path[:0] = [str(checkout), str(checkout / "kernels")]
+    sys.dont_write_bytecode = True
+
+    releases = Path(__file__).resolve().parents[1] / "tests" / "released"
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as cache, contextlib.chdir(scratch):
+        os.environ.update(HYBRID_CACHE=cache, HF_HUB_CACHE=release_files.HUB, HF_HUB_OFFLINE="1")
+        import hybrid
+
+        out = releases / hybrid.__version__
+        out.mkdir(parents=True, exist_ok=True)
+        Path("expected.json").write_text(json.dumps(release_files.write(), indent=1), encoding="utf-8")
+        _archive(out / "files.tar.xz")
+        interface = release_interface.describe(checkout)
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in interface.items())
+    (out / "interface.json").write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
+    print(f"Wrote {out}")
+
+
+def _archive(path: Path) -> None:
+    """The working directory's files, with no owners or times."""
+    with tarfile.open(path, "w:xz") as archive:
+        for file in sorted(filter(Path.is_file, Path().rglob("*"))):
+            member = tarfile.TarInfo(file.as_posix())
+            member.size = file.stat().st_size
+            with file.open("rb") as content:
+                archive.addfile(member, content)
+
+
+if __name__ == "__main__":
+    main()
