@@ -32,7 +32,8 @@ def save_random(name: str, texts: Sequence[str], folder: Path) -> None:
     model: transformers.PreTrainedModel
     torch.manual_seed(0)
     if "t5" in name:
-        model = transformers.T5ForConditionalGeneration(transformers.T5Config(**sizes, decoder_start_token_id=0))
+        config = transformers.T5Config.from_dict({**sizes, "decoder_start_token_id": 0})
+        model = transformers.T5ForConditionalGeneration(config)
         tokenizer = _unigram(texts)
     elif "bart" in name:
         width = sizes.pop("d_model")
