@@ -72,6 +72,19 @@ def decoding(bundle: Bundle, options: dict[str, Any]) -> Decoding:
     return build(Decoding, own | given | {"mode": mode}, "generate")
 
 
+def continuation(
+    bundle: Bundle, prompt: list[int], written: list[int], max_tokens: int, rest: Sequence[int] = ()
+) -> Example:
+    """What the model reads to go on with `rest`: at first the whole prompt, and later only the latest tokens."""
+    format, context = bundle.format, prompt
+    pose = format.continuation if bundle.continues else format.midway
+    if written:
+        horizon = min(max_tokens, format.horizon or max_tokens)
+        room = max(1, min(CONTEXT, bundle.max_length - horizon - len(pose([]).source)))
+        context = (prompt[-room:] + written[-room:])[-room:]
+    return pose(context, rest)
+
+
 class _Writer:
     """One text's prompt and draft, and how they turn into requests and into text."""
 
@@ -106,10 +119,7 @@ class _Writer:
     def request(self) -> Example:
         if not self.continuing:
             return self.bundle.format.answer(self.prompt)
-        tokens = self.prompt + self.draft.tokens
-        pose = self.bundle.format.continuation if self.bundle.continues else self.bundle.format.midway
-        room = max(1, min(CONTEXT, self.bundle.max_length - self.horizon - len(pose([]).source)))
-        return pose(tokens[-room:] if self.draft.tokens else tokens)
+        return continuation(self.bundle, self.prompt, self.draft.tokens, self.settings.max_tokens)
 
     def whole_text(self) -> str:
         tokenizer, tokens = self.bundle.tokenizer, self.draft.tokens

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
-from hybrid.inference.generating import decoding
+from hybrid.inference.generating import continuation, decoding
 from hybrid.inference.running import check_fit, check_texts, in_batches, ready, warn_of_unknowns
 from hybrid.model.rows import Rows
 from hybrid.objectives import Example, pack
@@ -103,7 +103,7 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
             tokens = tokenizer.encode_piece(spaced + text) if source else tokenizer.encode([text])[0]
             written = 0
             while part := tokens[written:][: format.stretch(len(prompt), written)]:
-                stretches.append((format.continuation(prompt + tokens[:written], part), len(part)))
+                stretches.append((continuation(bundle, prompt, tokens[:written], len(tokens), part), len(part)))
                 written += len(part)
         else:
             prompt, tokens = tokenizer.encode([source])[0], answer_tokens(bundle, text)

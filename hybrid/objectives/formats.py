@@ -66,13 +66,13 @@ class BlankFormat:
         """`text` goes on with `rest`. With no rest, the target is what search starts from."""
         return Example(self.source([text, []]), [*self.literals([text, []])[0], *rest])
 
-    def midway(self, text: Sequence[int]) -> Example:
+    def midway(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
         """A continuation posed as a blank with more to follow, for a model that has only learned to fill.
 
         Told that its text ends after the blank, such a model writes a word and then only full stops.
         """
         kept = [text, self.tokenizer.encode_piece("."), []]
-        return Example(self.source(kept), self.literals(kept)[0])
+        return Example(self.source(kept), [*self.literals(kept)[0], *rest])
 
     def answer(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
         """`text` is answered with `rest`."""

@@ -167,3 +167,19 @@ def test_inference_follows_changed_weights(open_tiny):
 def test_mistakes_are_named_before_a_stream_starts(pairing, text, options, message):
     with pytest.raises(HybridError, match=message):
         pairing.stream(text, **options)
+
+
+@pytest.mark.parametrize("name", ["modernbert+aligned", "roberta+cross", "bert+gpt2"])
+@pytest.mark.parametrize("repeats", [1, 170])
+def test_a_long_outputs_score_is_the_probability_that_generate_saw(open_tiny, monkeypatch, name, repeats):
+    model, prompt, text, seen = open_tiny(name), "It" + " is" * repeats, " the name of it" * 50, []
+    tokens = model.bundle.tokenizer.encode_piece(text)
+
+    def force(rules, scores, drafts):
+        token = tokens[len(seen)]
+        seen.append(scores.log_softmax(1)[0, token].item())
+        return scores.index_fill(1, torch.tensor([token]), torch.inf)
+
+    monkeypatch.setattr(Rules, "apply", force)
+    assert model.generate(prompt, max_tokens=len(tokens), temperature=0) == text
+    assert [token.logprob for token in model.score(text, given=prompt).tokens] == pytest.approx(seen, abs=1e-4)
