@@ -13,7 +13,7 @@ from hybrid.checkpoints import Bundle
 from hybrid.decoding.blanks import Blank, Template, Tokens, fill_blanks
 from hybrid.decoding.settings import MAX_BEAMS, check_lengths, check_range
 from hybrid.errors import HybridError
-from hybrid.inference.running import TooLong, check_fit, check_texts, in_batches, ready, warn_of_unknowns
+from hybrid.inference.running import TooLong, check_cache, check_fit, check_texts, in_batches, ready, warn_of_unknowns
 from hybrid.text.blanks import Blanked
 from hybrid.text.tokenizer import Tokenizer
 
@@ -74,6 +74,7 @@ class _Request:
     template: Template
     top: int
     beams: int
+    slots: int  # in the KV cache
 
 
 def search(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]]) -> list[Found | TooLong]:
@@ -106,7 +107,9 @@ def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]], token
         return len(request.source) + request.beams * request.template.steps
 
     fitting = [each for each in requests if isinstance(each, _Request)]
-    found = iter(in_batches(fitting, size, run, kind=lambda each: (each.top, each.beams)))
+    found = iter(
+        in_batches(fitting, size, run, kind=lambda each: (each.top, each.beams), slots=lambda each: each.slots)
+    )
     return [each if isinstance(each, TooLong) else next(found) for each in requests]
 
 
@@ -140,7 +143,9 @@ def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool |
         check_fit(bundle, len(prefix), template.steps)
     most, top = max(len(blank.choices or ()) for blank in blanks), settings.wanted(text.count)
     beams = max(settings.beams or (BEAMS if len(blanks) == 1 else JOINT_BEAMS), top, most)
-    return _Request(source, prefix, template, top, beams)
+    slots = bundle.network.cache_slots(len(source), len(prefix), beams, template.steps)
+    check_cache(bundle, slots, "Lower top, beams or max_tokens, or fill fewer blanks at once.")
+    return _Request(source, prefix, template, top, beams, slots)
 
 
 def _bars(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tensor]:

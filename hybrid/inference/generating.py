@@ -13,7 +13,7 @@ from hybrid.decoding.rules import Draft, Rules
 from hybrid.decoding.sampling import sample
 from hybrid.decoding.settings import Decoding
 from hybrid.errors import HybridError
-from hybrid.inference.running import check_fit, check_texts, in_batches, ready, warn_of_unknowns
+from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, ready, warn_of_unknowns
 from hybrid.model.cross import Cross
 from hybrid.objectives import Example
 from hybrid.settings import build
@@ -33,7 +33,9 @@ def generate(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[str]:
             pass
         return [writer.text() for writer in batch]
 
-    return in_batches(writers, lambda writer: len(writer.prompt) + settings.max_tokens, run)
+    return in_batches(
+        writers, lambda writer: len(writer.prompt) + settings.max_tokens, run, slots=lambda writer: writer.slots
+    )
 
 
 def stream(bundle: Bundle, text: str, **options: Any) -> Iterator[str]:
@@ -102,6 +104,15 @@ class _Writer:
             raise HybridError("The text is empty. Give the model some words to start from.")
         check_fit(bundle, len(source), self.horizon if bundle.kind == "aligned" else 0)
         check_fit(bundle, len(prefix), self.horizon)
+        self.slots = self.cache_slots(source, prefix)
+        if self.continuing and len(self.stretch) < settings.max_tokens:  # a later request may be the larger
+            written = self.prompt[-1:] * min(settings.max_tokens, CONTEXT)
+            latest = continuation(bundle, self.prompt, written, settings.max_tokens)
+            self.slots = max(self.slots, self.cache_slots(*latest))
+        check_cache(bundle, self.slots, "Lower beams or max_tokens, or shorten the text.")
+
+    def cache_slots(self, source: list[int], prefix: list[int]) -> int:
+        return self.bundle.network.cache_slots(len(source), len(prefix), self.settings.beams, self.horizon)
 
     @property
     def horizon(self) -> int:

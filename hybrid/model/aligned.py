@@ -88,6 +88,9 @@ class Aligned(Network):
     ) -> Session:
         return AlignedSession(self.encoder, self.decoder, self.head, self.mask, sources, beams, steps)
 
+    def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
+        return source + beams * steps
+
 
 def _after(encoded: Tensor, keys: Tensor) -> Tensor:
     return torch.cat([encoded, keys], 3)

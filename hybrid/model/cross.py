@@ -65,6 +65,9 @@ class Cross(Network):
     ) -> "CrossSession":
         return CrossSession(self, sources, prefixes, beams, steps)
 
+    def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
+        return source + beams * (1 + prefix + steps)
+
 
 class CrossSession:
     """Prefixes are padded on the left, so that every row writes to the same column of the cache.

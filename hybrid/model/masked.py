@@ -11,6 +11,8 @@ from hybrid.model.network import IGNORED, Network, Output
 from hybrid.model.rows import Rows
 from hybrid.model.stack import Head, Stack
 
+PASS_TOKENS = 4096  # each beam is a whole text to encode, so they take turns beyond this
+
 
 class Masked(Network):
     """A target is as long as its source, and holds `IGNORED` wherever nothing is to be predicted."""
@@ -36,6 +38,9 @@ class Masked(Network):
     ) -> "MaskedSession":
         return MaskedSession(self, [list(source) for source in sources for _ in range(beams)])
 
+    def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
+        return 0
+
 
 class MaskedSession:
     """Fills masks from the left, encoding anew for each. It says END, the column after the last token's, after each."""
@@ -53,12 +58,16 @@ class MaskedSession:
             )
         else:
             distinct = list(dict.fromkeys(map(tuple, self.texts)))
-            hidden = network.encoder.read(Rows.padded(distinct, network.device)).hidden
-            rows = [distinct.index(tuple(text)) for text in self.texts]
-            logits = network.head(hidden[rows, [text.index(mask) for text in self.texts]])
+            size = max(1, PASS_TOKENS // max(map(len, distinct)))
+            hidden = torch.cat([self.at_first_mask(distinct[at : at + size]) for at in range(0, len(distinct), size)])
+            logits = network.head(hidden[[distinct.index(tuple(text)) for text in self.texts]])
             logits = F.pad(logits, (0, 1), value=-torch.inf)
         self.ending = not self.ending
         return logits
+
+    def at_first_mask(self, texts: Sequence[Sequence[int]]) -> Tensor:
+        hidden = self.network.encoder.read(Rows.padded(texts, self.network.device)).hidden
+        return hidden[range(len(texts)), [text.index(self.network.mask) for text in texts]]
 
     def select(self, rows: Sequence[int]) -> None:
         self.texts = [list(self.texts[row]) for row in rows]

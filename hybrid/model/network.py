@@ -50,6 +50,10 @@ class Network(nn.Module, ABC):
     ) -> Session:
         """Encode the sources, and make room for `steps` tokens after each one's forced prefix."""
 
+    @abstractmethod
+    def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
+        """How many tokens' keys and values `start` makes room for, for one source and prefix of these lengths."""
+
     def forward(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Output:
         return self.loss(self.predict(source, source_lengths, target, target_lengths), target)
 
