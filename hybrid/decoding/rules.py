@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,12 +14,36 @@ from hybrid.model.transfer import send
 
 @dataclass
 class Draft:
-    """A text being written."""
+    """A text being written. The penalties count its prompt too, and scan only `recent`: the rest is indexed."""
 
-    context: list[int]  # earlier tokens, which the penalties count too
+    context: list[int]  # the tokens before `tokens[settled:]` that are still scanned; at first, the whole prompt
     rng: random.Random
     tokens: list[int] = field(default_factory=list)
     done: bool = False
+    settled: int = 0  # how many of `tokens` are indexed
+    distinct: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # the indexed tokens, once each
+    ngrams: dict[tuple[int, ...], set[int]] = field(default_factory=dict)  # last tokens, by the tokens before them
+
+    @property
+    def recent(self) -> list[int]:
+        return self.context + self.tokens[self.settled :]
+
+    def settle(self, ngram: int) -> None:
+        """Index the tokens so far. Beams share the index, so this is called only between searches."""
+        recent = self.recent
+        self.distinct = np.union1d(self.distinct, np.array(recent, np.int64))
+        for end in range(ngram - 1, len(recent)) if ngram else ():
+            self.ngrams.setdefault(tuple(recent[end - ngram + 1 : end]), set()).add(recent[end])
+        self.context, self.settled = recent[max(0, len(recent) - ngram + 1) :], len(self.tokens)
+
+    def repeating(self, ngram: int) -> list[int]:
+        """The tokens that would complete an n-gram which the text already has."""
+        if not ngram:
+            return []
+        recent = self.recent
+        tail = recent[max(0, len(recent) - ngram + 1) :]
+        scanned = [recent[end] for end in range(ngram - 1, len(recent)) if recent[end - ngram + 1 : end] == tail]
+        return [*self.ngrams.get(tuple(tail), ()), *scanned]
 
 
 @dataclass(frozen=True)
@@ -33,17 +58,13 @@ class Rules:
         if len(self.banned):
             scores.index_fill_(1, self.banned, -torch.inf)
         # Rows and tokens, gathered so that a rule costs a device the same few launches for any number of drafts.
-        seen: list[tuple[int, int]] = []
         barred: list[tuple[int, int]] = []
         for row, draft in enumerate(drafts):
-            history = draft.context + draft.tokens
-            if settings.repetition_penalty != 1:
-                seen += [(row, token) for token in set(history)]
-            barred += [(row, token) for token in repeating(history, settings.no_repeat_ngram)]
+            barred += [(row, token) for token in draft.repeating(settings.no_repeat_ngram)]
             if self.end is not None and len(draft.tokens) < settings.min_tokens:
                 barred.append((row, self.end))
-        if seen:
-            places, factor = send(seen, scores.device).unbind(1), settings.repetition_penalty
+        if settings.repetition_penalty != 1:
+            places, factor = send(_seen(drafts), scores.device).unbind(), settings.repetition_penalty
             old = scores[places]
             scores[places] = torch.where(old < 0, old * factor, old / factor)
         if barred:  # assigning a Python number would copy it to the device, and wait
@@ -55,9 +76,8 @@ class Rules:
         return scores
 
 
-def repeating(history: list[int], size: int) -> list[int]:
-    """The tokens that would complete an n-gram which the history already has."""
-    if not 0 < size <= len(history):
-        return []
-    tail = history[len(history) - size + 1 :]
-    return [history[at] for at in range(size - 1, len(history)) if history[at - size + 1 : at] == tail]
+def _seen(drafts: Sequence[Draft]) -> Tensor:
+    """[2, N]: the row and the id of every token that each draft has. Some come twice."""
+    tokens = [np.concatenate([draft.distinct, np.array(draft.recent, np.int64)]) for draft in drafts]
+    rows = np.repeat(np.arange(len(drafts)), [len(each) for each in tokens])
+    return torch.from_numpy(np.stack([rows, np.concatenate(tokens)]))

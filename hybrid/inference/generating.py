@@ -13,6 +13,7 @@ from hybrid.decoding.rules import Draft, Rules
 from hybrid.decoding.sampling import sample
 from hybrid.decoding.settings import Decoding
 from hybrid.errors import HybridError
+from hybrid.inference.detokenizing import LOOKBACK, Detokenizer
 from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, ready, warn_of_unknowns
 from hybrid.model.cross import Cross
 from hybrid.objectives import Example
@@ -31,7 +32,7 @@ def generate(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[str]:
     def run(batch: list[_Writer]) -> list[str]:
         for _ in _write(bundle, batch, settings):
             pass
-        return [writer.text() for writer in batch]
+        return [writer.output().text for writer in batch]
 
     return in_batches(
         writers, lambda writer: len(writer.prompt) + settings.max_tokens, run, slots=lambda writer: writer.slots
@@ -44,10 +45,8 @@ def stream(bundle: Bundle, text: str, **options: Any) -> Iterator[str]:
     writer = _Writer(bundle, text, settings)
 
     def pieces() -> Iterator[str]:
-        shown = 0
         for _ in _write(bundle, [writer], settings):
-            if piece := writer.settled_text()[shown:]:
-                shown += len(piece)
+            if piece := writer.output().take(last=writer.draft.done):
                 yield piece
 
     return pieces()
@@ -99,6 +98,7 @@ class _Writer:
         warn_of_unknowns(bundle, self.prompt)
         first = [bundle.network.first] if isinstance(bundle.network, Cross) else []
         self.draft = Draft(self.prompt if self.continuing else first, random.Random(settings.seed))
+        self.detokenizer = Detokenizer(bundle.tokenizer, self.decode_start, settings.stops)
         source, prefix = self.request()
         if not text.strip():
             raise HybridError("The text is empty. Give the model some words to start from.")
@@ -132,29 +132,19 @@ class _Writer:
             return self.bundle.format.answer(self.prompt)
         return continuation(self.bundle, self.prompt, self.draft.tokens, self.settings.max_tokens)
 
-    def whole_text(self) -> str:
-        tokenizer, tokens = self.bundle.tokenizer, self.draft.tokens
+    def decode_start(self, tokens: list[int]) -> str:
+        tokenizer = self.bundle.tokenizer
         if not self.continuing:
             return tokenizer.decode(tokens).removeprefix(" " if self.bundle.kind == "aligned" else "")
-        return tokenizer.decode_piece(tokens, self.prompt[-4:]).removeprefix(" " if self.spaced else "")
+        return tokenizer.decode_piece(tokens, self.prompt[-LOOKBACK:]).removeprefix(" " if self.spaced else "")
 
-    def text(self) -> str:
-        text = self.whole_text().rstrip("\ufffd")  # a character whose last bytes are still to come
-        return text[: min((text.index(stop) for stop in self.settings.stops if stop in text), default=None)]
-
-    def settled_text(self) -> str:
-        """The text less any ending that could still grow into a stop string."""
-        text = self.text()
-        if self.draft.done:
-            return text
-        starts = (stop[:size] for stop in self.settings.stops for size in range(1, len(stop)))
-        return text[: len(text) - max((len(start) for start in starts if text.endswith(start)), default=0)]
+    def output(self) -> Detokenizer:
+        self.detokenizer.update(self.draft.tokens)
+        return self.detokenizer
 
     def finished(self) -> bool:
         settings, count = self.settings, len(self.draft.tokens)
-        if count >= settings.max_tokens or (
-            settings.stops and any(stop in self.whole_text() for stop in settings.stops)
-        ):
+        if count >= settings.max_tokens or (settings.stops and self.output().stopped):
             return True
         endless = self.continuing and self.bundle.kind != "causal"
         if not endless or count < max(settings.min_tokens, NEAR_THE_LIMIT * settings.max_tokens):
@@ -172,6 +162,8 @@ def _write(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterat
         steps, live = len(live[0].stretch), [writer for writer in live if writer.stretch == live[0].stretch]
         sources, prefixes = zip(*(writer.request() for writer in live), strict=True)
         drafts = [writer.draft for writer in live]
+        for draft in drafts:
+            draft.settle(settings.no_repeat_ngram)
         # The session has no name here, so that it is gone, and its workspace free, before the next one starts.
         for _ in extend(network.start(sources, prefixes, settings.beams, steps), drafts, rules, steps):
             for writer in live:
