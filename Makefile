@@ -26,6 +26,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_kinds.py
 
 install: .venv/.dev  ## Make .venv, with the development tools
 install-demo: .venv/.demo

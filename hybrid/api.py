@@ -1,25 +1,27 @@
 """The public functions, and the Model that they give."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
-from hybrid import inference, training
-from hybrid.checkpoints import Bundle, load_bundle, pair_bundle, save_bundle
-from hybrid.checkpoints.creating import create_bundle
-from hybrid.checkpoints.devices import place
+from hybrid import finetuning, inference, training
+from hybrid.arguments import listed, one_or_many, settings_in
 from hybrid.errors import HybridError
 from hybrid.inference import Fill, Grouping, Hit, Score
-from hybrid.model.network import Network
+from hybrid.kinds.bundle import Bundle
+from hybrid.nn.network import Network
+from hybrid.objectives.choosing import Spec
 from hybrid.objectives.collator import Collator
 from hybrid.objectives.collator import Denoiser as Denoiser
-from hybrid.tasks import tuning
+from hybrid.storage import load_bundle, pair_bundle, save_bundle
+from hybrid.storage.creating import create_bundle
 from hybrid.training import Run
 from hybrid.training.corpus import python_docs
 
-R = TypeVar("R")
 Name = str | os.PathLike[str]
 
 
@@ -38,7 +40,9 @@ class Model:
         """The `nn.Module`, for a loop of one's own: `model.network(**model.collator()(texts)).loss`."""
         return self.bundle.network
 
-    def collator(self, objective: Any = None, max_length: int | None = None, seed: int | None = None) -> Collator:
+    def collator(
+        self, objective: Spec | None = None, max_length: int | None = None, seed: int | None = None
+    ) -> Collator:
         """A `collate_fn` that corrupts texts, anew at each call, into the arguments of `network`.
 
         They come on the model's device, except from a DataLoader's workers, which can't reach one.
@@ -47,80 +51,124 @@ class Model:
         collator.device = self.bundle.device
         return collator
 
-    @overload
-    def fill(self, text: str, **settings: Any) -> list[Fill]: ...
-    @overload
-    def fill(self, text: list[str], **settings: Any) -> list[list[Fill]]: ...
-    def fill(self, text: str | Iterable[str], **settings: Any) -> list[Fill] | list[list[Fill]]:
-        """The best fills of the text's blanks, best first.
+    @one_or_many
+    def fill(
+        self,
+        text: list[str],
+        *,
+        top: int | None = None,
+        beams: int | None = None,
+        min_tokens: int = 1,
+        max_tokens: int | None = None,
+        blank: str | None = None,
+        choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None,
+        rescore: bool = True,
+        **others: Any,
+    ) -> list[list[Fill]]:
+        """The `top` fills of the text's blanks, best first: by default one, or as many as there are choices.
 
-        Settings: `top`, `beams`, `min_tokens` and `max_tokens` for each blank, `blank` (a marker in place of ___),
-        `choices` (the only fills to rank; with several blanks, a list or None for each), and `rescore=False` (quicker:
-        an aligned pairing's encoder then doesn't rank the best fills anew).
+        Each blank gets from `min_tokens` to `max_tokens` (12). `blank` is a marker in place of ___. `choices` are the
+        only fills to rank; with several blanks, give a list or None for each. `rescore=False` is quicker: an aligned
+        pairing's encoder then doesn't rank the best fills anew.
         """
-        return _each(text, lambda texts: inference.fill(self.bundle, texts, **settings))
+        return inference.fill(self.bundle, text, **settings_in(locals(), "text"))
 
-    @overload
-    def generate(self, text: str, **settings: Any) -> str: ...
-    @overload
-    def generate(self, text: list[str], **settings: Any) -> list[str]: ...
-    def generate(self, text: str | Iterable[str], **settings: Any) -> str | list[str]:
+    @one_or_many
+    def generate(
+        self,
+        text: list[str],
+        *,
+        max_tokens: int | None = None,
+        min_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        repetition_penalty: float | None = None,
+        no_repeat_ngram: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        mode: Literal["continue", "answer"] | None = None,
+        beams: int | None = None,
+        length_penalty: float | None = None,
+        **others: Any,
+    ) -> list[str]:
         """The new text only. A pairing continues the text; a T5 or a BART answers it, unless `mode="continue"`.
 
-        Settings: `max_tokens`, `min_tokens`, `temperature` (0 is greedy), `top_k`, `top_p`, `seed`, `beams`,
-        `length_penalty`, `repetition_penalty`, `no_repeat_ngram`, `stop` and `mode`. One that is left out is the
-        checkpoint's own.
+        A setting that is None is the checkpoint's own, and otherwise that of greedy search for 60 tokens.
+        `temperature=0` is greedy, and the text ends before any `stop` string.
         """
-        return _each(text, lambda texts: inference.generate(self.bundle, texts, **settings))
+        return inference.generate(self.bundle, text, **settings_in(locals(), "text"))
 
-    @overload
-    def stream(self, text: str, **settings: Any) -> Iterator[str]: ...
-    @overload
-    def stream(self, text: list[str], **settings: Any) -> list[Iterator[str]]: ...
-    def stream(self, text: str | Iterable[str], **settings: Any) -> Iterator[str] | list[Iterator[str]]:
-        """What `generate` gives, in pieces as they are written."""
-        return _each(text, lambda texts: [inference.stream(self.bundle, each, **settings) for each in texts])
+    @one_or_many
+    def stream(
+        self,
+        text: list[str],
+        *,
+        max_tokens: int | None = None,
+        min_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        repetition_penalty: float | None = None,
+        no_repeat_ngram: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        mode: Literal["continue", "answer"] | None = None,
+        **others: Any,
+    ) -> list[Iterator[str]]:
+        """What `generate` gives with the same settings, in pieces as they are written."""
+        settings = settings_in(locals(), "text")
+        return [inference.stream(self.bundle, each, **settings) for each in text]
 
-    @overload
-    def score(self, text: str, given: str | None = None, whole_words: bool = False) -> Score: ...
-    @overload
+    @one_or_many
     def score(
-        self, text: list[str], given: str | list[str] | None = None, whole_words: bool = False
-    ) -> list[Score]: ...
-    def score(
-        self, text: str | Iterable[str], given: str | Iterable[str] | None = None, whole_words: bool = False
-    ) -> Score | list[Score]:
-        """The encoder's pseudo-log-likelihood or, with `given`, the log-probability that `generate` writes the text."""
+        self, text: list[str], given: str | Iterable[str] | None = None, whole_words: bool = False
+    ) -> list[Score]:
+        """The encoder's pseudo-log-likelihood or, with `given`, the log-probability that `generate` writes the text.
 
-        def run(texts: list[str]) -> list[Score]:
-            sources = None if given is None else [given] * len(texts) if isinstance(given, str) else list(given)
-            if sources is not None and len(sources) != len(texts):
-                raise HybridError(f"There are {len(texts)} texts and {len(sources)} in given. Give one, or one each.")
-            return inference.score(self.bundle, texts, sources, whole_words)
-
-        return _each(text, run)
-
-    def embed(self, texts: str | Iterable[str], **settings: Any) -> Tensor:
-        """A vector for each text: [N, D] for a list, and [D] for one text. Its setting is `instruction`."""
-        return inference.embed(self.bundle, _listed(texts), **settings)[0 if isinstance(texts, str) else slice(None)]
-
-    def search(self, query: str, texts: Iterable[str], **settings: Any) -> list[Hit]:
-        """The texts nearest the query in meaning, best first. Settings: `top`, `instruction`, `query_instruction`."""
-        return inference.search(self.bundle, query, [texts] if isinstance(texts, str) else texts, **settings)
-
-    def cluster(self, texts: Iterable[str], **settings: Any) -> Grouping:
-        """The texts' groups, by meaning. Settings: `groups` (how many), `instruction` and `seed`."""
-        return inference.cluster(self.bundle, _listed(texts), **settings)
-
-    def predict(self, inputs: Any, **settings: Any) -> Any:
-        """What the model was tuned for: a Label or a number, a list of Spans, an Answer, a text, or a vector.
-
-        An input is a text, or a tuple or dict of two, such as (question, context). An `rtd` model gives a Span for
-        each word. Settings: `max_length`, `keep` (which end of a longer text), and for seq2seq those of `generate`.
+        With `whole_words` the rest of a token's word is masked too, so that it can't give the token away.
         """
+        sources = None if given is None else [given] * len(text) if isinstance(given, str) else list(given)
+        if sources is not None and len(sources) != len(text):
+            raise HybridError(f"There are {len(text)} texts and {len(sources)} in given. Give one, or one each.")
+        return inference.score(self.bundle, text, sources, whole_words)
+
+    def embed(self, texts: str | Iterable[str], *, instruction: str | None = None) -> Tensor:
+        """A vector for each text: [N, D] for a list, and [D] for one text. `instruction` is read before each."""
+        vectors = inference.embed(self.bundle, listed(texts), instruction)
+        return vectors[0] if isinstance(texts, str) else vectors
+
+    def search(
+        self,
+        query: str,
+        texts: Iterable[str],
+        *,
+        top: int = 10,
+        instruction: str | None = None,
+        query_instruction: str | None = None,
+    ) -> list[Hit]:
+        """The `top` texts nearest the query in meaning, best first."""
+        texts = [texts] if isinstance(texts, str) else texts
+        return inference.search(self.bundle, query, texts, top, instruction, query_instruction)
+
+    def cluster(
+        self, texts: Iterable[str], *, groups: int | None = None, instruction: str | None = None, seed: int = 0
+    ) -> Grouping:
+        """The texts' groups, by meaning. With no number of `groups`, it chooses one."""
+        return inference.cluster(self.bundle, listed(texts), groups=groups, instruction=instruction, seed=seed)
+
+    def predict(
+        self, inputs: Any, *, max_length: int | None = None, keep: Literal["start", "end"] | None = None, **others: Any
+    ) -> Any:
+        """What the model was tuned for: a Label or a number, a list of TextSpans, an Answer, a text, or a vector.
+
+        An input is a text, or a tuple or dict of two, such as (question, context). An `rtd` model gives a span for
+        each word. A text over `max_length` keeps the end that `keep` names. seq2seq takes `generate`'s settings too.
+        """
+        settings = settings_in(locals(), "inputs")
         if isinstance(inputs, str | Mapping) or (isinstance(inputs, tuple) and all(isinstance(x, str) for x in inputs)):
-            return tuning.predict(self.bundle, [inputs], **settings)[0]
-        return tuning.predict(self.bundle, _listed(inputs), **settings)
+            return finetuning.predict(self.bundle, [inputs], **settings)[0]
+        return finetuning.predict(self.bundle, listed(inputs), **settings)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -132,6 +180,7 @@ class Model:
         save_bundle(self.bundle, folder, standalone)
 
 
+@torch.inference_mode(False)  # or the weights could never be trained, nor their changes noticed
 def load(
     name: Name | None = None,
     device: str = "auto",
@@ -140,9 +189,10 @@ def load(
     quantize: str | None = None,
 ) -> Model:
     """Open a hub model, a saved model or a run folder; with no name, the shipped pairing."""
-    return Model(place(load_bundle(name), device, dtype, backend, quantize))
+    return Model(load_bundle(name).place(device, dtype, backend, quantize))
 
 
+@torch.inference_mode(False)
 def pair(
     encoder: Name | Model,
     decoder: Name | Model = "aligned",
@@ -158,34 +208,101 @@ def pair(
     """
     bundle = encoder.bundle if isinstance(encoder, Model) else load_bundle(encoder)
     paired = pair_bundle(bundle, decoder.bundle if isinstance(decoder, Model) else decoder, rank)
-    return Model(place(paired, device, dtype, backend))
+    return Model(paired.place(device, dtype, backend))
 
 
+@torch.inference_mode(False)
 def create(
-    preset: Name, corpus: Any = None, device: str = "auto", dtype: str = "auto", backend: str = "auto", **settings: Any
+    preset: Name,
+    corpus: Any = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    backend: str = "auto",
+    *,
+    seed: int = 0,
+    vocabulary: int | None = None,
+    architecture: Mapping[str, Any] | None = None,
+    **others: Any,
 ) -> Model:
     """A model with random weights, and a vocabulary learned from the corpus: with none, from Python's documentation.
 
-    Settings: `seed`, `vocabulary` (its size), `architecture` (changes to the preset's), and how the corpus is read:
-    `column`, `encoding`, `unit`, `skip_broken` and `cache`.
+    `vocabulary` is its size, and `architecture` has changes to the preset's, in the keys of transformers' config. The
+    corpus is read as in `pretrain`, with `column`, `encoding`, `unit`, `skip_broken` and `cache`.
     """
+    settings = settings_in(locals(), "preset", "corpus", "device", "dtype", "backend")
     bundle = create_bundle(preset, python_docs() if corpus is None else corpus, **settings)
-    return Model(place(bundle, device, dtype, backend))
+    return Model(bundle.place(device, dtype, backend))
 
 
-def pretrain(model: Model, corpus: Any = None, *, out: Name, **settings: Any) -> Run:
-    """Train `model` in place on a path, a list of paths or an iterable of texts, and keep the run in `out`."""
-    return training.pretrain(_bundle(model, "pretrain"), corpus, out=out, **settings)
+@torch.inference_mode(False)
+def pretrain(
+    model: Model,
+    corpus: Any = None,
+    *,
+    out: Name,
+    objective: Spec | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    epochs: float | None = None,
+    seed: int | None = None,
+    batch_tokens: int | None = None,
+    max_length: int | None = None,
+    train: Literal["all", "decoder", "lora"] | None = None,
+    lora_rank: int | None = None,
+    dropout: float | None = None,
+    lr: float | None = None,
+    save_every: int | None = None,
+    eval_every: int | None = None,
+    quiet: bool | None = None,
+    eval_corpus: Any = None,
+    column: str | None = None,
+    prompts: Sequence[str] | None = None,
+    **others: Any,
+) -> Run:
+    """Train `model` in place on a path, a list of paths or an iterable of texts, and keep the run in `out`.
+
+    The same call resumes it. One of `steps`, `minutes` and `epochs` sets its length: by default one epoch. A setting
+    that is None gets what suits this kind of model. The rarer ones, such as the optimizer's, are the other fields of
+    `hybrid.training.settings.Settings`, and the flags of `hybrid pretrain`.
+    """
+    settings, adopt = settings_in(locals(), "model", "corpus", "out"), partial(setattr, model, "bundle")
+    return training.pretrain(_bundle(model, "pretrain"), corpus, adopt, out=out, **settings)
 
 
-def finetune(model: Model, data: Any, task: str | None = None, *, out: Name, **settings: Any) -> Model:
+@torch.inference_mode(False)
+def finetune(
+    model: Model,
+    data: Any,
+    task: str | None = None,
+    *,
+    out: Name,
+    eval_data: Any = None,
+    held_out: float | None = None,
+    keep: Literal["start", "end"] | None = None,
+    regression: bool | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    epochs: float | None = None,
+    seed: int | None = None,
+    batch_tokens: int | None = None,
+    max_length: int | None = None,
+    train: Literal["all", "decoder", "lora"] | None = None,
+    lora_rank: int | None = None,
+    dropout: float | None = None,
+    lr: float | None = None,
+    save_every: int | None = None,
+    eval_every: int | None = None,
+    quiet: bool | None = None,
+    **others: Any,
+) -> Model:
     """A copy of `model`, tuned on files or dicts to "classify", "tag", "answer", "seq2seq" or "embed".
 
-    It is the checkpoint that did best on held-out rows, and the run in `out` opens as it. Settings: `eval_data` or
-    `held_out`, `max_length`, `keep`, `regression`, a name for any column (`text_column`), and those of the loop, such
-    as `epochs`, `lr` and `train="lora"`.
+    It is the checkpoint that did best on `eval_data`, or on a `held_out` share of the rows, and the run in `out` opens
+    as it. A text over `max_length` keeps the end that `keep` names. The loop's settings are those of `pretrain`, and
+    any column can be named, as in `text_column="review"`.
     """
-    return Model(tuning.finetune(_bundle(model, "finetune"), data, task=task, out=out, **settings))
+    settings = settings_in(locals(), "model", "data", "out")
+    return Model(finetuning.finetune(_bundle(model, "finetune"), data, out=out, **settings))
 
 
 def _bundle(model: Model, caller: str) -> Bundle:
@@ -194,12 +311,3 @@ def _bundle(model: Model, caller: str) -> Bundle:
             f"{caller} takes a model, not {type(model).__name__}. Get one from hybrid.load or hybrid.pair."
         )
     return model.bundle
-
-
-def _listed(text: Any) -> list[str]:
-    return list(text) if isinstance(text, Iterable) and not isinstance(text, str | bytes) else [text]
-
-
-def _each(text: str | Iterable[str], run: Callable[[list[str]], list[R]]) -> R | list[R]:
-    results = run(_listed(text))
-    return results[0] if isinstance(text, str) else results

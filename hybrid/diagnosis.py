@@ -15,7 +15,7 @@ import torch
 from huggingface_hub import constants
 
 from hybrid import __version__
-from hybrid.checkpoints.devices import choose_device, inference_dtype, native_bfloat16
+from hybrid.runtime.devices import choose_device, inference_dtype, native_bfloat16
 from hybrid.text.paths import cache_root
 from hybrid_kernels.attention.selfcheck import check_attention
 from hybrid_kernels.backends import obstacle, resolve

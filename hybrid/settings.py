@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import numbers
 import os
 import re
@@ -9,7 +10,7 @@ import sys
 import tomllib
 import types
 import typing
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -39,11 +40,13 @@ _DESCRIPTIONS = {
     Mapping: "a table",
 }
 
+_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
+
 
 def build(cls: type[T], values: Mapping[str, Any], where: str) -> T:
     """Make the dataclass `cls` from a user's values. `where` says in errors where they came from."""
     fields = {field.name: field for field in dataclasses.fields(cls) if field.init}  # type: ignore[arg-type]
-    hints = typing.get_type_hints(cls)
+    hints = _hints(cls)
     checked = {}
     for name, value in spelled(values, where).items():
         if name not in fields:

@@ -32,7 +32,7 @@ NAMED = """
 # The next two tables say where things are now. When one moves, change its path here and leave the lists as they are.
 RESULTS = """
     hybrid.training.Run hybrid.inference.ScoredToken hybrid.inference.Hit hybrid.inference.Grouping
-    hybrid.tasks.tuning.Answer hybrid.tasks.tuning.Label hybrid.tasks.tuning.Span
+    hybrid.finetuning.Answer hybrid.finetuning.Label hybrid.finetuning.Span
 """
 SETTINGS = {  # what each `**settings` is handed to
     "hybrid.Model.fill": ["hybrid.inference.filling.Filling"],
@@ -41,11 +41,11 @@ SETTINGS = {  # what each `**settings` is handed to
     "hybrid.Model.embed": ["hybrid.inference.embed"],
     "hybrid.Model.search": ["hybrid.inference.search"],
     "hybrid.Model.cluster": ["hybrid.inference.cluster"],
-    "hybrid.Model.predict": ["hybrid.tasks.tuning.Predictor", "hybrid.decoding.settings.Decoding"],
+    "hybrid.Model.predict": ["hybrid.finetuning.Predictor", "hybrid.decoding.settings.Decoding"],
     "hybrid.text.files.read_texts": ["hybrid.text.files.placed_texts"],
-    "hybrid.create": ["hybrid.checkpoints.creating.Creation"],
+    "hybrid.create": ["hybrid.storage.creating.Creation"],
     "hybrid.pretrain": ["hybrid.training.settings.Settings"],
-    "hybrid.finetune": ["hybrid.training.settings.Settings", "hybrid.tasks.tuning.settings.Options"],
+    "hybrid.finetune": ["hybrid.training.settings.Settings", "hybrid.finetuning.settings.Options"],
 }
 PRETRAINING_ONLY = {"objective", "eval_tokens", "eval_corpus", "column", "unit", "cache", "prompts"}
 

@@ -60,8 +60,9 @@ def tiny_tokenizer(kind):
 def tiny_model(family):
     import transformers as t
 
-    kinds = dict.fromkeys(("bert", "distilbert", "electra"), "wordpiece") | {"gpt2": "gpt2", "xlmr": "xlmr"}
-    kinds |= dict.fromkeys(("t5", "flan", "t5-encoder"), "unigram")
+    kinds = dict.fromkeys(("bert", "distilbert", "electra"), "wordpiece") | {"gpt2": "gpt2", "llama": "gpt2"}
+    kinds |= dict.fromkeys(("xlmr", "camembert"), "xlmr")
+    kinds |= dict.fromkeys(("t5", "flan", "mt5", "t5-encoder"), "unigram")
     tokenizer = tiny_tokenizer(kinds.get(family, "bpe"))
     bert = {"vocab_size": len(tokenizer), "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     bert |= {"intermediate_size": 48, "max_position_embeddings": 258, "pad_token_id": tokenizer.pad_token_id}
@@ -74,6 +75,14 @@ def tiny_model(family):
         model = t.RobertaForMaskedLM(t.RobertaConfig(**bert))
     elif family == "xlmr":
         model = t.XLMRobertaForMaskedLM(t.XLMRobertaConfig(**bert))
+    elif family == "camembert":
+        model = t.CamembertForMaskedLM(t.CamembertConfig(**bert))
+    elif family == "llama":
+        grouped = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "rope_theta": 500.0}
+        model = t.LlamaForCausalLM(t.LlamaConfig(**bert | grouped, bos_token_id=2, eos_token_id=2))
+    elif family == "mt5":
+        model = t.MT5ForConditionalGeneration(t.MT5Config(**t5))
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) * 0.3)
     elif family == "electra":
         model = t.ElectraForMaskedLM(t.ElectraConfig(**bert, embedding_size=16))
     elif family == "distilbert":
@@ -117,7 +126,8 @@ def corpus_cache(tmp_path_factory):
 def tiny(tmp_path_factory):
     """tiny(family) is the folder of a model. Don't write in it.
 
-    The families: bert, roberta, xlmr, distilbert, electra, modernbert, t5, t5-encoder, flan, bart and gpt2.
+    The families: bert, roberta, xlmr, camembert, distilbert, electra, modernbert, t5, t5-encoder, flan, mt5, bart,
+    gpt2 and llama.
     """
 
     @cache

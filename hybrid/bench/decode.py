@@ -4,13 +4,13 @@ import argparse
 import importlib.util
 import multiprocessing
 import os
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -21,31 +21,18 @@ import transformers
 
 import hybrid
 from hybrid.bench import decode_contenders, random_models
-from hybrid.bench.decode_contenders import (
-    COMPILED,
-    EAGER,
-    GPT2,
-    INT8,
-    SHIPPED,
-    Entry,
-    Result,
-    run,
-    stock_model,
-    warm_up,
-)
-from hybrid.inference.running import ready
-from hybrid.model.linear import Linear
-from hybrid.model.network import Network
-from hybrid_kernels.bench.command import positive, record_path
-from hybrid_kernels.bench.harness import chosen, milliseconds, peak_tflops, reason, relative_error
-from hybrid_kernels.bench.records import OURS, Record, Row, describe_machine, table
+from hybrid.bench.decode_contenders import COMPILED, EAGER, GPT2, INT8, SHIPPED, Entry, Result, run, warm_up
+from hybrid.kinds.bundle import Bundle
+from hybrid.nn.linear import Linear
+from hybrid_kernels.bench import command, harness
+from hybrid_kernels.bench.command import positive
+from hybrid_kernels.bench.harness import Case, Pass, Unsupported, chosen, peak_tflops, reason, relative_error
+from hybrid_kernels.bench.records import OURS, table
 
 WORDS = 20
 SETTLE = 0.3  # seconds for the last contender's threads to stop spinning
 CHECKED = 8  # steps whose logits are compared with transformers'
 TOLERANCE = {"cpu": 1e-3, "cuda": 0.1}  # for float32 and bfloat16
-
-Turns = dict[tuple[Entry, int], list[Result]]  # by contender and by tokens written
 
 
 def main(argv: Sequence[str]) -> None:
@@ -57,10 +44,7 @@ def main(argv: Sequence[str]) -> None:
     add("--batches", nargs="+", type=positive, default=[1, 16], help="texts at once (default: %(default)s)")
     add("--beams", nargs="+", type=positive, default=[1, 4], help="(default: %(default)s)")
     add("--tokens", type=positive, default=64, help="tokens that each text gets (default: %(default)s)")
-    add("--rounds", type=positive, default=3, help="turns that each contender gets (default: %(default)s)")
     add("--threads", type=positive, default=torch.get_num_threads(), help="(default: %(default)s)")
-    add("--only", nargs="+", default=[], metavar="WORD", help="time only the contenders with such a word in their name")
-    add("--skip", nargs="+", default=[], metavar="WORD", help="leave out the contenders with such a word in their name")
     add(
         "--variants",
         choices=["none", "first", "all"],
@@ -69,29 +53,26 @@ def main(argv: Sequence[str]) -> None:
     )
     add("--patience", type=positive, default=600, help="seconds allowed for loading and compiling (default: 600)")
     add("--jobs", type=positive, default=1, help="models that load and compile at once, before any is timed")
-    add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--out", type=Path, metavar="FILE.json", help="the record (default: in benchmarks/)")
+    add("--device", choices=["cuda", "cpu"], help="default: the GPU, if there is one")
+    command.add_record_options(parser)
+    parser.set_defaults(rounds=3, dtype=None)
     args = parser.parse_args(argv)
-    args.variants = args.variants or ("none" if args.device == "cpu" else "first")
     for model in args.models:
         if model.startswith(random_models.PREFIX) and model not in random_models.NAMES:
             parser.error(f"there is no {model}; choose from {', '.join(random_models.NAMES)}")
-    try:
-        out = record_path("decode", args)
-    except ValueError as error:
-        parser.error(str(error))
+    with command.plain_errors():
+        command.settle_device(args)
+        command.defaults(args, variants=("first", "none"))
+        out = command.record_path("decode", args)
 
     torch.set_num_threads(args.threads)
-    device, dtype = torch.device(args.device), "float32" if args.device == "cpu" else "bfloat16"
-    settings = {name: value for name, value in vars(args).items() if name != "out"} | {"dtype": dtype}
-    record = Record("decode", "batch", settings, describe_machine(device, peak_tflops(device, getattr(torch, dtype))))
+    record = command.new_record("decode", "batch", args)
+    record.machine["peak_tflops"] = peak_tflops(torch.device(args.device), getattr(torch, args.dtype))
     for first in range(0, len(args.models), args.jobs):
         with ExitStack() as stack:
             for benchmark in _prepare(args.models[first : first + args.jobs], args, stack):
-                earlier = record.rows
-                for rows in benchmark.measure():
-                    record.rows = earlier + rows
-                    record.save(out)
+                for case in benchmark.cases():
+                    command.add_case(record, case, args, out)
     print(table(record))
     print(f"Wrote {out}", file=sys.stderr)
 
@@ -127,6 +108,21 @@ class _Worker:
         except Exception as error:
             self.problem = reason(error)
             return None
+
+    def check(self) -> None:
+        """Takes the place of the harness's warm-up run, since `warm_up` has been called."""
+        if self.problem:
+            raise Unsupported(self.problem)
+
+    def clock(self, texts: list[str], beams: int, tokens: int, results: list[Result]) -> float:
+        """The milliseconds of one run, whose result is added to `results`."""
+        self.check()  # its other pass may have failed
+        time.sleep(SETTLE if self.entry.device == "cpu" else 0)
+        self.start(run, texts, beams, tokens)
+        if not (result := self.finish()):
+            raise Unsupported(self.problem)
+        results.append(result)
+        return 1e3 * result.seconds
 
 
 def _entries(model: str, args: argparse.Namespace) -> list[Entry]:
@@ -169,33 +165,48 @@ class _Benchmark:
                 except Exception as error:
                     worker.problem = f"its logits couldn't be checked: {reason(error)}"
 
-    def measure(self) -> Iterator[list[Row]]:
-        """All the rows so far, after each contender's turn. The first case is warm already."""
-        args = self.args
-        done: list[Row] = []
+    def cases(self) -> Iterator[Case]:
+        """Each is warm when it is given. A contender that has failed one is left out of the rest."""
         for index, (batch, beams) in enumerate(self.shapes):
-            search = "default settings" if self.name == SHIPPED else "greedy" if beams == 1 else f"{beams} beams"
-            case, texts = f"{self.name}, {search}", _sources(self.name, batch)
-            print(f"{case}, batch {batch}", file=sys.stderr, flush=True)
-            if index:
+            if index:  # `_prepare` warmed the first
                 self.start_warming(batch, beams)
                 self.finish_warming()
-            limits, rows = [], []
+            texts = _sources(self.name, batch)
+            results: dict[Entry, list[Result]] = {}
+            contenders: dict[str, harness.Contender] = {
+                worker.entry.name: partial(self._passes, worker, texts, beams, results) for worker in self.workers
+            }
             if batch == beams == 1:
-                limit = _memory_limit(self.weights, torch.device(args.device))
-                limits.append(Row(case, 1, f"{args.tokens} tokens", "memory's limit", limit * args.tokens))
-                limits[0].tokens_per_second = 1e3 / limit
-            for turns in _take_turns(self.workers, texts, beams, args):
-                rows = _rows(case, self.workers, turns, texts, args.tokens)
-                for row in rows:
-                    if row.contender == OURS and row.tokens_per_second and self.error is not None:
-                        _judge(row, self.error, TOLERANCE[args.device])
-                rows = sorted(rows + limits, key=lambda row: row.timed)
-                yield done + rows
-            done += rows
+                contenders["memory's limit"] = partial(_memory_limit, self.weights, self.args)
+            search = "default settings" if self.name == SHIPPED else "greedy" if beams == 1 else f"{beams} beams"
+            yield Case(f"{self.name}, {search}", batch, contenders, TOLERANCE[self.args.device], wall_clock=True)
             self.workers = [worker for worker in self.workers if not worker.problem]
-            if args.variants == "first":
+            if self.args.variants == "first":
                 self.workers = [worker for worker in self.workers if worker.entry.variant not in (EAGER, COMPILED)]
+
+    def _passes(
+        self, worker: _Worker, texts: list[str], beams: int, results: dict[Entry, list[Result]]
+    ) -> dict[str, Pass]:
+        """The whole texts, and their first token alone. `results` gathers every contender's whole texts."""
+        entry, tokens, error = worker.entry, self.args.tokens, self.error
+        own = results[entry] = []
+
+        def note() -> str | None:
+            peer = results.get(Entry("transformers", entry.model, entry.device)) or own
+            differing = sum(a.split() != b.split() for a, b in zip(own[0].texts, peer[0].texts, strict=True))
+            return f"{differing} of {len(texts)} texts differ from transformers'" if differing else None
+
+        checked = (lambda: error) if entry.name == OURS and error is not None else None
+        first = Pass(worker.check, checked, clock=partial(worker.clock, texts, beams, 1, []))
+        whole = Pass(
+            worker.check,
+            checked,
+            clock=partial(worker.clock, texts, beams, tokens, own),
+            tokens=tokens * len(texts),
+            note=note,
+            memory=lambda: max(result.resident for result in own),
+        )
+        return {f"{tokens} tokens": whole, "first token": first} if tokens > 1 else {"first token": first}
 
 
 def _prepare(names: Sequence[str], args: argparse.Namespace, stack: ExitStack) -> list[_Benchmark]:
@@ -223,68 +234,29 @@ def _sources(model: str, count: int) -> list[str]:
     return [task + text for text in (list(prose) * count)[:count]]
 
 
-def _take_turns(workers: list[_Worker], texts: list[str], beams: int, args: argparse.Namespace) -> Iterator[Turns]:
-    turns: Turns = {}
-    for worker in workers * args.rounds:
-        time.sleep(SETTLE if args.device == "cpu" else 0)
-        for tokens in (1, args.tokens):
-            if not worker.problem:
-                worker.start(run, texts, beams, tokens)
-                if result := worker.finish():
-                    turns.setdefault((worker.entry, tokens), []).append(result)
-        yield turns
-
-
-def _rows(case: str, workers: list[_Worker], turns: Turns, texts: list[str], length: int) -> list[Row]:
-    whole = f"{length} tokens"
-    rows = [Row(case, len(texts), whole, each.entry.name, problem=each.problem) for each in workers if each.problem]
-    failed = {worker.entry for worker in workers if worker.problem}
-    for (entry, tokens), results in turns.items():
-        if entry in failed:
-            continue
-        times = [1e3 * result.seconds for result in results]
-        ms = statistics.median(times)
-        row = Row(case, len(texts), "first token" if tokens == 1 else whole, entry.name, ms)
-        row.spread = (max(times) - min(times)) / ms
-        if tokens > 1:
-            row.tokens_per_second = 1e3 * tokens * len(texts) / ms
-            row.memory_mb = max(result.resident for result in results) / 1e6
-            peer = turns.get((Entry("transformers", entry.model, entry.device), tokens), results)
-            if differing := sum(a.split() != b.split() for a, b in zip(results[0].texts, peer[0].texts, strict=True)):
-                row.note = f"{differing} of {len(texts)} texts differ from transformers'"
-        rows.append(row)
-    return rows
-
-
 @torch.no_grad()
 def _logit_error(model: str, text: str, device: str) -> float:
     """How far our cached steps are from transformers' float32 pass on the CPU. Texts alone part ways at a near tie."""
     transformers.logging.disable_progress_bar()
-    network, stock = ready(hybrid.load(model, device).bundle), stock_model(model, dtype=torch.float32)
+    bundle = hybrid.load(model, device).bundle
+    stock = decode_contenders.stock_model(model, dtype=torch.float32)
     source = transformers.AutoTokenizer.from_pretrained(model)(text).input_ids
     target = source[1:CHECKED]
-    if network.encoder:
+    if bundle.cross_attends:
         written = torch.tensor([[stock.config.decoder_start_token_id, *target]])
         expected = stock(torch.tensor([source]), decoder_input_ids=written).logits[0]
     else:
         expected = stock(torch.tensor([source + target])).logits[0, len(source) - 1 :]
     # The second session reuses the first one's cache and CUDA graph.
-    return relative_error([_forced_logits(network, source, target) for _ in range(2)], [expected] * 2)
+    return relative_error([_forced_logits(bundle, source, target) for _ in range(2)], [expected] * 2)
 
 
 @torch.inference_mode()
-def _forced_logits(network: Network, source: list[int], target: list[int]) -> torch.Tensor:
-    read, prefix = (source, []) if network.encoder else ([], source)
-    session = network.start([read], [prefix], 1, len(target) + 1)
-    steps = [None, *torch.tensor(target, device=network.device)[:, None]]
+def _forced_logits(bundle: Bundle, source: list[int], target: list[int]) -> torch.Tensor:
+    read, prefix = (source, []) if bundle.cross_attends else ([], source)
+    session = bundle.start(bundle.runtime(), [read], [prefix], 1, len(target) + 1)
+    steps = [None, *torch.tensor(target, device=bundle.device)[:, None]]
     return torch.cat([session.step(tokens) for tokens in steps]).cpu()
-
-
-def _judge(row: Row, error: float, tolerance: float) -> None:
-    if error <= tolerance:
-        row.error = error
-    else:
-        row.problem = f"wrong answer: its logits are off by {error:.1e}, where {tolerance:.0e} is allowed"
 
 
 def _weights_a_token(model: str) -> int:
@@ -297,7 +269,11 @@ def _weights_a_token(model: str) -> int:
     )
 
 
-def _memory_limit(count: int, device: torch.device) -> float:
-    """Milliseconds just to read so many weights, unquantised."""
-    weights = torch.ones(count, dtype=torch.float32 if device.type == "cpu" else torch.bfloat16, device=device)
-    return min(milliseconds(weights.sum, device) for _ in range(5))
+def _memory_limit(count: int, args: argparse.Namespace) -> dict[str, Pass]:
+    """The time just to read so many weights, unquantised, once for each token."""
+    weights = torch.ones(count, dtype=getattr(torch, args.dtype), device=args.device)
+
+    def clock() -> float:
+        return args.tokens * min(harness.milliseconds(weights.sum, weights.device) for _ in range(5))
+
+    return {f"{args.tokens} tokens": Pass(weights.sum, clock=clock, tokens=args.tokens)}

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 import hybrid
 from hybrid.inference.embedding import Embedder
-from hybrid.model.float32 import can_pack, onednn_linear
+from hybrid.runtime.float32 import can_pack, onednn_linear
 from hybrid.text.files import read_texts
 from hybrid.training.corpus import python_docs
 from hybrid_kernels.bench import command

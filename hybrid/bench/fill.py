@@ -9,8 +9,8 @@ import torch
 import transformers
 
 import hybrid
+from hybrid.evaluation.cloze import read_passages
 from hybrid.inference.fill_search import BEAMS, LONGEST_FILL
-from hybrid.tasks.cloze import read_passages
 from hybrid.text.blanks import Blanked
 from hybrid.training.corpus import python_docs
 from hybrid_kernels.bench import command

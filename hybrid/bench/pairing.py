@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 import hybrid
-from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
-from hybrid.model.layers import set_dropout
-from hybrid.model.network import IGNORED
+from hybrid.kinds.bundle import Bundle
+from hybrid.nn.layers import dropout_rate
+from hybrid.nn.network import IGNORED
 from hybrid.objectives import Example, pack
 from hybrid.objectives.collator import Collator
 from hybrid.text.files import read_texts
@@ -70,7 +70,8 @@ def compare(texts: list[str], args: argparse.Namespace) -> Iterator[tuple[str, f
         module, loss = contend(bundle)
         dtype = choose_dtype(bundle)
         loss = torch.autocast(bundle.device.type, dtype, dtype != torch.float32)(loss)
-        _train(module, loss, training, lr)
+        with dropout_rate(bundle.network, 0.0):  # transformers' model trains in eval mode
+            _train(module, loss, training, lr)
         shuffled = [[Example(each[at - 1].source, each[at].target) for at in range(len(each))] for each in held_out]
         yield name, lr, _mean(loss, held_out), _mean(loss, shuffled)
 
@@ -90,7 +91,6 @@ def _ours(bundle: Bundle) -> tuple[nn.Module, Loss]:
     def loss(examples: Sequence[Example]) -> Any:
         return bundle.network(**{name: each.to(bundle.device) for name, each in pack(examples).items()}).loss
 
-    set_dropout(bundle.network, 0.0)
     return bundle.network, loss
 
 
@@ -102,7 +102,7 @@ def _theirs(encoder: str, decoder: str, bundle: Bundle) -> tuple[nn.Module, Loss
     with torch.no_grad():
         for half, stack in zip((model.encoder, model.decoder), bundle.network.stacks, strict=True):
             half.resize_token_embeddings(stack.config.vocabulary, mean_resizing=False).weight.copy_(stack.tokens.weight)
-        if (bias := bundle.network.head.out.bias) is not None:
+        if (bias := bundle.network.state_dict().get("head.out.bias")) is not None:
             model.decoder.get_output_embeddings().bias.copy_(bias)
 
     def padded(rows: Sequence[Sequence[int]], filler: int) -> Tensor:

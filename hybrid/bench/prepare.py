@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from hybrid.checkpoints import load_bundle
+from hybrid.storage import load_bundle
 from hybrid.text.files import read_texts
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.corpus import python_docs, tokenise

@@ -13,13 +13,13 @@ from transformers import ModernBertConfig, ModernBertForMaskedLM, RobertaTokeniz
 from transformers.utils import logging
 
 from hybrid.bench.step_passes import Batches, autocast, trainer_passes
-from hybrid.checkpoints import Bundle, load_bundle, pair_bundle
-from hybrid.checkpoints.devices import place
+from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Objective, Sampler, packed_batch, resolve_objective
+from hybrid.storage import load_bundle, pair_bundle
 from hybrid.training.cluster import Cluster
 from hybrid.training.settings import choose
 from hybrid.training.trainer import Trainer
-from hybrid.training.weights import trained_names, training
+from hybrid.training.weights import training
 from hybrid_kernels.bench.harness import Pass, relative_error
 
 SIZES = {"tiny": (256, 4), "small": (512, 10), "base": (768, 22)}  # width and layers
@@ -58,7 +58,7 @@ class AlignedArena:
 
     def ours(self, batches: Batches, backend: str, compile: bool) -> dict[str, Pass]:
         torch.manual_seed(0)
-        bundle = place(pair_bundle(load_bundle(self.folder)), self.args.device, backend=backend)
+        bundle = pair_bundle(load_bundle(self.folder)).place(self.args.device, backend=backend)
         most = max(sum(map(len, documents)) for documents in batches) + 4
         values = {"batch_tokens": most, "micro_batch": most, "dtype": self.args.dtype, "compile": compile}
         settings = choose(bundle, values, fresh=False)
@@ -67,7 +67,9 @@ class AlignedArena:
         batches = [
             [[max(token, len(SPECIAL)) for token in row[: settings.max_length]] for row in rows] for rows in batches
         ]
-        self.cleanup.enter_context(training(bundle, settings, trained_names(bundle, settings)))
+        self.cleanup.enter_context(
+            training(bundle, settings, bundle.trained_weights(settings.train, settings.lora_rank)[1])
+        )
         error = partial(self._error, bundle, objective, batches)
         return trainer_passes(Trainer(bundle, objective, settings, Cluster(), print), batches, error)
 

@@ -20,9 +20,8 @@ from transformers.utils import logging
 import hybrid_kernels
 from hybrid.bench import step_stock as stock
 from hybrid.bench.step_passes import LR, Batches, Document, autocast, pool_bytes, step_passes, trainer_passes
-from hybrid.checkpoints import load_bundle
-from hybrid.checkpoints.devices import place
 from hybrid.objectives import Example, Span, pack
+from hybrid.storage import load_bundle
 from hybrid.training.cluster import Cluster
 from hybrid.training.settings import Settings
 from hybrid.training.trainer import Trainer
@@ -84,7 +83,7 @@ class Arena:
 
     def ours(self, batches: Batches) -> dict[str, Pass]:
         args = self.args
-        bundle = place(load_bundle(self.folder.name), args.device, backend=self.backend)
+        bundle = load_bundle(self.folder.name).place(args.device, backend=self.backend)
         most = max(sum(map(len, documents)) for documents in batches) + 4
         settings = Settings(
             batch_tokens=most, micro_batch=most, optimizer="adamw", dtype=args.dtype, compile=args.compile
@@ -93,7 +92,7 @@ class Arena:
         def loss(examples: list[Example]) -> Tensor:
             return bundle.network(**{name: x.to(self.device) for name, x in pack(examples).items()}).loss
 
-        error = partial(self._error, batches, bundle.network, loss, bundle.network.head.out.weight)
+        error = partial(self._error, batches, bundle.network, loss, bundle.network.get_parameter("head.out.weight"))
         return trainer_passes(Trainer(bundle, Span(), settings, Cluster(), print), batches, error)
 
     def theirs(self, batches: Batches, variant: Variant) -> dict[str, Pass]:

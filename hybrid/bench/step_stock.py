@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 import hybrid_kernels
-from hybrid.model.network import IGNORED
+from hybrid.nn.network import IGNORED
 from hybrid.objectives import Example
 from hybrid_kernels.graphs import capture
 

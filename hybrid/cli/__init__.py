@@ -10,20 +10,7 @@ from typing import Annotated
 import typer
 
 from hybrid import __version__
-from hybrid.cli import (
-    bench,
-    compare,
-    corrupt,
-    demo,
-    doctor,
-    encode,
-    evaluate,
-    finetune,
-    pairs,
-    predict,
-    pretrain,
-    write,
-)
+from hybrid.cli import bench, compare, corrupt, demo, doctor, encode, evaluate, finetune, predict, pretrain, write
 from hybrid.cli.help import Command, Group
 from hybrid.cli.streams import Notices, printable
 from hybrid.errors import HybridError
@@ -40,10 +27,7 @@ for panel, commands in PANELS.items():
     for command in commands:
         settings = bench.FORWARDING if command is bench.bench else None
         app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(command)
-evaluate.app.command()(pairs.pairs)
 app.add_typer(evaluate.app, name="eval", cls=Group, rich_help_panel="Measure")
-for measure in evaluate.app.registered_commands:
-    measure.cls = Command
 
 
 def _show_version(asked: bool) -> None:

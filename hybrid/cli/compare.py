@@ -43,9 +43,9 @@ def compare(
     quiet: Quiet = None,
 ) -> None:
     """Train one encoder under several objectives at equal compute, and probe each on the same task."""
-    from hybrid.tasks.comparison import OBJECTIVES, Comparison
-    from hybrid.tasks.comparison_report import plot, table
-    from hybrid.tasks.probe import read_probe
+    from hybrid.evaluation.comparison import OBJECTIVES, Comparison
+    from hybrid.evaluation.comparison_report import plot, table
+    from hybrid.evaluation.probe import read_probe
     from hybrid.training.corpus import python_docs
     from hybrid.training.folder import writing
 

@@ -35,9 +35,9 @@ def corrupt(
 ) -> None:
     """Show what a model would see of a text in training, and what it would predict."""
     texts = Texts(text, file, column, encoding, skip_broken)
-    from hybrid.checkpoints import load_bundle
     from hybrid.objectives import format_for
     from hybrid.objectives.preview import preview
+    from hybrid.storage import load_bundle
     from hybrid.text.words import word_tokenizer
 
     own = None if model is None else load_bundle(model).format

@@ -9,6 +9,8 @@ from typing import Annotated, TypeVar
 import typer
 
 import hybrid
+from hybrid.cli.encode import WholeWords
+from hybrid.cli.help import Command
 from hybrid.cli.options import Backend, Device, Dtype, Encoding, Json, Quantize, SkipBroken, option
 from hybrid.cli.streams import show, show_json
 from hybrid.cli.write import Beams, MaxTokens, Rescore
@@ -21,7 +23,7 @@ Passages = Annotated[Path, typer.Argument(help="A table of before, answer, after
 Models = Annotated[list[str] | None, option("Model", "May be repeated. The shipped pairing by default.", "--model")]
 
 
-@app.command()
+@app.command(cls=Command)
 def cloze(
     file: Passages,
     encoding: Encoding = None,
@@ -37,7 +39,7 @@ def cloze(
     quantize: Quantize = None,
 ) -> None:
     """How near the fills come to the hidden words: overall, by domain and by the answer's length."""
-    from hybrid.tasks.cloze import attempt, read_passages, summarise, with_blanks
+    from hybrid.evaluation.cloze import attempt, read_passages, summarise, with_blanks
 
     passages = [with_blanks(each, blanks) for each in read_passages(file, encoding, skip_broken)]
     for name in models or (None,):
@@ -55,7 +57,7 @@ def cloze(
             show(f"{row['group']:12}{row['blanks']:7}{''.join(cells)}{row['length_ratio']:7.2f}×")
 
 
-@app.command()
+@app.command(cls=Command)
 def continuation(
     file: Passages,
     encoding: Encoding = None,
@@ -69,8 +71,8 @@ def continuation(
     quantize: Quantize = None,
 ) -> None:
     """Bits a byte for words 21 to 40 of each passage, given the first 20, and repetition in 200-token samples."""
-    from hybrid.tasks.cloze import read_passages
-    from hybrid.tasks.continuation import bits, continued, halves, repeated
+    from hybrid.evaluation.cloze import read_passages
+    from hybrid.evaluation.continuation import bits, continued, halves, repeated
 
     pairs = halves(read_passages(file, encoding, skip_broken))
     size, count = sum(len(rest.encode()) for _, rest in pairs), min(samples, len(pairs))
@@ -87,7 +89,7 @@ def continuation(
             show(f"{rate:.3f} bits a byte{repeats}\t{bundle.name}")
 
 
-@app.command()
+@app.command(cls=Command)
 def rouge(
     file: Annotated[Path, typer.Argument(help="A table of sources and targets. A list of targets scores its best.")],
     source_column: Annotated[str, option("Input", "The column of the sources, if not 'source'.")] = "source",
@@ -105,7 +107,7 @@ def rouge(
     quantize: Quantize = None,
 ) -> None:
     """ROUGE of what models write for each source, beside that of the source's first sentence."""
-    from hybrid.tasks.summaries import first_sentence, read_summaries, summarise, written
+    from hybrid.evaluation.summaries import first_sentence, read_summaries, summarise, written
 
     sources, targets = read_summaries(file, source_column, target_column, encoding, skip_broken)
 
@@ -122,6 +124,35 @@ def rouge(
         bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
         texts = written(bundle, [prefix + source for source in sources], beams=beams, max_tokens=max_tokens)
         report(bundle.name, _counted(texts, len(sources)))
+
+
+@app.command(cls=Command)
+def pairs(
+    file: Annotated[Path, typer.Argument(help="A table of good, bad and, if you like, kind.")],
+    encoding: Encoding = None,
+    skip_broken: SkipBroken = False,
+    json: Json = False,
+    by_kind: Annotated[bool, typer.Option("--by-kind", help="Give each kind's accuracy too.")] = False,
+    whole_words: WholeWords = False,
+    models: Models = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    backend: Backend = "auto",
+    quantize: Quantize = None,
+) -> None:
+    """How often the good sentence of a minimal pair scores above the bad one."""
+    from hybrid.evaluation.pairs import judge, read_pairs, summarise
+
+    read = read_pairs(file, encoding, skip_broken)
+    for name in models or (None,):
+        bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
+        rows = summarise(read, _counted(judge(bundle, read, whole_words), len(read)))
+        if json:
+            show_json({"model": bundle.name, "groups": [asdict(row) for row in rows]})
+            continue
+        for row in rows if by_kind else rows[:1]:
+            what = bundle.name if row is rows[0] else f"  {row.group}"
+            show(f"{row.accuracy:5.1f}% ± {row.margin:4.1f} of {row.pairs:,} pairs\t{what}")
 
 
 def _counted(results: Iterable[T], total: int) -> list[T]:

@@ -71,7 +71,7 @@ def finetune(
 ) -> None:
     """Fine-tune a model on labelled data, and keep its best checkpoint."""
     given = {name: value for name, value in locals().items() if value is not None}
-    from hybrid.tasks.tuning.settings import read_settings
+    from hybrid.finetuning.settings import read_settings
     from hybrid.text.paths import corpus_files
     from hybrid.training.best import describe
     from hybrid.training.cluster import join

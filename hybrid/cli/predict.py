@@ -28,7 +28,7 @@ from hybrid.text.files import read_records
 from hybrid.text.paths import corpus_files, format_of
 
 if TYPE_CHECKING:
-    from hybrid.tasks.tuning import Predictor, Span
+    from hybrid.finetuning import Predictor, TextSpan
 
 FIELDS = {"classify": "value", "tag": "entities", "detect": "words", "seq2seq": "text", "embed": "embedding"}
 
@@ -60,7 +60,7 @@ def predict(
     table = any(format_of(each) not in ("text", None) for each in corpus_files(file) or ())
     if pair_column and (pair is not None or not table):
         raise HybridError("--pair-column is for a table, in place of --pair. Name the table with --file.")
-    from hybrid.tasks.tuning import Predictor
+    from hybrid.finetuning import Predictor
 
     bundle = hybrid.load(model, device, dtype, backend, quantize).bundle
     with Predictor(bundle, keep, max_length, max_tokens=max_tokens, beams=beams) as predictor:
@@ -86,13 +86,13 @@ def _has(texts: Texts, columns: list[str]) -> bool:
 
 
 def _pairs(predictor: Predictor, texts: Texts, columns: list[str]) -> Iterator[tuple[Any, Any]]:
-    from hybrid.tasks.tuning.rows import Row, inputs, read_rows
+    from hybrid.finetuning.rows import LabeledRow, inputs, read_rows
 
     named = dict(zip([*predictor.roles, "text_pair"], columns, strict=False))
 
     def read(on_broken: OnBroken) -> Iterator[tuple[str, tuple[str, ...]]]:
         rows = read_rows(
-            texts.file, named, lambda it: Row(it.place, inputs(it, [*named]), None), texts.encoding, on_broken
+            texts.file, named, lambda it: LabeledRow(it.place, inputs(it, [*named]), None), texts.encoding, on_broken
         )
         return ((row.place, row.input) for row in rows)
 
@@ -119,7 +119,7 @@ def _line(task: str, source: str, result: Any) -> str:
     return f"{result:.6g}" if isinstance(result, float) else f"{result}\t{result.score:.3f}"
 
 
-def _marked(source: str, notes: list[tuple[Span, str]]) -> str:
+def _marked(source: str, notes: list[tuple[TextSpan, str]]) -> str:
     for span, note in reversed(notes):
         source = f"{source[: span.start]}[{span.text}|{note}]{source[span.end :]}"
     return source

@@ -1,7 +1,7 @@
 """`hybrid fill` and `generate`."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import hybrid
 from hybrid.cli.options import (
@@ -56,9 +56,10 @@ def fill(
     if text is not None:
         Blanked.parse(text, blank)  # refuse it before a model is downloaded
     loaded = hybrid.load(model, device, dtype, backend, quantize)
-    settings = {"top": top, "beams": beams, "min_tokens": min_tokens, "max_tokens": max_tokens, "blank": blank}
+    settings: dict[str, Any] = {"top": top, "beams": beams, "blank": blank, "rescore": rescore}
+    settings |= {"min_tokens": min_tokens, "max_tokens": max_tokens}
     lists = [each.split("|") if each else None for each in choices] if choices else None
-    for source, fills in texts.run(lambda chunk: loaded.fill(chunk, choices=lists, rescore=rescore, **settings)):
+    for source, fills in texts.run(lambda chunk: loaded.fill(chunk, choices=lists, **settings)):
         if json:
             show_json({"input": source, "fills": [asdict(each) for each in fills]})
         else:
@@ -94,7 +95,7 @@ def generate(
 ) -> None:
     """Continue a text or, with a T5 or a BART, answer it. A setting that is left out is the model's own."""
     texts = Texts(text, file, column, encoding, skip_broken)
-    settings = {
+    settings: dict[str, Any] = {
         "max_tokens": max_tokens,
         "min_tokens": min_tokens,
         "mode": mode,

@@ -5,24 +5,26 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from hybrid.decoding.rules import Draft, Rules
-from hybrid.model.network import Session
-from hybrid.model.transfer import send
+from hybrid.decoding.rules import Hypothesis, Rules
+from hybrid.decoding.session import Session
+from hybrid.runtime.transfer import send
 
 
 @dataclass
 class _Search:
-    draft: Draft
-    live: list[Draft]
+    hypothesis: Hypothesis
+    live: list[Hypothesis]
     totals: list[float]
-    finished: list[tuple[float, Draft]] = field(default_factory=list)
+    finished: list[tuple[float, Hypothesis]] = field(default_factory=list)
 
 
 @torch.inference_mode()
-def search(session: Session, drafts: Sequence[Draft], rules: Rules, steps: int) -> Iterator[None]:
-    """Add the best run of up to `steps` tokens to each draft, and then pause, as `sample` does after each token."""
+def search(session: Session, hypotheses: Sequence[Hypothesis], rules: Rules, steps: int) -> Iterator[None]:
+    """Add the best run of up to `steps` tokens to each hypothesis, and pause, as `sample` does after each token."""
     settings, width = rules.settings, rules.settings.beams
-    searches = [_Search(draft, [draft] * width, [0.0] + [-torch.inf] * (width - 1)) for draft in drafts]
+    searches = [
+        _Search(hypothesis, [hypothesis] * width, [0.0] + [-torch.inf] * (width - 1)) for hypothesis in hypotheses
+    ]
     tokens = None
     for length in range(1, steps + 1):
         scores = session.step(tokens)
@@ -37,7 +39,7 @@ def search(session: Session, drafts: Sequence[Draft], rules: Rules, steps: int) 
 
         rows, going = [], []
         for index, (each, options) in enumerate(zip(searches, ranked, strict=True)):
-            kept: list[tuple[float, Draft, int]] = []
+            kept: list[tuple[float, Hypothesis, int]] = []
             for rank, (total, *pick) in enumerate(options):
                 row, token = map(int, pick)
                 parent, ends = each.live[row], token == rules.end
@@ -50,7 +52,7 @@ def search(session: Session, drafts: Sequence[Draft], rules: Rules, steps: int) 
             full = len(each.finished) == width
             if length == steps or (full and (settings.early_stopping or kept[0][0] / norm <= each.finished[-1][0])):
                 best = each.finished[0][1]
-                each.draft.tokens, each.draft.done = best.tokens, best.done
+                each.hypothesis.tokens, each.hypothesis.done = best.tokens, best.done
             else:
                 each.totals, each.live, its_rows = map(list, zip(*kept, strict=True))
                 rows += its_rows

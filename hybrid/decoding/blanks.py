@@ -12,8 +12,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from hybrid.model.network import Session
-from hybrid.model.transfer import send
+from hybrid.decoding.session import Session
+from hybrid.runtime.transfer import send
 
 Tokens = tuple[int, ...]
 

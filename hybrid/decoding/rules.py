@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from hybrid.decoding.settings import Decoding
-from hybrid.model.transfer import send
+from hybrid.runtime.transfer import send
 
 
 @dataclass
-class Draft:
+class Hypothesis:
     """A text being written. The penalties count its prompt too, and scan only `recent`: the rest is indexed."""
 
     context: list[int]  # the tokens before `tokens[settled:]` that are still scanned; at first, the whole prompt
@@ -52,32 +52,32 @@ class Rules:
     end: int | None  # the token that ends a text, if it can end
     banned: Tensor  # token ids
 
-    def apply(self, scores: Tensor, drafts: Sequence[Draft]) -> Tensor:
-        """Change the scores [B, V] of each draft's next token, in place."""
+    def apply(self, scores: Tensor, hypotheses: Sequence[Hypothesis]) -> Tensor:
+        """Change the scores [B, V] of each hypothesis's next token, in place."""
         settings = self.settings
         if len(self.banned):
             scores.index_fill_(1, self.banned, -torch.inf)
-        # Rows and tokens, gathered so that a rule costs a device the same few launches for any number of drafts.
+        # Rows and tokens, gathered so that a rule costs a device the same few launches for any number of hypotheses.
         barred: list[tuple[int, int]] = []
-        for row, draft in enumerate(drafts):
-            barred += [(row, token) for token in draft.repeating(settings.no_repeat_ngram)]
-            if self.end is not None and len(draft.tokens) < settings.min_tokens:
+        for row, hypothesis in enumerate(hypotheses):
+            barred += [(row, token) for token in hypothesis.repeating(settings.no_repeat_ngram)]
+            if self.end is not None and len(hypothesis.tokens) < settings.min_tokens:
                 barred.append((row, self.end))
         if settings.repetition_penalty != 1:
-            places, factor = send(_seen(drafts), scores.device).unbind(), settings.repetition_penalty
+            places, factor = send(_seen(hypotheses), scores.device).unbind(), settings.repetition_penalty
             old = scores[places]
             scores[places] = torch.where(old < 0, old * factor, old / factor)
         if barred:  # assigning a Python number would copy it to the device, and wait
             scores[send(barred, scores.device).unbind(1)] = scores.new_full((), -torch.inf)
-        for row, draft in enumerate(drafts):
+        for row, hypothesis in enumerate(hypotheses):
             for forced, at in (settings.first_token, 0), (settings.last_token, settings.max_tokens - 1):
-                if forced is not None and len(draft.tokens) == at:
+                if forced is not None and len(hypothesis.tokens) == at:
                     scores[row].fill_(-torch.inf)[forced].zero_()
         return scores
 
 
-def _seen(drafts: Sequence[Draft]) -> Tensor:
-    """[2, N]: the row and the id of every token that each draft has. Some come twice."""
-    tokens = [np.concatenate([draft.distinct, np.array(draft.recent, np.int64)]) for draft in drafts]
-    rows = np.repeat(np.arange(len(drafts)), [len(each) for each in tokens])
+def _seen(hypotheses: Sequence[Hypothesis]) -> Tensor:
+    """[2, N]: the row and the id of every token that each hypothesis has. Some come twice."""
+    tokens = [np.concatenate([hypothesis.distinct, np.array(hypothesis.recent, np.int64)]) for hypothesis in hypotheses]
+    rows = np.repeat(np.arange(len(hypotheses)), [len(each) for each in tokens])
     return torch.from_numpy(np.stack([rows, np.concatenate(tokens)]))

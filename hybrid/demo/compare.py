@@ -37,7 +37,7 @@ def add_compare(shelf: Shelf, model: gr.Dropdown) -> None:
         try:
             for status in shelf.loading(name):
                 yield working(status), gr.skip()
-            if shelf[name].bundle.kind == "aligned":
+            if shelf[name].bundle.paired and shelf[name].bundle.has_mlm_head:
                 yield from add(_attempt(shelf.bare_encoder(name), text))
             yield from add(_attempt(shelf[name], text))
             if shelf.peer not in ("", name):
@@ -72,7 +72,7 @@ def add_compare(shelf: Shelf, model: gr.Dropdown) -> None:
 
 def _attempt(model: Model, text: str) -> Iterator[Html]:
     """The model's entry, as it grows."""
-    role, ability = _role(model)
+    role, ability = model.bundle.title
     heading = tag("div", "", tag("h3", "", role), note(model.bundle.name), note(ability))
 
     def entry(draft: Draft, *remarks: Html) -> Html:
@@ -82,7 +82,7 @@ def _attempt(model: Model, text: str) -> Iterator[Html]:
     try:
         if has_blanks(draft):
             draft = yield from stoppable(lambda: filled(model, [Piece(text)]), entry(draft, working("Filling…")))
-        if model.bundle.kind == "encoder":
+        if not model.bundle.writes:
             yield entry(draft, note("It can't write on."))
             return
         yield entry(draft, working("Writing…"))
@@ -92,13 +92,3 @@ def _attempt(model: Model, text: str) -> Iterator[Html]:
         yield entry(draft)
     except HybridError as error:
         yield entry(draft, problem(error))
-
-
-def _role(model: Model) -> tuple[str, str]:
-    if model.bundle.paired:
-        return "Pairing", "The encoder, with a decoder"
-    if model.bundle.kind == "encoder":
-        return "Bare encoder", "One token a blank"
-    if model.bundle.kind == "causal":
-        return "Causal model", "Left to right only"
-    return "Encoder-decoder", "Pretrained as one"

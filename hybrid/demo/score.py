@@ -42,7 +42,7 @@ def add_score(shelf: Shelf, model: gr.Dropdown) -> None:
 
 def scored(model: Model, text: str) -> Score:
     """A word's later tokens are masked with each of its tokens, or they would give it away."""
-    if model.bundle.kind not in ("encoder", "aligned"):
+    if not model.bundle.has_mlm_head:
         raise HybridError(f"{model.bundle.name} has no masked-language head. Score with an encoder or aligned pairing.")
     return model.score(text, whole_words=True)
 

@@ -12,12 +12,11 @@ from huggingface_hub import constants
 
 from hybrid import api
 from hybrid.api import Model
-from hybrid.checkpoints.aligning import unpair
-from hybrid.checkpoints.folders import read_manifest
-from hybrid.checkpoints.hub import download_size, local_folder
-from hybrid.checkpoints.loading import SHIPPED
 from hybrid.demo.stopping import make_stoppable
 from hybrid.errors import HybridError
+from hybrid.storage.folders import read_manifest
+from hybrid.storage.hub import download_size, local_folder
+from hybrid.storage.loading import SHIPPED
 
 DEFAULT = "the shipped pairing"
 PEER = "facebook/bart-base"  # about as large as the shipped pairing, so that the comparison is fair
@@ -44,7 +43,7 @@ class Shelf:
         pairing = self[name]
         with self._lock:
             if name not in self._encoders:
-                self._encoders[name] = Model(unpair(pairing.bundle))
+                self._encoders[name] = Model(pairing.bundle.masked_lm())
             return self._encoders[name]
 
     def download_size(self, name: str) -> int:

@@ -23,8 +23,8 @@ class Stopped(Exception):
 
 def make_stoppable(model: Model) -> Model:
     """Every step of a search, and every batch of a score, passes through the head."""
-    if hasattr(model.network, "head"):
-        model.network.head.register_forward_pre_hook(_check)
+    if model.bundle.has_lm_head:
+        model.network.get_submodule("head").register_forward_pre_hook(_check)
     return model
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import gradio as gr
 
-from hybrid.checkpoints.aligning import SAMPLING
 from hybrid.demo import limits
 from hybrid.demo.draft import MARKER, Draft, Piece, continued, filled, has_blanks, text_of, with_options
 from hybrid.demo.markup import ASSETS
@@ -18,6 +17,7 @@ from hybrid.demo.shelf import Shelf
 from hybrid.demo.stopping import stoppable
 from hybrid.errors import HybridError
 from hybrid.inference.fill_search import LONGEST_FILL
+from hybrid.storage.pairing import SAMPLING
 
 EXAMPLES = [
     ("A story", "fill", "When the storm had passed, the old fisherman ___ and walked down to ___."),

@@ -7,11 +7,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
-from hybrid.inference.running import CHARACTERS_A_TOKEN, check_fit, check_texts, in_batches, ready, warn_of_unknowns
-from hybrid.model.pooling import Pooling
-from hybrid.model.rows import Rows
+from hybrid.inference.running import CHARACTERS_A_TOKEN, check_fit, check_texts, in_batches, warn_of_unknowns
+from hybrid.kinds.bundle import Bundle
+from hybrid.nn.pooling import Pooling
+from hybrid.nn.rows import Rows
 from hybrid.text.tokenizer import check_text
 
 log = logging.getLogger("hybrid")
@@ -28,7 +28,7 @@ class Embedder:
     """Embeds one chunk of texts after another and, on leaving its `with`, warns once of all that it cut."""
 
     def __init__(self, bundle: Bundle, instruction: str | None = None) -> None:
-        network, tokenizer = ready(bundle, needs_head=False), bundle.format.source_tokenizer
+        network, tokenizer = bundle.runtime().network, bundle.format.source_tokenizer
         self.bundle, self.stack = bundle, network.encoder or network.stacks[0]
         pooling = self.pooling = (bundle.pooling or Pooling(self.stack.config.width)).to(bundle.device)
         self.max_length = min(pooling.max_length or tokenizer.raw.model_max_length, bundle.max_length)

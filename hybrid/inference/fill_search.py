@@ -9,11 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hybrid.checkpoints import Bundle
 from hybrid.decoding.blanks import Blank, Template, Tokens, fill_blanks
 from hybrid.decoding.settings import MAX_BEAMS, check_lengths, check_range
 from hybrid.errors import HybridError
-from hybrid.inference.running import TooLong, check_cache, check_fit, check_texts, in_batches, ready, warn_of_unknowns
+from hybrid.inference.running import (
+    TooLong,
+    check_cache,
+    check_fit,
+    check_lm_head,
+    check_texts,
+    in_batches,
+    warn_of_unknowns,
+)
+from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
 from hybrid.text.tokenizer import Tokenizer
 
@@ -89,18 +97,20 @@ def search(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]]) -> list[Fou
 
 def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]], tokens: np.ndarray) -> list[Found | TooLong]:
     """`tokens` says which ones a fill may have."""
-    network, bars = ready(bundle), _bars(bundle, tokens)
+    check_lm_head(bundle)
+    runtime, logit_masks = bundle.runtime(), _logit_masks(bundle, tokens)
     requests: list[_Request | TooLong] = []
     for text, settings in texts:
         try:
-            requests.append(_request(bundle, text, settings, bars))
+            requests.append(_request(bundle, text, settings, logit_masks))
         except TooLong as error:
             requests.append(error)
 
     @torch.inference_mode()
     def run(batch: list[_Request]) -> list[Found]:
         steps, width = max(each.template.steps for each in batch), batch[0].beams
-        session = network.start([each.source for each in batch], [each.prefix for each in batch], width, steps)
+        sources, prefixes = [each.source for each in batch], [each.prefix for each in batch]
+        session = bundle.start(runtime, sources, prefixes, width, steps)
         return fill_blanks(session, [each.template for each in batch], width, batch[0].top)
 
     def size(request: _Request) -> int:
@@ -113,7 +123,7 @@ def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]], token
     return [each if isinstance(each, TooLong) else next(found) for each in requests]
 
 
-def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool | None, Tensor]) -> _Request:
+def _request(bundle: Bundle, text: Blanked, settings: Filling, logit_masks: dict[bool | None, Tensor]) -> _Request:
     """The model sees one space before a blank as part of the fill's first token."""
     tokenizer, format = bundle.tokenizer, bundle.format
     check_texts(bundle, ["".join(text.pieces)])
@@ -123,7 +133,7 @@ def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool |
     source, (prefix, *literals) = format.source(kept), format.literals(kept)
 
     longest = settings.longest
-    if bundle.kind == "encoder":
+    if not bundle.writes:
         longest = 1
         if settings.min_tokens > 1:
             raise HybridError(f"{bundle.name} is a bare encoder, and fills one token a blank. Pair it to write more.")
@@ -133,22 +143,22 @@ def _request(bundle: Bundle, text: Blanked, settings: Filling, bars: dict[bool |
         spaced = tokenizer.spaced_after(before)
         allowed = choices and _spelled_choices(bundle, choices, spaced)
         spell, echo = partial(_spell, tokenizer), tuple(token for token in literals[index][:2] if token != format.end)
-        blanks.append(Blank(bars[spaced], bars[None], settings.min_tokens, longest, spell, allowed or None, echo))
+        blanks.append(
+            Blank(logit_masks[spaced], logit_masks[None], settings.min_tokens, longest, spell, allowed or None, echo)
+        )
     template = Template(blanks, literals, format.other_ending(text.count))
 
-    if bundle.kind == "aligned":  # a fill stands at its own blank's positions
-        check_fit(bundle, len(source), max(Template([blank], []).steps for blank in blanks))
-    else:
-        check_fit(bundle, len(source))
-        check_fit(bundle, len(prefix), template.steps)
+    longest_blank = max(Template([blank], []).steps for blank in blanks)
+    check_fit(bundle, len(source))
+    check_fit(bundle, *bundle.positions(len(source), len(prefix), template.steps, longest_blank))
     most, top = max(len(blank.choices or ()) for blank in blanks), settings.wanted(text.count)
     beams = max(settings.beams or (BEAMS if len(blanks) == 1 else JOINT_BEAMS), top, most)
-    slots = bundle.network.cache_slots(len(source), len(prefix), beams, template.steps)
+    slots = bundle.cache_slots(len(source), len(prefix), beams, template.steps)
     check_cache(bundle, slots, "Lower top, beams or max_tokens, or fill fewer blanks at once.")
     return _Request(source, prefix, template, top, beams, slots)
 
 
-def _bars(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tensor]:
+def _logit_masks(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tensor]:
     """What is added to the scores of a token that must start with a space, must not, or may."""
     spaced = bundle.tokenizer.spaced
     allowed = {True: writable & spaced, False: writable & ~spaced, None: writable}
@@ -172,7 +182,7 @@ def _spelled_choices(bundle: Bundle, choices: Sequence[str], spaced: bool) -> di
         tokens = tuple(bundle.tokenizer.encode_piece(" " * spaced + choice))
         if not tokens or spelled.setdefault(tokens, choice) != choice:
             raise HybridError(f"{bundle.name} can't tell {choice!r} from {spelled.get(tokens, '')!r}. Leave it out.")
-        if bundle.kind == "encoder" and len(tokens) > 1:
+        if not bundle.writes and len(tokens) > 1:
             raise HybridError(
                 f"{choice!r} is {len(tokens)} tokens, and a bare encoder fills one a blank. Pair it, or use a pairing."
             )

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
 from hybrid.inference.fill_search import Filling, Found, search
 from hybrid.inference.healing import heal, is_inside_a_word
 from hybrid.inference.rescoring import CANDIDATES, rescore
 from hybrid.inference.running import TooLong
 from hybrid.inference.windows import window
+from hybrid.kinds.bundle import Bundle
 from hybrid.settings import build
 from hybrid.text.blanks import Blanked
 from hybrid.text.tokenizer import check_text
@@ -56,10 +56,9 @@ def answer_logprobs(bundle: Bundle, texts: Sequence[Blanked], answers: Sequence[
 def _best(bundle: Bundle, texts: Sequence[Blanked], settings: Filling) -> list[Found | TooLong]:
     """Search, for more fills than are wanted wherever they will be ranked anew."""
     ranged = settings.max_tokens is not None or settings.min_tokens > 1  # in tokens, which healing would change
-    heals = [bundle.kind != "encoder" and not ranged and is_inside_a_word(text) for text in texts]
-    rescores = [
-        bundle.kind == "aligned" and settings.rescore and not any(settings.choices_for(text.count)) for text in texts
-    ]
+    heals = [bundle.writes and not ranged and is_inside_a_word(text) for text in texts]
+    can_rescore = settings.rescore and bundle.writes and bundle.has_mlm_head
+    rescores = [can_rescore and not any(settings.choices_for(text.count)) for text in texts]
     wanted = [settings.wanted(text.count) for text in texts]
     pools = [max(top, CANDIDATES) if any(anew) else top for top, *anew in zip(wanted, heals, rescores, strict=True)]
     results = search(bundle, [(text, replace(settings, top=top)) for text, top in zip(texts, pools, strict=True)])

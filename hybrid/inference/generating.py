@@ -7,19 +7,17 @@ from typing import Any
 
 import torch
 
-from hybrid.checkpoints import Bundle
 from hybrid.decoding.beams import search
-from hybrid.decoding.rules import Draft, Rules
+from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.sampling import sample
 from hybrid.decoding.settings import Decoding
 from hybrid.errors import HybridError
 from hybrid.inference.detokenizing import LOOKBACK, Detokenizer
-from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, ready, warn_of_unknowns
-from hybrid.model.cross import Cross
+from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, warn_of_unknowns
+from hybrid.kinds.bundle import CONTEXT, Bundle
 from hybrid.objectives import Example
 from hybrid.settings import build
 
-CONTEXT = 160  # the latest tokens that a long continuation encodes anew, so that its speed holds
 NEAR_THE_LIMIT = 2 / 3  # past this share of max_tokens, a continuation stops at the end of a sentence
 SENTENCE_END = re.compile(r"(\w{3}|[^\w\s.])[.!?][\"'”’)]?$")
 ABBREVIATION = re.compile(r"\b(Mrs|Prof|Fig|etc)\.$|\d\.$")
@@ -46,7 +44,7 @@ def stream(bundle: Bundle, text: str, **options: Any) -> Iterator[str]:
 
     def pieces() -> Iterator[str]:
         for _ in _write(bundle, [writer], settings):
-            if piece := writer.output().take(last=writer.draft.done):
+            if piece := writer.output().take(last=writer.hypothesis.done):
                 yield piece
 
     return pieces()
@@ -73,21 +71,8 @@ def decoding(bundle: Bundle, options: dict[str, Any]) -> Decoding:
     return build(Decoding, own | given | {"mode": mode}, "generate")
 
 
-def continuation(
-    bundle: Bundle, prompt: list[int], written: list[int], max_tokens: int, rest: Sequence[int] = ()
-) -> Example:
-    """What the model reads to go on with `rest`: at first the whole prompt, and later only the latest tokens."""
-    format, context = bundle.format, prompt
-    pose = format.continuation if bundle.continues else format.midway
-    if written:
-        horizon = min(max_tokens, format.horizon or max_tokens)
-        room = max(1, min(CONTEXT, bundle.max_length - horizon - len(pose([]).source)))
-        context = (prompt[-room:] + written[-room:])[-room:]
-    return pose(context, rest)
-
-
 class _Writer:
-    """One text's prompt and draft, and how they turn into requests and into text."""
+    """One text's prompt and hypothesis, and how they turn into requests and into text."""
 
     def __init__(self, bundle: Bundle, text: str, settings: Decoding) -> None:
         check_texts(bundle, [text])
@@ -96,23 +81,24 @@ class _Writer:
         self.spaced = self.continuing and text.endswith(" ")
         self.prompt = bundle.tokenizer.encode([text.removesuffix(" ") if self.spaced else text])[0]
         warn_of_unknowns(bundle, self.prompt)
-        first = [bundle.network.first] if isinstance(bundle.network, Cross) else []
-        self.draft = Draft(self.prompt if self.continuing else first, random.Random(settings.seed))
+        self.hypothesis = Hypothesis(
+            self.prompt if self.continuing else bundle.decoder_start, random.Random(settings.seed)
+        )
         self.detokenizer = Detokenizer(bundle.tokenizer, self.decode_start, settings.stops)
         source, prefix = self.request()
         if not text.strip():
             raise HybridError("The text is empty. Give the model some words to start from.")
-        check_fit(bundle, len(source), self.horizon if bundle.kind == "aligned" else 0)
-        check_fit(bundle, len(prefix), self.horizon)
+        check_fit(bundle, len(source))
+        check_fit(bundle, *bundle.positions(len(source), len(prefix), self.horizon))
         self.slots = self.cache_slots(source, prefix)
         if self.continuing and len(self.stretch) < settings.max_tokens:  # a later request may be the larger
             written = self.prompt[-1:] * min(settings.max_tokens, CONTEXT)
-            latest = continuation(bundle, self.prompt, written, settings.max_tokens)
+            latest = bundle.continuation(self.prompt, written, settings.max_tokens)
             self.slots = max(self.slots, self.cache_slots(*latest))
         check_cache(bundle, self.slots, "Lower beams or max_tokens, or shorten the text.")
 
     def cache_slots(self, source: list[int], prefix: list[int]) -> int:
-        return self.bundle.network.cache_slots(len(source), len(prefix), self.settings.beams, self.horizon)
+        return self.bundle.cache_slots(len(source), len(prefix), self.settings.beams, self.horizon)
 
     @property
     def horizon(self) -> int:
@@ -122,52 +108,52 @@ class _Writer:
 
     @property
     def stretch(self) -> range:
-        """The tokens that are written from the next one."""
-        written = len(self.draft.tokens)
+        """The indices of the tokens that the next encoding of the text will serve, before it is encoded anew."""
+        written = len(self.hypothesis.tokens)
         size = self.bundle.format.stretch(len(self.prompt), written) if self.continuing else None
         return range(written, min(written + (size or self.horizon), self.settings.max_tokens))
 
     def request(self) -> Example:
         if not self.continuing:
             return self.bundle.format.answer(self.prompt)
-        return continuation(self.bundle, self.prompt, self.draft.tokens, self.settings.max_tokens)
+        return self.bundle.continuation(self.prompt, self.hypothesis.tokens, self.settings.max_tokens)
 
     def decode_start(self, tokens: list[int]) -> str:
         tokenizer = self.bundle.tokenizer
         if not self.continuing:
-            return tokenizer.decode(tokens).removeprefix(" " if self.bundle.kind == "aligned" else "")
+            return self.bundle.format.decode_answer(tokens)
         return tokenizer.decode_piece(tokens, self.prompt[-LOOKBACK:]).removeprefix(" " if self.spaced else "")
 
     def output(self) -> Detokenizer:
-        self.detokenizer.update(self.draft.tokens)
+        self.detokenizer.update(self.hypothesis.tokens)
         return self.detokenizer
 
     def finished(self) -> bool:
-        settings, count = self.settings, len(self.draft.tokens)
+        settings, count = self.settings, len(self.hypothesis.tokens)
         if count >= settings.max_tokens or (settings.stops and self.output().stopped):
             return True
-        endless = self.continuing and self.bundle.kind != "causal"
+        endless = self.continuing and not self.bundle.ends_continuations
         if not endless or count < max(settings.min_tokens, NEAR_THE_LIMIT * settings.max_tokens):
             return False
-        ending = self.bundle.tokenizer.decode_piece(self.draft.tokens[-8:])
+        ending = self.bundle.tokenizer.decode_piece(self.hypothesis.tokens[-8:])
         return bool(SENTENCE_END.search(ending)) and not ABBREVIATION.search(ending)
 
 
 @torch.inference_mode()
 def _write(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterator[None]:
-    """Write until all are done, pausing whenever the drafts have grown."""
-    network, rules = ready(bundle), _rules(bundle, settings)
+    """Write until all are done, pausing whenever the hypotheses have grown."""
+    runtime, rules = bundle.runtime(), _rules(bundle, settings)
     extend = search if settings.beams > 1 else sample
-    while live := [writer for writer in writers if not writer.draft.done]:
+    while live := [writer for writer in writers if not writer.hypothesis.done]:
         steps, live = len(live[0].stretch), [writer for writer in live if writer.stretch == live[0].stretch]
         sources, prefixes = zip(*(writer.request() for writer in live), strict=True)
-        drafts = [writer.draft for writer in live]
-        for draft in drafts:
-            draft.settle(settings.no_repeat_ngram)
+        hypotheses = [writer.hypothesis for writer in live]
+        for hypothesis in hypotheses:
+            hypothesis.settle(settings.no_repeat_ngram)
         # The session has no name here, so that it is gone, and its workspace free, before the next one starts.
-        for _ in extend(network.start(sources, prefixes, settings.beams, steps), drafts, rules, steps):
+        for _ in extend(bundle.start(runtime, sources, prefixes, settings.beams, steps), hypotheses, rules, steps):
             for writer in live:
-                writer.draft.done = writer.draft.done or writer.finished()
+                writer.hypothesis.done = writer.hypothesis.done or writer.finished()
             yield
 
 
@@ -176,7 +162,7 @@ def _rules(bundle: Bundle, settings: Decoding) -> Rules:
     size, end = bundle.network.config.vocabulary, bundle.format.end
     banned = torch.ones(size, dtype=torch.bool)
     banned[: bundle.tokenizer.size] = False
-    if bundle.kind == "causal" or (settings.mode == "answer" and not bundle.paired):
+    if bundle.ends_continuations or (settings.mode == "answer" and not bundle.paired):
         return Rules(settings, end, banned.nonzero()[:, 0].to(bundle.device))
     banned[: bundle.tokenizer.size] = torch.from_numpy(~bundle.tokenizer.writable)
     if settings.mode == "answer":

@@ -10,10 +10,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from hybrid.checkpoints import Bundle
 from hybrid.decoding.settings import MAX_BEAMS
 from hybrid.inference.fill_search import Filling, Found, search, search_among
 from hybrid.inference.running import TooLong
+from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
 
 PART = r"[^\W_\u0e00-\u0eff\u2e80-\uffff]{1,20}"  # letters and digits of scripts that put spaces between words

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import torch
 
-from hybrid.checkpoints import Bundle
 from hybrid.inference.fill_search import Found
-from hybrid.inference.running import CHARACTERS_A_TOKEN, ready
-from hybrid.model.rows import Rows
+from hybrid.inference.running import CHARACTERS_A_TOKEN
+from hybrid.kinds.bundle import Bundle
+from hybrid.nn.rows import Rows
 from hybrid.text.blanks import Blanked
 from hybrid.text.tokenizer import Tokenizer
 
@@ -33,7 +33,7 @@ class _Question(NamedTuple):
 
 
 def rescore(bundle: Bundle, text: Blanked, found: Found) -> Found:
-    """The fills share the probability that the decoder gave them together, in new proportions."""
+    """Re-scoring reorders the fills, and keeps their total probability."""
     near = [each for each in found[:CANDIDATES] if each[1] > found[0][1] - BEHIND]
     candidates, logprobs = zip(*near, strict=True)
     before = torch.tensor(logprobs, dtype=torch.float64)
@@ -73,8 +73,8 @@ def _questions(tokenizer: Tokenizer, text: Blanked, fills: Sequence[str], at: in
 @torch.inference_mode()
 def _answers(bundle: Bundle, questions: Sequence[_Question]) -> dict[_Question, float]:
     """Each question's hidden tokens' log-probability. Fills of one length share a pass."""
-    network, tokenizer, answers = ready(bundle), bundle.tokenizer, {}
-    assert network.encoder is not None and tokenizer.mask is not None
+    network, tokenizer, answers = bundle.runtime().network, bundle.tokenizer, {}
+    assert tokenizer.mask is not None
     sharing: dict[tuple[int, ...], list[_Question]] = {}
     for question in questions:
         masked = [tokenizer.mask if at in question.hidden else token for at, token in enumerate(question.tokens)]

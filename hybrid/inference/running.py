@@ -1,14 +1,12 @@
-"""What every kind of inference does first: check lengths, ready the network, and form batches."""
+"""What every kind of inference does first: check the model and the lengths, and form batches."""
 
 import logging
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TypeVar
 
-from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
-from hybrid.model.network import Network
-from hybrid.model.precision import use_precision
+from hybrid.kinds.bundle import Bundle
 from hybrid.text.tokenizer import check_text
 
 T = TypeVar("T")
@@ -25,14 +23,12 @@ class TooLong(HybridError):
     """A text doesn't fit its model's positions."""
 
 
-def ready(bundle: Bundle, needs_head: bool = True) -> Network:
-    if needs_head and not hasattr(bundle.network, "head"):
+def check_lm_head(bundle: Bundle) -> None:
+    if not bundle.has_lm_head:
         raise HybridError(
             f"{bundle.name} was saved without a language-model head, so it can embed but not predict words. "
             "Use the model that it was tuned from."
         )
-    use_precision(bundle.network, bundle.precision)
-    return bundle.network.eval() if bundle.network.training else bundle.network
 
 
 def check_texts(bundle: Bundle, texts: Sequence[str]) -> None:
@@ -63,7 +59,7 @@ def check_fit(bundle: Bundle, tokens: int, to_write: int = 0) -> None:
 def check_cache(bundle: Bundle, slots: int, cure: str) -> None:
     """Refuse one text whose KV cache would be too large. Several are kept small by `in_batches`."""
     config, itemsize = bundle.network.config, 2 if bundle.precision in ("bfloat16", "float16") else 4
-    needed = slots * config.layers * 2 * config.heads * config.head_size * itemsize
+    needed = slots * config.layers * 2 * config.kv_heads * config.head_size * itemsize
     if needed <= MAX_CACHE_BYTES:
         return
     limit = max(MAX_CACHE_BYTES, sum(weight.nbytes for weight in bundle.network.parameters()))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional as F
 
-from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
-from hybrid.inference.generating import continuation, decoding
-from hybrid.inference.running import check_fit, check_texts, in_batches, ready, warn_of_unknowns
-from hybrid.model.rows import Rows
+from hybrid.inference.generating import decoding
+from hybrid.inference.running import check_fit, check_lm_head, check_texts, in_batches, warn_of_unknowns
+from hybrid.kinds.bundle import Bundle
+from hybrid.nn.rows import Rows
 from hybrid.objectives import Example, pack
 
 log = logging.getLogger("hybrid")
@@ -52,11 +52,12 @@ def score(
 ) -> list[Score]:
     """With `whole_words` the rest of a token's word is masked too, so that it can't give the token away."""
     check_texts(bundle, [*texts, *(given or ())])
+    check_lm_head(bundle)
     if given is not None:
         if whole_words:
             raise HybridError("whole_words is for an encoder's score, and this is a decoder's. Leave it out.")
         return _score_outputs(bundle, texts, given)
-    if bundle.kind not in ("encoder", "aligned"):
+    if not bundle.has_mlm_head:
         raise HybridError(
             f"{bundle.name} has no masked-language head to score a text alone. Pass given= to score it as the "
             "model's output, or use an encoder or an aligned pairing."
@@ -77,8 +78,8 @@ def score(
 @torch.inference_mode()
 def _predict(bundle: Bundle, batch: list[tuple[list[int], int, int]]) -> list[tuple[float, str]]:
     """Mask each document from a start to an end, and give the first hidden token's log-probability and the best."""
-    network, tokenizer = ready(bundle), bundle.tokenizer.plain
-    assert network.encoder is not None and tokenizer.mask is not None
+    network, tokenizer = bundle.runtime().network, bundle.tokenizer.plain
+    assert tokenizer.mask is not None
     texts = [
         tokenizer.wrap([*text[:start], *[tokenizer.mask] * (end - start), *text[end:]]) for text, start, end in batch
     ]
@@ -103,14 +104,15 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
             tokens = tokenizer.encode_piece(spaced + text) if source else tokenizer.encode([text])[0]
             written = 0
             while part := tokens[written:][: format.stretch(len(prompt), written)]:
-                stretches.append((continuation(bundle, prompt, tokens[:written], len(tokens), part), len(part)))
+                stretches.append((bundle.continuation(prompt, tokens[:written], len(tokens), part), len(part)))
                 written += len(part)
         else:
             prompt, tokens = tokenizer.encode([source])[0], answer_tokens(bundle, text)
             stretches.append((format.answer(prompt, tokens), len(tokens)))
         outputs.append(tokens)
     for example, count in stretches:
-        check_fit(bundle, max(len(example.target), len(example.source) + count * (bundle.kind == "aligned")))
+        source_length, prefix_length = len(example.source), len(example.target) - count
+        check_fit(bundle, max(source_length, sum(bundle.positions(source_length, prefix_length, count))))
     scored = in_batches(stretches, lambda each: sum(map(len, each[0])), lambda batch: _forced(bundle, batch))
     logprobs = (logprob for stretch in scored for logprob in stretch)
     pieces = [*tokenizer.pieces, ""]
@@ -118,16 +120,17 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
 
 
 def answer_tokens(bundle: Bundle, text: str) -> list[int]:
-    """What the decoder writes to answer with `text`. To an aligned decoder, it follows the source after a space."""
-    first, tokenizer = bundle.defaults.get("first_token"), bundle.tokenizer
-    tokens = tokenizer.encode_piece(f" {text}") if bundle.kind == "aligned" else tokenizer.encode([text])[0]
-    return [*([] if first is None else [first]), *tokens, bundle.format.end]
+    """What the decoder writes to answer with `text`."""
+    first = bundle.defaults.get("first_token")
+    return [*([] if first is None else [first]), *bundle.format.encode_answer(text), bundle.format.end]
 
 
 @torch.inference_mode()
 def _forced(bundle: Bundle, batch: list[tuple[Example, int]]) -> list[list[float]]:
     """The log-probabilities of each example's last so many tokens."""
     examples = [example for example, _ in batch]
-    logprobs = ready(bundle).logprobs(**{name: each.to(bundle.device) for name, each in pack(examples).items()})
+    logprobs = bundle.runtime().network.logprobs(
+        **{name: each.to(bundle.device) for name, each in pack(examples).items()}
+    )
     parts = logprobs.split([len(example.target) for example in examples])
     return [part[-count:].tolist() for part, (_, count) in zip(parts, batch, strict=True)]

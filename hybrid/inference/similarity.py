@@ -12,9 +12,9 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
 from hybrid.inference.embedding import Embedder, embed
+from hybrid.kinds.bundle import Bundle
 from hybrid.text.tokenizer import check_text
 
 log = logging.getLogger("hybrid")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from hybrid.checkpoints import Bundle
 from hybrid.inference.running import CHARACTERS_A_TOKEN
+from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
 
 AROUND = 160  # tokens on each side, or a quarter of what the model reads

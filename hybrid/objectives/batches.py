@@ -23,8 +23,11 @@ def packed_batch(
     T5's span corruption is drawn and laid out there, and the host doesn't wait for it. Any other objective makes its
     examples as lists. Documents of tokens may be NumPy arrays, which span corruption reads fastest.
     """
-    # A subclass may draw or spell in its own way. With whole words, the results' lengths depend on the draw.
-    plain = type(format) is Sentinels and type(sampler) is Sampler
+    # A subclass may spell or draw in its own way. With whole words, the results' lengths depend on the draw.
+    spelling = "source", "literals", "example"
+    plain = type(sampler) is Sampler and all(
+        getattr(type(format), each) is getattr(Sentinels, each) for each in spelling
+    )
     if plain and type(objective) is Span and not objective.whole_words:
         rates, tokenizer = (objective.density, objective.mean_span), format.tokenizer
         if all(span_counts(length, *rates)[1] <= format.max_blanks for length in set(map(len, documents))):

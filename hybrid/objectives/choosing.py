@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 from hybrid.errors import HybridError
-from hybrid.objectives.aligned import ALIGNED
 from hybrid.objectives.causal import Clm
 from hybrid.objectives.custom import Custom
 from hybrid.objectives.examples import Objective
@@ -25,25 +24,10 @@ Spec = str | Mapping[str, Any] | Objective
 OBJECTIVES: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Mlm, Span, Phrases, Bart, Prefix, Clm, Rtd)}
 NAMES = (*OBJECTIVES, "ul2")  # the last is a mixture, which its preset spells out
 
-# Mostly whole words, some spans that start or end inside a word, and continuations.
-PAIRING = Mixture((Span(whole_words=True), Span(mean_span=2.0), Prefix(max_tokens=32)), (0.6, 0.07, 0.33))
-# A causal decoder continues texts already, and needs only enough of that not to forget it.
-TRANSLATED = Mixture((Phrases(), Span(whole_words=True), Span(mean_span=2.0), Prefix()), (0.75, 0.13, 0.05, 0.07))
-OWN: dict[str, Objective] = {
-    "one mask": Mlm(),
-    "detection": Rtd(),
-    "masks": ALIGNED,
-    "sentinels": Span(),
-    "translated": TRANSLATED,
-    "rewrite": Bart(),
-    "plain": Clm(),
-}
-
 
 def resolve_objective(spec: Spec | None, format: BlankFormat, max_length: int) -> Objective:
     """The objective, or with no `spec` the model's own, checked for documents of up to `max_length` tokens."""
-    paired = format.name == "sentinels" and format.tokenizer.mask is not None
-    objective = (PAIRING if paired else OWN[format.name]) if spec is None else build_objective(spec)
+    objective = build_objective(format.objective if spec is None else spec)
     if not suits(objective, format):
         raise _unsuitable(spec, "model", [format])
     for part in _parts(objective):

@@ -1,6 +1,7 @@
 """A `collate_fn` for a network of ours, and one for a model of transformers'."""
 
 import logging
+import math
 import random
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,10 +11,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from hybrid.errors import HybridError
-from hybrid.model.network import IGNORED
+from hybrid.nn.network import IGNORED
 from hybrid.objectives.choosing import Spec, format_for, resolve_objective
 from hybrid.objectives.examples import Example, Sampler, pack
-from hybrid.objectives.formats import BlankFormat, Detection, Plain
+from hybrid.objectives.formats import BlankFormat, Detection
 from hybrid.objectives.masking import Rtd
 from hybrid.text.tokenizer import Tokenizer
 
@@ -75,7 +76,7 @@ class Collator:
         return [token for token in ids.tolist() if token not in tokenizer.special or token == tokenizer.unk]
 
     def split(self, tokens: list[int]) -> list[list[int]]:
-        parts = -(-len(tokens) // self.max_length)
+        parts = math.ceil(len(tokens) / self.max_length)
         return [tokens[len(tokens) * part // parts : len(tokens) * (part + 1) // parts] for part in range(parts)]
 
 
@@ -102,7 +103,7 @@ class Denoiser(Collator):
     def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]:
         tokenizer = self.format.tokenizer
         sources, targets = zip(*self.examples(rows), strict=True)
-        if isinstance(self.format, Plain):
+        if not self.format.has_source:
             sources = targets = tuple([*tokenizer.opening, *target] for target in targets)
         return {
             "input_ids": _padded(sources, tokenizer.pad),

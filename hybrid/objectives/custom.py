@@ -7,9 +7,9 @@ from numbers import Integral
 from typing import Any
 
 from hybrid.errors import HybridError
-from hybrid.model.network import IGNORED
+from hybrid.nn.network import IGNORED
 from hybrid.objectives.examples import Example, Sampler
-from hybrid.objectives.formats import BlankFormat, OneMask, Plain
+from hybrid.objectives.formats import BlankFormat
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ def _fault(made: Any, format: BlankFormat) -> str | None:
     if not (isinstance(made, tuple) and len(made) == 2 and all(isinstance(side, Sequence) for side in made)):
         return f"gave a {type(made).__name__}. Return two lists of tokens, as `format.example(kept, hidden)` does"
     source, target = made
-    in_place = isinstance(format, OneMask)
+    in_place = format.in_place
     written = [token for token in target if token != (IGNORED if in_place else format.end)]
     for side, size in (source, format.source_tokenizer.size), (written, format.tokenizer.size):
         for token in side:
             if not (isinstance(token, Integral) and 0 <= int(token) < size):
                 return f"gave {token!r} as a token. Use whole numbers from 0 to {size - 1:,}"
-    if not target or bool(source) == isinstance(format, Plain):
+    if not target or bool(source) != format.has_source:
         return "gave an empty side, or a source to a causal model. Give a target, and a source if there is an encoder"
     if in_place and len(source) != len(target):
         return f"gave an encoder {len(source)} tokens and {len(target)} targets. Give one each, {IGNORED} for none"

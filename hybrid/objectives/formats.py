@@ -7,7 +7,7 @@ the fixed tokens of the target, between which the blanks' tokens stand. Training
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example
@@ -29,6 +29,10 @@ class BlankFormat:
     end: int  # the token that ends a target or, for masks, a blank
 
     name: ClassVar[str]
+    objective: ClassVar[Any]  # the default one, or its name
+    has_source: ClassVar = True
+    in_place: ClassVar = False  # whether a target has an entry for each token of its source
+    numbers_blanks: ClassVar = False  # whether each blank takes a sentinel of its own
     horizon: ClassVar[int | None] = None  # how far a continuation is written before its text is encoded anew
 
     @property
@@ -78,6 +82,12 @@ class BlankFormat:
         """`text` is answered with `rest`."""
         return Example(self.tokenizer.wrap(text), list(rest))
 
+    def encode_answer(self, text: str) -> list[int]:
+        return self.tokenizer.encode([text])[0]
+
+    def decode_answer(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.decode(tokens)
+
     def masked(self, kept: Runs, masks: int) -> list[int]:
         assert self.tokenizer.mask is not None
         return self.tokenizer.wrap(weave(kept, [[self.tokenizer.mask] * masks] * (len(kept) - 1)))
@@ -87,6 +97,8 @@ class OneMask(BlankFormat):
     """A bare encoder's: a blank is one mask, and takes one token."""
 
     name = "one mask"
+    objective: ClassVar = "mlm"
+    in_place = True
 
     def source(self, kept: Runs) -> list[int]:
         return self.masked(kept, 1)
@@ -104,12 +116,15 @@ class Detection(OneMask):
     """An encoder's that has a generator to fill its masks, and learns to tell which tokens are the generator's."""
 
     name = "detection"
+    objective = "rtd"
 
 
 class Sentinels(BlankFormat):
     """T5's: each blank is its own sentinel, which also stands before its tokens in the target."""
 
     name = "sentinels"
+    objective: ClassVar[Any] = "span"
+    numbers_blanks = True
     horizon = 8
 
     @property
@@ -136,6 +151,7 @@ class Rewrite(BlankFormat):
     """BART's: a blank is one mask, and the target is the whole text."""
 
     name = "rewrite"
+    objective = "bart"
     horizon = 8
 
     def source(self, kept: Runs) -> list[int]:
@@ -152,6 +168,8 @@ class Plain(BlankFormat):
     """A causal model's: no blanks, and no source but the token that a text is read from."""
 
     name = "plain"
+    objective = "clm"
+    has_source = False
 
     def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
         tokens = [*self.tokenizer.opening, *text, *rest]

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from hybrid.errors import HybridError
-from hybrid.model.network import IGNORED
+from hybrid.nn.network import IGNORED
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
 from hybrid.objectives.span import check_rates, share_of, unit_starts
@@ -77,7 +77,7 @@ class Rtd:
     """Mask `density` of a document for a generator to fill, and tell its tokens from the originals (Clark et al. 2020).
 
     The generator is `generator` times as wide as the encoder, and the encoder's loss weighs `weight` times its own.
-    This makes the generator's examples. The network, `hybrid.model.detecting.Detecting`, does the rest.
+    This makes the generator's examples. The network, `hybrid.kinds.electra.Detecting`, does the rest.
     """
 
     density: float = 0.15

@@ -6,10 +6,10 @@ from itertools import groupby
 from typing import Literal, NamedTuple, Self
 
 from hybrid.errors import HybridError
-from hybrid.model.network import IGNORED
+from hybrid.nn.network import IGNORED
 from hybrid.objectives.choosing import Spec, resolve_objective
 from hybrid.objectives.examples import Objective, Sampler
-from hybrid.objectives.formats import BlankFormat, OneMask
+from hybrid.objectives.formats import BlankFormat
 from hybrid.text.tokenizer import Tokenizer
 
 # kept       text that the model is given
@@ -67,7 +67,7 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
 
     spellings = format.tokenizer.spellings(text)
     seen, asked = ({token.place for token in side if isinstance(token, _Placed)} for side in (source, target))
-    in_place, respelled = isinstance(format, OneMask), format.source_tokenizer is not format.tokenizer
+    in_place, respelled = format.in_place, format.source_tokenizer is not format.tokenizer
     continues = not source or not (in_place or target[-1] == format.end)
     if respelled and not continues:  # the encoder's own tokens remember no places
         seen = set(range(len(tokens))) - asked

@@ -12,8 +12,7 @@ import numpy as np
 
 from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example, Sampler
-from hybrid.objectives.formats import BlankFormat, Sentinels
-from hybrid.objectives.translated import Translated
+from hybrid.objectives.formats import BlankFormat
 from hybrid_kernels.spans import span_counts
 
 
@@ -34,7 +33,7 @@ class Span:
         def spans(length: int) -> int:
             return span_counts(length, self.density, self.mean_span)[1]
 
-        if isinstance(format, Sentinels | Translated) and spans(max_length) > format.max_blanks:
+        if format.numbers_blanks and spans(max_length) > format.max_blanks:
             fitting = bisect_right(range(max_length), format.max_blanks, key=spans) - 1
             raise HybridError(
                 f"At density {self.density} and mean_span {self.mean_span}, a document of {max_length} tokens gets "

@@ -9,7 +9,18 @@ from typing import Any, Literal, TextIO
 from hybrid.charset import open_text
 from hybrid.errors import HybridError
 from hybrid.text.paths import corpus_files, format_of, one_file
-from hybrid.text.tables import LONGEST_LINE, Broken, Rows, csv_rows, json_rows, lines, parquet_rows, plain, whole_json
+from hybrid.text.tables import (
+    LONGEST_LINE,
+    Broken,
+    MissingColumnError,
+    Rows,
+    csv_rows,
+    json_rows,
+    lines,
+    parquet_rows,
+    plain,
+    whole_json,
+)
 
 Corpus = str | Path | Iterable[Any]
 Unit = Literal["line", "paragraph", "file"]
@@ -27,9 +38,32 @@ class Record(dict[str, Any]):
         self.place = place
 
 
-def read_texts(corpus: Corpus, **reading: Any) -> Iterator[str]:
-    """The texts of `placed_texts`, without their places."""
-    return (text for _, text in placed_texts(corpus, **reading))
+class NoColumn(Broken):
+    def __init__(self, record: Mapping[str, Any], column: str) -> None:
+        near = difflib.get_close_matches(plain(column), map(plain, record), n=1, cutoff=0.8)
+        hint = f" (did you mean '{near[0]}'?)" if near else ""
+        super().__init__(f"has no column '{column}', only {', '.join(map(repr, record)) or 'an empty record'}{hint}")
+
+
+def read_texts(
+    corpus: Corpus,
+    *,
+    column: str | None = None,
+    encoding: str | None = None,
+    unit: Unit = "line",
+    on_broken: OnBroken = None,
+) -> Iterator[str]:
+    """Stream the texts of a corpus. An empty cell gives an empty text, so that texts stay in step with rows.
+
+    Args:
+        corpus: A file, folder or pattern, a list of them, or an iterable of texts or records.
+        column: The column that holds a table's text. By default it is one with a usual name, such as "text".
+        encoding: The files' encoding. By default it is detected.
+        unit: What makes one text in a plain file: a "line", a "paragraph" or the whole "file".
+        on_broken: Takes the message about each broken row, which is then skipped. Without it, the row is an error.
+    """
+    placed = placed_texts(corpus, column=column, encoding=encoding, unit=unit, on_broken=on_broken)
+    return (text for _, text in placed)
 
 
 def placed_texts(
@@ -40,11 +74,7 @@ def placed_texts(
     unit: Unit = "line",
     on_broken: OnBroken = None,
 ) -> Placed:
-    """Stream the texts of files, folders or patterns, or of an iterable of texts or records, each after its place.
-
-    A plain file holds one text a `unit`, and `column` names a table's text. An empty cell gives an empty text, so
-    that texts stay in step with rows. A broken row is an error, unless `on_broken` takes the message instead.
-    """
+    """The texts of `read_texts`, each after its place."""
     files = corpus_files(corpus)
     if files is None:
         if not isinstance(corpus, Iterable) or isinstance(corpus, Mapping | bytes):
@@ -73,9 +103,14 @@ def read_records(
     encoding: str | None = None,
     on_broken: OnBroken = None,
 ) -> Iterator[Record]:
-    """Stream a table's rows, keyed by `columns` and by those of `optional` that each row has.
+    """Stream a table's rows, keyed by their columns. Values from CSV are strings; JSON and Parquet keep their types.
 
-    Values from CSV are strings; JSON and Parquet keep their types.
+    Args:
+        path: A .jsonl, .json, .csv, .tsv or .parquet file, or a folder or pattern of them.
+        columns: The columns that every row must have. Case and spacing in a name don't count.
+        optional: Columns that are read from the rows that have them.
+        encoding: The files' encoding. By default it is detected.
+        on_broken: Takes the message about each broken row, which is then skipped. Without it, the row is an error.
     """
     advice = f"names the columns {', '.join(columns)}. Check its header."
     wanted = [plain(column) for column in (*columns, *optional)]
@@ -91,7 +126,7 @@ def read_records(
                 present = [*columns, *(column for column in optional if plain(column) in names)]
                 yield Record({column: row[_key(row, column)] for column in present}, place)
             except Broken as fault:
-                _report(f"{place} {fault}.", on_broken)
+                report_broken(place, fault, on_broken)
 
 
 def read_lines(path: str | Path, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:
@@ -157,7 +192,7 @@ def _texts(rows: Rows, column: str | None, on_broken: OnBroken) -> Placed:
                 raise Broken(f"has a {type(row).__name__} in '{column}', where text should be")
             yield place, "" if row is None else str(row)
         except Broken as fault:
-            _report(f"{place} {fault}.", on_broken)
+            report_broken(place, fault, on_broken)
 
 
 def _text_column(record: Mapping[str, Any], place: str, earlier: str | None) -> str:
@@ -173,12 +208,6 @@ def _text_column(record: Mapping[str, Any], place: str, earlier: str | None) -> 
     return likely[0]
 
 
-def no_column(record: Mapping[str, Any], column: str) -> Broken:
-    near = difflib.get_close_matches(plain(column), map(plain, record), n=1, cutoff=0.8)
-    hint = f" (did you mean '{near[0]}'?)" if near else ""
-    return Broken(f"has no column '{column}', only {', '.join(map(repr, record)) or 'an empty record'}{hint}")
-
-
 def _as_record(row: Any) -> Mapping[str, Any]:
     if isinstance(row, Broken):
         raise row
@@ -192,13 +221,20 @@ def _key(record: Mapping[str, Any], column: str) -> str:
     name = plain(column)
     keys = [key for key in record if plain(key) == name]
     if not keys:
-        raise no_column(record, column)
+        raise NoColumn(record, column)
     if len(keys) > 1:
         raise Broken(f"has {len(keys)} columns called '{column}'")
     return keys[0]
 
 
-def _report(message: str, on_broken: OnBroken) -> None:
-    if on_broken is None:
-        raise HybridError(message) from None
-    on_broken(message)
+def report_broken(place: str, fault: Broken, on_broken: OnBroken) -> None:
+    """Give `on_broken` the message, or raise it. A missing column that stops the reading is a MissingColumnError."""
+    message = f"{place} {fault}."
+    try:
+        if on_broken is None:
+            raise HybridError(message) from None
+        on_broken(message)
+    except HybridError as error:
+        if isinstance(fault, NoColumn):
+            raise MissingColumnError(*error.args) from None
+        raise

@@ -93,6 +93,11 @@ def _refuse(error: OSError) -> None:
     raise HybridError(f"Can't read {error.filename}: {error.strerror}.")
 
 
+def file_stamps(files: list[Path]) -> list[tuple[Path, int, int]]:
+    """Each file's path, size and time, by which a cache knows it without reading it."""
+    return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
 def cache_root() -> Path:
     """Where tokenised corpora and learned vocabularies are kept, unless a folder is named."""
     return Path(os.environ.get("HYBRID_CACHE") or Path.home() / ".cache" / "hybrid")

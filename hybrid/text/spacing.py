@@ -70,7 +70,7 @@ class Spacing(Tokenizer):
             elif token not in self.special and token in self.names:
                 name = "\n" if token == self.line_end else self.names[token]
                 spaced = "\n" not in (last, name) and _spaced(last, name) != excepted
-                parts.append(" " * spaced + name.removeprefix("##"))
+                parts.append((" " if spaced else "") + name.removeprefix("##"))
                 last, excepted = name, False
         return "".join(parts)
 

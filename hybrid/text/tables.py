@@ -25,6 +25,10 @@ class Broken(Exception):
     """What is wrong with one row, as the end of a sentence that starts with its place."""
 
 
+class MissingColumnError(HybridError):
+    """A table, or one of its rows, lacks a column that was asked for."""
+
+
 def plain(name: object) -> str:
     """A column's name without the case and spacing that people don't mean."""
     return " ".join(str(name).split()).casefold()
@@ -104,7 +108,8 @@ def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bo
     found = _find_header(top, is_header)
     if found is None:
         shown = [repr(line.strip()[:80]) for line in top if line.strip(SEPARATORS + " \n")][:3]  # a title may be first
-        raise HybridError(f"{path} starts with {', then '.join(shown) or 'empty cells'}. No row near its top {advice}")
+        start = ", then ".join(shown) or "empty cells"
+        raise MissingColumnError(f"{path} starts with {start}. No row near its top {advice}")
     separator, above, header = found
     closing = ["```"] if any(map(FENCE.match, top[:above])) else None
     trim = trim or f"{separator} " in top[above - 1]

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from hybrid.atomic import beside, whole_file
 from hybrid.errors import HybridError
 
 
 def save_vectors(path: Path, vectors: Iterable[np.ndarray]) -> tuple[int, int]:
     """Give the array's shape. The file takes its place only once it is whole."""
-    partial, shape = path.with_name(f".{path.name}.partial"), (0, 0)
+    shape = 0, 0
     header = {"descr": "<f4", "fortran_order": False}
     try:
-        with partial.open("wb") as file:
+        with whole_file(path, beside(path, "partial")) as file:
             # NumPy pads a header so that any number of rows fits in the same bytes.
             for count, vector in enumerate(vectors, 1):
                 shape = count, len(vector)
@@ -22,11 +23,8 @@ def save_vectors(path: Path, vectors: Iterable[np.ndarray]) -> tuple[int, int]:
                 file.write(vector.astype("<f4").tobytes())
             file.seek(0)
             np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
-        partial.replace(path)
     except OSError as error:
         raise HybridError(
             f"{path} can't be written ({error.strerror}). Free some space, or save it elsewhere."
         ) from None
-    finally:
-        partial.unlink(missing_ok=True)
     return shape

@@ -11,7 +11,6 @@ import json
 import logging
 import random
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -23,10 +22,11 @@ import tokenizers
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import PreTrainedTokenizerFast
 
+from hybrid.atomic import write_cached
 from hybrid.checksums import checksum
 from hybrid.errors import HybridError
 from hybrid.text.files import Corpus, read_texts
-from hybrid.text.paths import cache_root, corpus_files
+from hybrid.text.paths import cache_root, corpus_files, file_stamps
 from hybrid.text.tokenizer import SENTINEL, Tokenizer, check_text
 
 log = logging.getLogger("hybrid")
@@ -74,7 +74,7 @@ def learn_pieces(corpus: Corpus, count: int, cache: Path | None = None, **readin
     files = corpus_files(corpus)
     # Files are known by their stamps. An iterable is known only once it has been read.
     sample = _sample(read_texts(corpus, **reading), SAMPLE * count) if files is None else []
-    stamps = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files or ()]
+    stamps = file_stamps(files or [])
     options = sorted((name, callable(value) or value) for name, value in reading.items() if value)
     key = hashlib.sha256(ascii((VERSION, sample or stamps, options, count)).encode()).hexdigest()[:24]
     root = cache or cache_root() / "vocabularies"
@@ -83,10 +83,9 @@ def learn_pieces(corpus: Corpus, count: int, cache: Path | None = None, **readin
         if not (path.exists() and _is_intact(path)):
             pieces = _learn(sample if files is None else _sample(read_texts(files, **reading), SAMPLE * count), count)
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=root, delete=False) as partial:  # only its owner can read it
-                json.dump(pieces, partial)
-            path.with_suffix(".sha256").write_text(checksum(Path(partial.name)), encoding="ascii")
-            Path(partial.name).replace(path)
+            text = json.dumps(pieces)
+            write_cached(path.with_suffix(".sha256"), hashlib.sha256(text.encode()).hexdigest())
+            write_cached(path, text)
         return [(piece, score) for piece, score in json.loads(path.read_bytes())]
     except OSError as error:
         raise HybridError(

@@ -4,6 +4,7 @@ import json
 import shutil
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from safetensors import SafetensorError
 from torch import Tensor
 from torch.distributed import checkpoint as dcp
 
-from hybrid.checkpoints import save_bundle
+from hybrid.atomic import flush, whole_folder
 from hybrid.checksums import CHECKSUMS, checksum, checksums, verify
 from hybrid.errors import HybridError
-from hybrid.training.folder import METRICS, MODEL, RESULT, cannot_write, flush, has_model, write_whole, writing
+from hybrid.storage import save_bundle
+from hybrid.training.folder import METRICS, MODEL, RESULT, cannot_write, has_model, writing
 from hybrid.training.trainer import Trainer
 
 
@@ -45,8 +47,8 @@ def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None
     state.scaler = trainer.scaler.state_dict()
 
     def open_checkpoint() -> None:
-        shutil.rmtree(partial, ignore_errors=True)
         with writing(folder):
+            pending.enter_context(whole_folder(folder / f"checkpoint-{state.step}", partial))
             if with_model and state.step > 0:
                 save_bundle(trainer.bundle, folder / MODEL)
             partial.mkdir()
@@ -54,26 +56,23 @@ def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None
     def close_checkpoint() -> None:
         with writing(folder):
             flush(folder / METRICS)
-            write_whole(partial / "state.json", json.dumps(asdict(state)))
+            (partial / "state.json").write_text(json.dumps(asdict(state)), "utf-8")
             shutil.copyfile(folder / METRICS, partial / METRICS)
-            flush(partial / METRICS)
-            write_whole(partial / CHECKSUMS, json.dumps(checksums(filter(Path.is_file, partial.iterdir()))))
-            partial.rename(folder / f"checkpoint-{state.step}")
+            (partial / CHECKSUMS).write_text(json.dumps(checksums(filter(Path.is_file, partial.iterdir()))), "utf-8")
+            pending.close()  # the checkpoint takes its place
             for older in _checkpoints(folder)[:-1]:
                 shutil.rmtree(older)
             if with_model and state.step == 0:
                 save_bundle(trainer.bundle, folder / MODEL)
 
     try:
-        cluster.on_first(open_checkpoint)
-        writer = dcp.HuggingFaceStorageWriter(str(partial), save_distributed=True)
-        _distributed(dcp.save, _tensors(trainer, state), storage_writer=writer)
-        cluster.on_first(close_checkpoint)
+        with ExitStack() as pending:  # every process writes its shard, and only the first makes and renames the folder
+            cluster.on_first(open_checkpoint)
+            writer = dcp.HuggingFaceStorageWriter(str(partial), save_distributed=True)
+            _distributed(dcp.save, _tensors(trainer, state), storage_writer=writer)
+            cluster.on_first(close_checkpoint)
     except (OSError, SafetensorError) as error:
         raise cannot_write(folder, error) from None
-    finally:
-        if cluster.rank == 0:
-            shutil.rmtree(partial, ignore_errors=True)
 
 
 def load(folder: Path, trainer: Trainer) -> State | None:
@@ -90,7 +89,7 @@ def load(folder: Path, trainer: Trainer) -> State | None:
     if state.scaler:
         trainer.scaler.load_state_dict(state.scaler)
     if state.step:
-        trainer.bundle.fresh = False
+        trainer.bundle.note_new_weights()
     return state
 
 

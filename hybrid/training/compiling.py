@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from hybrid.model.layers import Block, Mlp
+from hybrid.nn.layers import Block, Mlp
 
 # Kinds of block, times models in one process. At PyTorch's limit of 8, further ones would silently run uncompiled.
 VARIANTS = 64

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-import os
+import math
 import re
 import shutil
 import tempfile
@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from hybrid.atomic import owner_only, whole_folder, write_cached
 from hybrid.checksums import CHECKSUMS, checksums, verify
 from hybrid.errors import HybridError
+from hybrid.text.broken import refuse
 from hybrid.text.files import Corpus, read_texts
-from hybrid.text.paths import cache_root, corpus_files
+from hybrid.text.paths import cache_root, corpus_files, file_stamps
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.settings import Settings
 
@@ -93,9 +95,8 @@ def tokenise(
                 summary = _write(Path(scratch, "corpus"), source, tokenizer, settings, on_batch)
                 return _open_or_write(root / _key(summary), Path(scratch, "corpus").rename)
 
-        stamps = [(file.resolve(), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
         reading = settings.column, settings.encoding, settings.unit, settings.skip_broken, settings.max_length
-        folder = root / _key(stamps, reading, tokenizer.fingerprint)
+        folder = root / _key(file_stamps(files), reading, tokenizer.fingerprint)
         return _open_or_write(folder, lambda partial: _write(partial, files, tokenizer, settings, on_batch))
     except OSError as error:
         raise HybridError(f"Can't cache the corpus in {root}: {error}. Make room, or choose another --cache.") from None
@@ -120,19 +121,15 @@ def _open_or_write(folder: Path, write: Callable[[Path], object]) -> Documents:
         return _open(folder)
     partial = folder.with_suffix(".partial")
     with FileLock(folder.with_suffix(".lock")):
-        shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
         if folder.exists():
             try:
                 return _open(folder)
             except DAMAGE as error:
                 log.warning("The cached corpus in %s is damaged (%s), and is made again.", folder, error)
-            # It is deleted under the other name, so that it is never found without its checksums.
-            shutil.rmtree(folder.rename(partial))
-        try:
+        with whole_folder(folder, partial):
+            if folder.exists():  # it is deleted under the other name, so that it is never found without its checksums
+                shutil.rmtree(folder.rename(partial))
             write(partial)
-            partial.rename(folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
         return Documents(folder)
 
 
@@ -145,19 +142,19 @@ def _open(folder: Path) -> Documents:
             raise ValueError("it ends in zeros")
         return documents
     stamps = _stamps(folder)
-    untouched = verified.exists() and verified.read_bytes() == stamps
+    untouched = verified.exists() and verified.read_bytes() == stamps.encode()
     if documents.tokens.nbytes <= ALWAYS_VERIFIED or not untouched:
         verify(folder, json.loads((folder / CHECKSUMS).read_bytes()))
     if not untouched:
         with suppress(OSError):  # a read-only cache is verified at every start
-            _write_private(verified, stamps)
+            write_cached(verified, stamps)
     return documents
 
 
-def _stamps(folder: Path) -> bytes:
+def _stamps(folder: Path) -> str:
     """Changes when a file is written to or copied."""
     statuses = [(folder / name).stat() for name in FILES]
-    return json.dumps([(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]).encode()
+    return json.dumps([(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses])
 
 
 def _write(
@@ -167,7 +164,7 @@ def _write(
 
     def count_broken(message: str) -> None:
         if not settings.skip_broken:
-            raise HybridError(f"{message} Mend it, or give --skip-broken to count such rows and go on.") from None
+            refuse(message)
         summary.broken += 1
         summary.first_broken = summary.first_broken or message
 
@@ -177,9 +174,8 @@ def _write(
     digest = hashlib.sha256()
     folder.mkdir(mode=0o700)
     with (
-        open(folder / "tokens.bin", "wb", opener=_private) as tokens_file,
-        open(folder / "bounds.bin", "wb", opener=_private) as bounds_file,
-        open(folder / "summary.json", "wb", opener=_private) as summary_file,
+        open(folder / "tokens.bin", "wb", opener=owner_only) as tokens_file,
+        open(folder / "bounds.bin", "wb", opener=owner_only) as bounds_file,
     ):
         bounds_file.write(bytes(8))
         for batch in _batches(texts, summary):
@@ -196,28 +192,14 @@ def _write(
             summary.tokens += len(flat)
             summary.unknown += 0 if tokenizer.unk is None else int((flat == tokenizer.unk).sum())
             on_batch(summary)
-        if not summary.documents:
-            cause = f"all {summary.short:,} of its texts are under two tokens" if summary.short else "it is empty"
-            raise HybridError(f"The corpus has nothing to train on: {summary.first_broken or cause + '.'}")
-        summary.digest = digest.hexdigest()[:16]
-        summary_file.write(json.dumps(asdict(summary)).encode())
-        for file in tokens_file, bounds_file, summary_file:
-            file.flush()
-            os.fsync(file.fileno())
-    _write_private(folder / CHECKSUMS, json.dumps(checksums(folder / name for name in FILES)).encode())
-    _write_private(folder / VERIFIED, _stamps(folder))
+    if not summary.documents:
+        cause = f"all {summary.short:,} of its texts are under two tokens" if summary.short else "it is empty"
+        raise HybridError(f"The corpus has nothing to train on: {summary.first_broken or cause + '.'}")
+    summary.digest = digest.hexdigest()[:16]
+    write_cached(folder / "summary.json", json.dumps(asdict(summary)))
+    write_cached(folder / CHECKSUMS, json.dumps(checksums(folder / name for name in FILES)))
+    write_cached(folder / VERIFIED, _stamps(folder))
     return summary
-
-
-def _write_private(path: Path, content: bytes) -> None:
-    with open(path, "wb", opener=_private) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _batches(texts: Iterable[str], summary: Summary) -> Iterator[list[str]]:
@@ -253,9 +235,11 @@ def split(tokens: list[int], max_length: int, tokenizer: Tokenizer) -> list[int]
     """The lengths of a text's documents. They are about even, so that no scrap is left, and start at words."""
     lengths, start = [], 0
     while (rest := len(tokens) - start) > max_length:
-        even = -(-rest // -(-rest // max_length))
-        # Look as far ahead as fits, then back, for the word nearest to the even cut.
-        cuts = sorted(range(max(2, even - 16), min(max_length, even + 16, rest - 2) + 1), key=lambda n: abs(n - even))
+        parts = math.ceil(rest / max_length)
+        even = math.ceil(rest / parts)
+        # Cut at the word that starts nearest to there, and leave two tokens or more on each side.
+        shortest, longest = max(2, even - 16), min(max_length, even + 16, rest - 2)
+        cuts = sorted(range(shortest, longest + 1), key=lambda cut: abs(cut - even))
         lengths.append(next((cut for cut in cuts if tokenizer.starts_word[tokens[start + cut]]), even))
         start += lengths[-1]
     return [*lengths, rest]

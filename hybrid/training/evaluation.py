@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 
-from hybrid.checkpoints import Bundle
 from hybrid.inference import fill, generate
+from hybrid.kinds.bundle import Bundle
 from hybrid.training.checkpoint import State
 from hybrid.training.folder import SAMPLES, append
 from hybrid.training.order import Batch
@@ -21,7 +21,7 @@ def measure(trainer: Trainer, held_out: Batch, state: State, report: Report) -> 
     loss = trainer.evaluate(held_out)
     if not math.isfinite(loss):
         raise FloatingPointError
-    if trainer.bundle.kind != "cross" or len(held_out.documents) < 2:
+    if not trainer.bundle.cross_attends or len(held_out.documents) < 2:
         state.held_out.append((state.step, loss, None))
         report.say(f"Held-out loss at step {state.step:,}: {loss:.3f}.")
         return {"held_out": loss}
@@ -49,7 +49,7 @@ def show_samples(folder: Path, trainer: Trainer, step: int, report: Report) -> N
 
 
 def _complete(bundle: Bundle, prompts: list[str]) -> list[str]:
-    if bundle.kind == "causal":
+    if not bundle.fills:
         written = generate(bundle, prompts, max_tokens=24, temperature=0)
         return [prompt + text for prompt, text in zip(prompts, written, strict=True)]
     return [fills[0].text for fills in fill(bundle, prompts)]

@@ -9,8 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hybrid.checkpoints.folders import locked, settled
+from hybrid.atomic import settled, write_whole
 from hybrid.errors import HybridError
+from hybrid.storage.folders import locked
 from hybrid.training.cluster import Cluster
 
 VERSION = 1
@@ -114,19 +115,6 @@ def read_losses(folder: Path, steps: int) -> list[float]:
                 metrics = json.loads(line)
                 losses[metrics["step"]] = metrics["loss"]
     return [losses.get(step, math.nan) for step in range(1, steps + 1)]
-
-
-def write_whole(path: Path, text: str) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    flush(partial)
-    partial.replace(path)
-
-
-def flush(path: Path) -> None:
-    """Get a file onto the disk, so that a power cut can't leave a later rename without it."""
-    with path.open("ab") as file:
-        os.fsync(file.fileno())
 
 
 @contextmanager

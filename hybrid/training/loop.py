@@ -8,11 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hybrid.checkpoints import Bundle, save_bundle
 from hybrid.errors import HybridError
+from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Objective
+from hybrid.storage import save_bundle
 from hybrid.training import checkpoint, result, signals, start, weights
-from hybrid.training.best import Contest, Judge
+from hybrid.training.best import BestCheckpoint, Evaluator
 from hybrid.training.checkpoint import State
 from hybrid.training.cluster import join
 from hybrid.training.data import Data
@@ -34,23 +35,23 @@ def train(
     settings: Settings,
     report: Report,
     record: Mapping[str, Any],
-    judge: Judge | None = None,
+    evaluator: Evaluator | None = None,
     in_place: bool = False,
 ) -> State:
     """Train the bundle, or resume, in a folder that the caller has claimed.
 
-    `record` is whatever else decides the result. With a `judge` the folder's model is the best one, not the latest.
+    `record` is whatever else decides the result. With an `evaluator` the folder's model is the best, not the latest.
     `in_place` says that the caller goes on with this bundle, and not with the folder's model.
     """
     cluster = join()
     if cluster.size > 1 and bundle.device.type == "cuda":
         bundle.network.cuda()
-    names = weights.trained_names(bundle, settings)
-    frozen = {"frozen_weights": weights.fingerprint(bundle.network, names)}
-    record = {**settings.decisive(), **record, **frozen, **data.digests}
-    cluster.on_first(lambda: start.begin_from(folder, bundle, record))
-
     with ExitStack() as stack:
+        stack.callback(bundle.drop_untrained_lora)  # so that a refused run leaves the model as it was
+        part, names = bundle.trained_weights(settings.train, settings.lora_rank)
+        frozen = {"frozen_weights": weights.fingerprint(bundle.network, names)}
+        record = {**settings.decisive(), **record, **frozen, **data.digests}
+        cluster.on_first(lambda: start.begin_from(folder, bundle, record))
         if in_place and cluster.rank == 0:
             stack.callback(start.note_end, bundle)
         if finished := cluster.on_first(lambda: result.inspect(folder)):
@@ -63,10 +64,12 @@ def train(
         trainer = Trainer(bundle, objective, settings, cluster, report.say)
         stack.callback(bundle.network.to, trainer.device)
         processes = f", in {cluster.size} processes under {settings.parallel.upper()}" if cluster.size > 1 else ""
-        report.say(f"Training {weights.describe(bundle, settings, names)}.")
+        report.say(f"Training {weights.describe(bundle.network, part, names)}.")
         report.say(f"On {trainer.device} in {str(trainer.dtype)[6:]}, with the {bundle.backend} backend{processes}.")
         try:
-            return _steps(folder, trainer, data, report, judge and Contest(folder, trainer, judge, report))
+            return _steps(
+                folder, trainer, data, report, evaluator and BestCheckpoint(folder, trainer, evaluator, report)
+            )
         except FloatingPointError:
             raise HybridError(
                 f"The loss or the weights are no longer finite, so the run stopped. {folder} holds its last good "
@@ -74,7 +77,7 @@ def train(
             ) from None
 
 
-def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, contest: Contest | None) -> State:
+def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, best: BestCheckpoint | None) -> State:
     settings, cluster = trainer.settings, trainer.cluster
     pace = Pace(settings, data.held_out.tokens)
     saved = checkpoint.load(folder, trainer)
@@ -83,21 +86,21 @@ def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, contest: 
         state.steps = math.ceil(settings.epochs * data.tokens / settings.batch_tokens)
     cluster.on_first(lambda: rewind(folder, state.step if saved else -1))
     if saved:
-        _mend(folder, trainer, data, state, report, contest)
+        _mend(folder, trainer, data, state, report, best)
     if settings.tensorboard:
         cluster.on_first(lambda: report.open_board(folder, state.step))
 
     def evaluate() -> dict[str, float]:
         with pace.evaluating():
             metrics = measure(trainer, data.held_out, state, report)
-            if contest:
-                metrics |= contest.enter(state.step, metrics["held_out"])
+            if best:
+                metrics |= best.consider(state.step, metrics["held_out"])
             show_samples(folder, trainer, state.step, report)
         return metrics
 
     def save() -> None:
         with pace.saving():
-            checkpoint.save(folder, trainer, state, with_model=not (contest and contest.best))
+            checkpoint.save(folder, trainer, state, with_model=not (best and best.metrics))
 
     with signals.deferred() as received:
         if saved:
@@ -138,7 +141,9 @@ def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, contest: 
     return state
 
 
-def _mend(folder: Path, trainer: Trainer, data: Data, state: State, report: Report, contest: Contest | None) -> None:
+def _mend(
+    folder: Path, trainer: Trainer, data: Data, state: State, report: Report, best: BestCheckpoint | None
+) -> None:
     """Write whatever the folder has lost again, from the checkpoint that the trainer now holds."""
     cluster = trainer.cluster
     if cluster.on_first(lambda: checkpoint.mend_metrics(folder)):
@@ -146,9 +151,9 @@ def _mend(folder: Path, trainer: Trainer, data: Data, state: State, report: Repo
     if cluster.on_first(lambda: has_model(folder)):
         return
     report.warn(f"{folder / MODEL} was missing, and is written again from the checkpoint of step {state.step:,}.")
-    if contest and state.step:
+    if best and state.step:
         report.warn("The model that was lost may have been from an earlier step, which did better on held-out data.")
-        contest.enter(state.step, trainer.evaluate(data.held_out))
+        best.consider(state.step, trainer.evaluate(data.held_out))
     else:
         trainer.publish()
         cluster.on_first(lambda: save_bundle(trainer.bundle, folder / MODEL))

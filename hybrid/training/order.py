@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -35,7 +36,8 @@ def permute(indices: np.ndarray, size: int, seed: int) -> np.ndarray:
 
     A Feistel network permutes the next even power of two; what lands outside the range goes round again.
     """
-    half = np.uint64(max(4, ((size - 1).bit_length() + 1) // 2))
+    bits = (size - 1).bit_length()
+    half = np.uint64(max(4, math.ceil(bits / 2)))
     low = (np.uint64(1) << half) - np.uint64(1)
     keys = [np.uint64(derive(seed, turn)) for turn in range(6)]
     values = indices.astype(np.uint64)

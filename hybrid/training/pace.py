@@ -54,13 +54,14 @@ class Pace:
         if len(steady) < 4 or sum(steady) < min(budget / 20, 60):
             return None
         left = budget - spent - self.eval_seconds - 2 * self.save_seconds
-        each = statistics.fmean(steady)
-        each += self.eval_seconds / (self.settings.eval_every or self._eval_every(int(budget / each)))
+        per_step = statistics.fmean(steady)  # and then its share of the evaluations and the saves
+        eval_every = self.settings.eval_every or self._eval_every(int(budget / per_step))
+        per_step += self.eval_seconds / eval_every
         if self.settings.save_every:
-            each += self.save_seconds / self.settings.save_every
+            per_step += self.save_seconds / self.settings.save_every
         else:
-            each *= 1 + min(SAVE_SHARE, self.save_seconds / SAVE_SECONDS)
-        return state.step + max(0, int(left / each))
+            per_step *= 1 + min(SAVE_SHARE, self.save_seconds / SAVE_SECONDS)
+        return state.step + max(0, int(left / per_step))
 
     def _eval_every(self, steps: int) -> int:
         return max(self.spacing, steps // 10)

@@ -2,14 +2,14 @@
 
 import math
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hybrid.checkpoints import Bundle
-from hybrid.checkpoints.detection import add_detector
 from hybrid.errors import HybridError
-from hybrid.model.lora import merge_lora
+from hybrid.kinds.bundle import Bundle
+from hybrid.kinds.electra import with_detector
 from hybrid.objectives import Objective, Rtd, resolve_objective
 from hybrid.text.files import Corpus
 from hybrid.training.cluster import join
@@ -41,37 +41,50 @@ def prepare(bundle: Bundle, corpus: Corpus | None = None, **values: Any) -> Path
     return documents.folder
 
 
-def pretrain(bundle: Bundle, corpus: Corpus | None = None, *, out: str | os.PathLike[str], **values: Any) -> Run:
-    """Train the bundle in place, or resume the run in `out`. The keywords are the fields of `Settings`."""
+def pretrain(
+    bundle: Bundle,
+    corpus: Corpus | None = None,
+    adopt: Callable[[Bundle], object] | None = None,
+    /,
+    *,
+    out: str | os.PathLike[str],
+    **values: Any,
+) -> Run:
+    """Train the bundle in place, or resume the run in `out`. The keywords are the fields of `Settings`.
+
+    `rtd` makes another kind of model of the encoder. `adopt` is given that one, once training has changed a weight.
+    """
     folder, cluster = run_folder(out), join()
     fresh = read_record(folder).get("fresh", bundle.fresh)
     settings = choose(bundle, values, fresh)
     objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
+    trainee = bundle
     if isinstance(objective, Rtd):
         if settings.train != "all" or settings.prompts:
             raise HybridError(
                 "rtd trains every weight, and the encoder then fills no blanks. Leave out train and prompts."
             )
-    elif not hasattr(bundle.network, "head"):
+        trainee = with_detector(bundle, objective, settings.seed)
+    elif not bundle.has_lm_head:
         raise HybridError(f"{bundle.name} has no language-model head to train. Use the model that it was tuned from.")
     report = Report(settings.quiet, cluster.rank)
 
     with claim(folder, cluster), report.showing():
         data = load_data(corpus, bundle.tokenizer, settings, report)
-        if isinstance(objective, Rtd):
-            add_detector(bundle, objective, settings.seed)
-        bundle.tuning = replace(bundle.tuning, metrics={})  # they are of the weights as they were
         report.say(f"Objective: {_named(objective)}.")
         record = {"objective": _named(objective), "fresh": fresh}
-        state = train(folder, bundle, objective, data, settings, report, record, in_place=True)
+        try:
+            state = train(folder, trainee, objective, data, settings, report, record, in_place=True)
+        finally:
+            if adopt and trainee.updates > bundle.updates:
+                adopt(trainee)
         losses = cluster.on_first(lambda: read_losses(folder, state.step))
         if lost := sum(map(math.isnan, losses)):
             report.warn(
                 f"{folder / METRICS} has lost {lost:,} of {len(losses):,} steps, whose losses are given as NaN."
             )
 
-    if bundle.kind != "aligned":
-        merge_lora(bundle.network)
+    trainee.merge_lora()
     held_out = {step: loss for step, loss, _ in state.held_out}
     return Run(folder, losses, held_out, {step: loss for step, _, loss in state.held_out if loss is not None})
 

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import torch
 
-from hybrid.checkpoints import Bundle, load_bundle
-from hybrid.checkpoints.folders import MANIFEST, settled
+from hybrid.atomic import settled, write_whole
 from hybrid.checksums import checksums, verify
 from hybrid.errors import HybridError
-from hybrid.model.lora import merge_lora
+from hybrid.kinds.bundle import Bundle
+from hybrid.storage import load_bundle
+from hybrid.storage.folders import MANIFEST
 from hybrid.training import checkpoint
 from hybrid.training.checkpoint import State
-from hybrid.training.folder import MODEL, RESULT, has_model, write_whole, writing
+from hybrid.training.folder import MODEL, RESULT, has_model, writing
 
 
 def write(folder: Path, state: State) -> None:
@@ -49,10 +50,9 @@ def inspect(folder: Path) -> State | None:
 def restore(bundle: Bundle, folder: Path) -> None:
     """Give the bundle the weights of the run's model."""
     saved = load_bundle(folder)
-    if bundle.kind != "aligned":
-        merge_lora(bundle.network)
+    bundle.merge_lora()
     bundle.network.load_state_dict(saved.network.state_dict())
-    bundle.fresh = False
+    bundle.note_new_weights()
 
 
 def _read(folder: Path) -> tuple[State | None, dict[str, str]]:

@@ -1,19 +1,22 @@
-"""The settings of a run, and their defaults for each kind of model."""
+"""The settings of a run, and what stands in for those that are left out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from hybrid.checkpoints import Bundle
-from hybrid.checkpoints.blueprint import Blueprint
 from hybrid.errors import HybridError
-from hybrid.model.aligned import Aligned
+from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Objective
 from hybrid.settings import build, spelled
 from hybrid.text.files import Unit
 
 LENGTHS = ("steps", "minutes", "epochs")
+DECISIVE = (
+    *LENGTHS,
+    *("objective", "seed", "batch_tokens", "max_length", "eval_tokens", "train", "lora_rank", "dropout"),
+    *("optimizer", "lr", "betas", "weight_decay", "clip", "warmup", "decay"),
+)
 SHORTEST_MAX_LENGTH = 4  # any longer document can then be cut into parts of at least two tokens
 
 
@@ -80,32 +83,15 @@ class Settings:
             raise HybridError(f"{name} is {value}, but must be {expected}.")
 
     def decisive(self) -> dict[str, Any]:
-        """The settings that decide a run's result: all those above `eval_corpus`."""
-        names = [field.name for field in fields(self)]
-        return {name: getattr(self, name) for name in names[: names.index("eval_corpus")]}
+        """The settings that decide a run's result. A stored run is resumed only with the same."""
+        return {name: getattr(self, name) for name in DECISIVE}
 
 
 def choose(bundle: Bundle, values: Mapping[str, Any], fresh: bool) -> Settings:
     """Fill in what the user left out. `fresh` says whether the model was untrained when the run began."""
     given = {name: value for name, value in spelled(values, "pretrain").items() if value is not None}
-    asked = build(Settings, given, "pretrain")
-    t5_like = bundle.network.config.norm == "rms"
-
-    defaults: dict[str, Any]
-    if isinstance(bundle.network, Aligned):
-        if given.setdefault("lora_rank", bundle.network.rank) != bundle.network.rank:
-            raise HybridError(f"This pairing's adapter has rank {bundle.network.rank}. For another, pair it anew.")
-        defaults = {"train": "decoder", "dropout": 0.0, "warmup": 5, "batch_tokens": 1024, "max_length": 128}
-        defaults["lr"] = 5e-5 if given.get("train") == "all" else 2e-3
-    elif bundle.paired:  # its cross-attention is new, and needs more than a fine-tuning's rate
-        defaults = {"lr": 1e-3 if asked.train == "lora" else 3e-4 if asked.train == "decoder" else 1e-4}
-    elif fresh:
-        # T5 has no scale in its attention or its embeddings, and plain AdamW diverges on it from scratch.
-        scaled = given.get("optimizer", "scaled-adamw" if t5_like else "adamw") == "scaled-adamw"
-        defaults = {"optimizer": "scaled-adamw" if scaled else "adamw", "lr": 2e-2 if scaled else 1e-3}
-        defaults |= {"max_length": 128} | spelled(bundle.config.get("pretraining", {}), "the preset")
-    else:
-        defaults = {"lr": 1e-3 if asked.train == "lora" else 3e-4 if t5_like else 5e-5}
+    build(Settings, given, "pretrain")  # the defaults may then depend on their values
+    defaults = bundle.pretraining_defaults(given, fresh)
     if given.keys() & LENGTHS:
         defaults |= dict.fromkeys(LENGTHS)
     elif not defaults.keys() & LENGTHS:
@@ -125,10 +111,6 @@ def choose(bundle: Bundle, values: Mapping[str, Any], fresh: bool) -> Settings:
 
 
 def checked(settings: Settings, bundle: Bundle) -> Settings:
-    if settings.parallel == "fsdp" and bundle.kind == "aligned":
-        raise HybridError("FSDP can't shard the weights that an aligned decoder shares with its encoder. Use ddp.")
-    if settings.parallel == "fsdp" and Blueprint(bundle.config).shared == "layers":
-        raise HybridError("FSDP can't shard the layers that this decoder shares with its encoder. Use ddp.")
-    if settings.dtype == "float16" and bundle.network.config.norm == "rms":
-        raise HybridError("T5's activations overflow float16, and its loss becomes NaN. Use bfloat16 or float32.")
+    bundle.check_training(settings.lora_rank, settings.parallel)
+    bundle.check_dtype(settings.dtype)
     return settings

@@ -4,8 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
-from hybrid.checkpoints.folders import read_json, read_manifest, replacing, settled
+from hybrid.atomic import settled, write_whole
 from hybrid.errors import HybridError
+from hybrid.storage.folders import read_json, read_manifest, replacing
 from hybrid.training import checkpoint, folder
 from hybrid.training.folder import MODEL, has_model
 
@@ -33,7 +34,7 @@ def publish(out: Path, names: list[str]) -> None:
     model = settled(out / saved[-1] / MODEL)
     manifest = read_manifest(model)
     with folder.writing(out):
-        folder.write_whole(out / SOURCE, json.dumps({"stage": saved[-1]}))
+        write_whole(out / SOURCE, json.dumps({"stage": saved[-1]}))
         with replacing(out / MODEL, manifest) as new:
             for name in manifest["files"]:
                 copy = shutil.copytree if (model / name).is_dir() else shutil.copyfile

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hybrid.checkpoints import Bundle
 from hybrid.errors import HybridError
-from hybrid.model.stack import Stack
+from hybrid.kinds.bundle import Bundle
+from hybrid.nn.stack import Stack
 from hybrid.training.folder import begin, read_record
 
 PROJECTIONS = 8

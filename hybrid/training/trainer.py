@@ -14,11 +14,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from hybrid.checkpoints import Bundle
-from hybrid.checkpoints.devices import native_bfloat16
 from hybrid.errors import HybridError
-from hybrid.model.layers import Block
+from hybrid.kinds.bundle import Bundle
+from hybrid.nn.layers import Block
 from hybrid.objectives import Example, Objective, Sampler, pack, packed_batch
+from hybrid.runtime.devices import native_bfloat16
 from hybrid.training.cluster import Cluster
 from hybrid.training.compiling import compilable, compiled
 from hybrid.training.optimizer import make_optimizer
@@ -91,9 +91,7 @@ class Trainer:
             group["lr"] = lr
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        # Inference keeps packed copies of the weights until their versions change, which a fused optimizer hides.
-        torch.autograd.graph.increment_version(list(self.weights.values()))
-        self.bundle.fresh = False
+        self.bundle.note_new_weights()
         return Outcome(total / max(count, 1), norm, data_seconds)
 
     def _accumulate(self, batch: Batch, step: int) -> tuple[Tensor, float]:
@@ -209,7 +207,7 @@ def choose_dtype(bundle: Bundle) -> torch.dtype:
     if bundle.device.type == "cuda":
         if native_bfloat16(bundle.device):
             return torch.bfloat16
-        return torch.float32 if bundle.network.config.norm == "rms" else torch.float16
+        return torch.float32 if bundle.architecture.overflows_float16 else torch.float16
     large = sum(weight.numel() for weight in bundle.network.parameters()) > SMALL_MODEL
     return torch.bfloat16 if large and native_bfloat16(bundle.device) else torch.float32
 

@@ -2,45 +2,21 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import nn
 
-from hybrid.checkpoints import Bundle
-from hybrid.errors import HybridError
-from hybrid.model.layers import set_dropout
-from hybrid.model.lora import add_lora
+from hybrid.kinds.bundle import Bundle
+from hybrid.nn.layers import dropout_rate
 from hybrid.training.settings import Settings
 
-TASK_PARTS = ("task_head.", "pooling.")  # they have no LoRA, and train whole
 
-
-def trained_names(bundle: Bundle, settings: Settings) -> list[str]:
-    """The weights that `settings.train` asks for. A LoRA is added if it asks for one."""
-    network = bundle.network
-    if settings.train == "lora" and bundle.kind != "aligned":
-        add_lora(network, settings.lora_rank)
-        return [name for name, _ in network.named_parameters() if "lora" in name or name.startswith(TASK_PARTS)]
-    if settings.train == "all":
-        return [name for name, _ in network.named_parameters()]
-    if network.decoder is None:
-        raise HybridError('This model is an encoder, with no decoder to train. Use train="all" or "lora", or pair it.')
-    # A weight that both halves share is the encoder's. An aligned decoder borrows the encoder's head as well.
-    kept = [network.encoder, network.head] if bundle.kind == "aligned" else [network.encoder]
-    frozen = {id(weight) for module in kept if module is not None for weight in module.parameters()}
-    return [name for name, weight in network.named_parameters() if id(weight) not in frozen]
-
-
-def describe(bundle: Bundle, settings: Settings, names: list[str]) -> str:
-    sizes = {name: weight.numel() for name, weight in bundle.network.named_parameters()}
-    if settings.train == "all":
+def describe(network: nn.Module, part: str, trained: list[str]) -> str:
+    sizes = {name: weight.numel() for name, weight in network.named_parameters()}
+    if part == "all":
         return f"all {sum(sizes.values()):,} weights"
-    if bundle.kind == "aligned":
-        part = "the aligned decoder's adapter"
-    else:
-        part = "the decoder" if settings.train == "decoder" else f"a LoRA of rank {settings.lora_rank}"
-    return f"{part}, {sum(sizes[name] for name in names):,} of {sum(sizes.values()):,} weights; the rest stay frozen"
+    return f"{part}, {sum(sizes[name] for name in trained):,} of {sum(sizes.values()):,} weights; the rest stay frozen"
 
 
 def fingerprint(network: nn.Module, trained: list[str]) -> str:
@@ -63,12 +39,17 @@ def training(bundle: Bundle, settings: Settings, names: list[str]) -> Iterator[N
         weight.requires_grad_(name in names)
     for stack in network.stacks:
         stack.checkpointing = settings.activation_checkpointing
-    if settings.dropout is not None:
-        set_dropout(network, settings.dropout)
+    dropout = nullcontext() if settings.dropout is None else dropout_rate(network, settings.dropout)
     try:
-        with torch.random.fork_rng([bundle.device] if bundle.device.type == "cuda" else []), torch.enable_grad():
+        with (
+            dropout,
+            torch.random.fork_rng([bundle.device] if bundle.device.type == "cuda" else []),
+            torch.enable_grad(),
+        ):
             yield
     finally:
         network.eval().zero_grad()
+        for stack in network.stacks:
+            stack.checkpointing = False
         for weight, trainable in was_trainable.items():
             weight.requires_grad_(trainable)

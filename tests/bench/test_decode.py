@@ -44,6 +44,33 @@ def test_random_models_decode_as_transformers_does(family, bench):
     assert rows["hybrid"].error < 1e-4
 
 
+def test_one_text_is_timed_whole_and_to_its_first_token_beside_the_limit(bench, tmp_path):
+    rows = bench("random:t5-tiny", "--batches", "1", "--only", "hybrid", "--skip", "int8")
+    assert list(rows) == ["hybrid", "memory's limit"]
+    assert all(row.tokens_per_second == pytest.approx(3e3 / row.ms) for row in rows.values())
+    assert rows["hybrid"].memory_mb > 10
+    first = Record.load(tmp_path / "decode.json").rows[-1]
+    assert (first.timed, first.contender, first.tokens_per_second) == ("first token", "hybrid", None) and first.ms
+
+
+def test_texts_that_differ_from_transformers_are_counted(bench, monkeypatch):
+    monkeypatch.setattr(decode_contenders, "_ours", lambda entry: lambda texts, beams, tokens: texts)
+    rows = bench("random:t5-tiny", "--skip", "int8", "ctranslate2")
+    assert rows["hybrid"].note == "2 of 2 texts differ from transformers'"
+
+
+def test_a_contender_that_fails_while_timed_is_left_out_of_later_cases(bench, monkeypatch, tmp_path):
+    def run(entry, *arguments):
+        if entry.library == "transformers":
+            raise RuntimeError("no memory")
+        return decode_contenders.run(entry, *arguments)
+
+    monkeypatch.setattr(decode, "run", run)
+    rows = bench("random:t5-tiny", "--batches", "2", "3", "--skip", "int8", "ctranslate2")
+    assert (rows["transformers"].size, rows["hybrid"].size) == (2, 3)
+    assert "no memory" in rows["transformers"].problem and rows["hybrid"].ms
+
+
 def test_a_failure_and_a_wrong_answer_are_reported(bench, monkeypatch):
     def broken(entry):
         raise RuntimeError("no compiler")

@@ -9,7 +9,7 @@ import hybrid
 from hybrid import HybridError
 from hybrid.cli import app
 from hybrid.cli.finetune import finetune
-from hybrid.tasks.tuning.settings import PRETRAINING_ONLY, Options
+from hybrid.finetuning.settings import PRETRAINING_ONLY, Options
 from hybrid.training.settings import Settings
 
 

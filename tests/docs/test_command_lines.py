@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import typer
 
-from hybrid.checkpoints.creating import Preset
 from hybrid.cli import app
 from hybrid.objectives.choosing import build_objective
 from hybrid.settings import build, presets
+from hybrid.storage.creating import Preset
 from hybrid.training.recipe import read_recipe
 
 ROOT = Path(__file__).parents[2]
@@ -89,7 +89,7 @@ def test_toml_is_a_preset_an_objective_or_a_recipe(page, tmp_path):
         if "objective" in values:
             build_objective(values["objective"])
         if "task" in values:
-            from hybrid.tasks.tuning.settings import read_settings
+            from hybrid.finetuning.settings import read_settings
 
             read_settings({name: value for name, value in values.items() if name != "model"})
         else:

@@ -7,7 +7,7 @@ import torch
 
 import hybrid
 from hybrid import HybridError
-from hybrid.decoding.rules import Draft, Rules
+from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.sampling import sample
 from hybrid.decoding.settings import Decoding
 
@@ -79,7 +79,7 @@ def test_samples_follow_the_truncated_distribution():
             return torch.tensor([0.1, 0.4, 0.05, 0.3, 0.15]).log().repeat(4000, 1)
 
     def shares(**settings):
-        drafts = [Draft([], random.Random(seed)) for seed in range(4000)]
+        drafts = [Hypothesis([], random.Random(seed)) for seed in range(4000)]
         list(sample(Fixed(), drafts, Rules(Decoding(**settings), None, torch.tensor([], dtype=torch.long)), 1))
         return {token: count / 4000 for token, count in Counter(draft.tokens[0] for draft in drafts).items()}
 
@@ -93,7 +93,9 @@ def test_the_score_of_an_output_is_the_probability_that_search_saw(pairing):
     tokenizer, format = pairing.bundle.tokenizer, pairing.bundle.format
     tokens, expected, last = tokenizer.encode_piece(" is bound"), [], None
     with torch.inference_mode():
-        session = pairing.network.start([format.continuation(tokenizer.encode(["The name"])[0]).source], [[]], 1, 9)
+        session = pairing.bundle.start(
+            pairing.bundle.runtime(), [format.continuation(tokenizer.encode(["The name"])[0]).source], [[]], 1, 9
+        )
         for token in tokens:
             expected.append(session.step(last).log_softmax(1)[0, token].item())
             last = torch.tensor([token])
@@ -102,13 +104,14 @@ def test_the_score_of_an_output_is_the_probability_that_search_saw(pairing):
 
 
 def test_score_and_generate_encode_anew_at_the_same_tokens(pairing, monkeypatch):
-    read, lengths = pairing.network.encoder.read, []
+    encoder = pairing.bundle.runtime().network.encoder
+    read, lengths = encoder.read, []
 
     def spy(rows, **options):
         lengths.extend((rows.end - rows.start)[rows.positions == 0].tolist())
         return read(rows, **options)
 
-    monkeypatch.setattr(pairing.network.encoder, "read", spy)
+    monkeypatch.setattr(encoder, "read", spy)
     pairing.generate("The name", min_tokens=70, max_tokens=70)
     written = lengths.copy()
     lengths.clear()

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
 
-from hybrid.decoding.rules import Draft, Rules
+from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.settings import Decoding
 from hybrid.inference.detokenizing import Detokenizer
 from hybrid.text.tokenizer import Tokenizer
@@ -18,7 +18,7 @@ RUNS = st.lists(st.integers(0, 3), max_size=8)
 
 @given(RUNS.filter(bool), st.lists(RUNS, max_size=4), st.integers(0, 4))
 def test_indexed_penalties_are_transformers(prompt, stretches, ngram):
-    draft = Draft(prompt, random.Random(0))
+    draft = Hypothesis(prompt, random.Random(0))
     rules = Rules(Decoding(repetition_penalty=1.5, no_repeat_ngram=ngram), None, torch.tensor([], dtype=torch.long))
     for stretch in stretches:
         draft.settle(ngram)

@@ -5,20 +5,20 @@ import pytest
 import hybrid
 from hybrid import HybridError
 from hybrid.inference import running
-from hybrid.model import masked
-from hybrid.model.cache import Cache
+from hybrid.kinds import masked
+from hybrid.runtime.kv_cache import KVCache
 
 
 @pytest.fixture
 def caches(monkeypatch):
     """The keys and values of each KV cache that is made, as [layers, 2, B, H, slots, D] with no storage."""
-    made, real = [], Cache.__init__
+    made, real = [], KVCache.__init__
 
     def spy(cache, *arguments):
         real(cache, *arguments)
-        made.append(cache.keys.to("meta"))
+        made.append(cache.kv.to("meta"))
 
-    monkeypatch.setattr(Cache, "__init__", spy)
+    monkeypatch.setattr(KVCache, "__init__", spy)
     return made
 
 
@@ -28,7 +28,7 @@ def most_slots(caches):
 
 def test_a_fill_that_needs_too_large_a_cache_is_refused_before_it_starts(monkeypatch):
     model = hybrid.pair(hybrid.create("encoder-tiny", vocabulary=400, architecture={"max_position_embeddings": 8192}))
-    monkeypatch.setattr(model.network, "start", pytest.fail)
+    monkeypatch.setattr(model.bundle, "start", pytest.fail)
     with pytest.raises(HybridError, match=r"needs \d+\.\d GiB .* limit is 4\.0 GiB\. Lower top, beams or max_tokens"):
         model.fill("She saw ___ there. " * 100, top=64, max_tokens=1000)
 

@@ -3,8 +3,8 @@
 import pytest
 
 import hybrid
-from hybrid.checkpoints.aligning import SAMPLING
-from hybrid.checkpoints.loading import SHIPPED
+from hybrid.storage.loading import SHIPPED
+from hybrid.storage.pairing import SAMPLING
 
 
 def test_it_stays_under_ten_megabytes():

@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from hybrid.model import workspace
+from hybrid.runtime import workspace
 
 aten = torch.ops.aten
 ON_THE_HOST = {aten.item, aten._local_scalar_dense, aten.is_nonzero, aten.nonzero, aten.equal, aten.lift_fresh}

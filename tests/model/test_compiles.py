@@ -8,15 +8,17 @@ import torch
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from hybrid.model.aligned import Aligned
-from hybrid.model.aligned_decoder import MASKS
-from hybrid.model.config import Config
-from hybrid.model.cross import Cross
-from hybrid.model.detecting import Detecting
-from hybrid.model.masked import Masked
-from hybrid.model.network import IGNORED
-from hybrid.model.pooling import MODES, Pooling
-from hybrid.model.tuned import Headed, Matching, TaskHead
+from hybrid.kinds.aligned.decoder import MASKS
+from hybrid.kinds.aligned.network import AlignedNetwork
+from hybrid.kinds.autoregressive.network import AutoregressiveNetwork
+from hybrid.kinds.electra import ElectraNetwork
+from hybrid.kinds.encoder import ContrastiveNetwork
+from hybrid.kinds.masked import MaskedNetwork
+from hybrid.kinds.task_head import TaskHead, TaskNetwork
+from hybrid.nn.config import Config
+from hybrid.nn.network import IGNORED
+from hybrid.nn.pooling import MODES, Pooling
+from hybrid.nn.stack import Head, Stack
 from hybrid.objectives import Example, pack
 
 WORDS, MASK, SEPARATOR = 40, 1, 2
@@ -30,19 +32,20 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 def build(kind):
     if kind == "causal":
-        return Cross(None, replace(CONFIG, causal=True), 0)
+        return AutoregressiveNetwork(None, replace(CONFIG, causal=True, query_groups=2, positions="rotary"), 0)
     if kind == "cross":
         encoder = replace(CONFIG, positions="relative", norm="rms")
-        return Cross(encoder, replace(encoder, causal=True, cross=True), 0)
+        return AutoregressiveNetwork(encoder, replace(encoder, causal=True, cross=True), 0)
     if kind == "aligned":
-        return Aligned(Masked(replace(CONFIG, positions="rotary", local_layers=(0,), window=3), MASK), 2)
-    masked = Masked(replace(CONFIG, token_types=2), MASK)
+        stack = Stack(replace(CONFIG, positions="rotary", local_layers=(0,), window=3))
+        return AlignedNetwork(stack, Head(stack), MASK, 2)
+    stack = Stack(replace(CONFIG, token_types=2))
     if kind in OUTPUTS:
         head = TaskHead(None, torch.tanh, None, nn.Linear(CONFIG.width, OUTPUTS[kind]))
-        return Headed(masked, kind.replace("regress", "classify"), head, "mean", SEPARATOR)
+        return TaskNetwork(stack, kind.replace("regress", "classify"), head, "mean", SEPARATOR)
     if kind == "matching":
-        return Matching(masked, Pooling(CONFIG.width, list(MODES)), skip=1)
-    return Detecting(masked, 0.5) if kind == "detecting" else masked
+        return ContrastiveNetwork(stack, Pooling(CONFIG.width, list(MODES)), skip=1)
+    return ElectraNetwork(stack, 0.5, 50.0, 0) if kind == "detecting" else MaskedNetwork(stack, Head(stack), MASK)
 
 
 def example(kind, rng):

@@ -3,10 +3,9 @@ import random
 import pytest
 import torch
 
-from hybrid.model import workspace
-from hybrid.model.aligned_decoder import HORIZON
-from hybrid.model.precision import use_precision
+from hybrid.kinds.aligned.decoder import HORIZON
 from hybrid.objectives import Example, pack
+from hybrid.runtime import workspace
 
 DECODERS = ["modernbert+aligned", "roberta+aligned", "bert+cross", "modernbert+cross", "bert+gpt2", "t5", "bart"]
 
@@ -48,7 +47,7 @@ def test_cuda_graphs_equal_the_teacher_forced_pass(name, open_tiny):
     assert workspace.replays(model.network.stacks[0])
     for _ in range(3):
         assert_steps_equal_forcing(model, beams=3)
-    (kept,) = (kept for stack in model.network.stacks for kept in stack.workspaces.values())
+    (kept,) = model.bundle.runtime().workspaces.values()
     assert kept.graphs and all(kept.graphs.values())
 
 
@@ -65,9 +64,12 @@ def assert_steps_equal_forcing(model, beams):
     rows = [(example, forced(model, [example])[0]) for group in groups for example in group]
     steps = max(len(example.target) for example, _ in rows)
 
-    use_precision(model.network, "float32")
+    bundle = model.bundle
     with torch.inference_mode():
-        session, tokens = model.network.start([group[0].source for group in groups], [[]] * 3, beams, steps), None
+        session, tokens = (
+            bundle.start(bundle.runtime(), [group[0].source for group in groups], [[]] * 3, beams, steps),
+            None,
+        )
         for step in range(steps):
             for logprobs, (example, expected) in zip(session.step(tokens).log_softmax(1), rows, strict=True):
                 assert logprobs[example.target[step]].item() == pytest.approx(expected[step].item(), abs=2e-4)
@@ -83,7 +85,7 @@ def test_a_cached_continuation_equals_the_teacher_forced_pass(open_tiny):
     example = model.bundle.format.continuation([11, 12, 13], range(20, 25 + HORIZON))
     expected, tokens = forced(model, [example])[0], None
     with torch.inference_mode():
-        session = model.network.start([example.source], [[]], 1, len(example.target))
+        session = model.bundle.start(model.bundle.runtime(), [example.source], [[]], 1, len(example.target))
         for token, logprob in zip(example.target, expected.tolist(), strict=True):
             assert session.step(tokens).log_softmax(1)[0, token].item() == pytest.approx(logprob, abs=2e-4)
             tokens = torch.tensor([token])
@@ -125,6 +127,6 @@ def test_an_aligned_pairing_trains_its_adapter_and_keeps_the_encoder(open_tiny):
         **model.collator("span", seed=0)(["The name is bound to the object, and it is not copied."])
     ).loss.backward()
     moved = {name for name, weight in model.network.named_parameters() if weight.grad is not None and weight.grad.any()}
-    assert moved == set(model.network.adapter())
+    assert moved == set(model.network.weights_under("decoder."))
     assert model.score("A class.") == bare.score("A class.")
     assert torch.equal(model.embed(["A class."]), bare.embed(["A class."]))

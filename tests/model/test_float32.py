@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from hybrid.model import float32
-from hybrid.model.linear import Linear
+from hybrid.nn.linear import Linear
+from hybrid.runtime import float32
 
 x86 = pytest.mark.skipif(torch.backends.quantized.engine not in ("x86", "fbgemm"), reason="needs fbgemm")
 ROWS = [1, 3, 4, 33, 257]

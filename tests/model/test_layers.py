@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from hybrid.model.layers import Dropout
-from hybrid.model.linear import Linear
-from hybrid.model.precision import use_precision
+from hybrid.nn.layers import Dropout
+from hybrid.nn.linear import Linear
+from hybrid.runtime.packing import pack_linears
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5])
@@ -21,7 +21,7 @@ def test_int8_survives_an_outlying_channel_and_an_outlying_row(rows):
     linear.weight[:, 7], x[:, 7] = 0, 100
     x[1:2] *= 1000
     expected = linear(x)
-    use_precision(linear, "int8")
+    pack_linears(linear, "int8")
     with torch.inference_mode():
         errors = (linear(x) - expected).norm(dim=1) / expected.norm(dim=1)
     assert 0 < errors.max() < 0.1  # with one scale for all, it is above 0.2

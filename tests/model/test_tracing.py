@@ -4,19 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from hybrid.inference.running import ready
-from hybrid.model import float32, tracing
+from hybrid.runtime import float32, tracing
 
 SOURCES = [[[11, 12, 13]], [range(20, 50)], [[11, 12], range(30, 45)]]
 
 
 def logits(model, beams):
     """Of twelve steps, for a short text, a long one and a padded pair."""
-    network, found = ready(model.bundle), []
+    runtime, found = model.bundle.runtime(), []
     with torch.inference_mode():
         for texts in SOURCES:
             sources, prefixes = zip(*(model.bundle.format.continuation(list(text)) for text in texts), strict=True)
-            session, tokens = network.start(sources, prefixes, beams, 12), None
+            session, tokens = model.bundle.start(runtime, sources, prefixes, beams, 12), None
             for step in range(12):
                 found.append(session.step(tokens))
                 tokens = 60 + step + torch.arange(len(texts) * beams)
@@ -24,7 +23,7 @@ def logits(model, beams):
 
 
 def replays(model):
-    return [replay for stack in model.network.stacks for replay in stack.traces.values() if replay.trace]
+    return [replay for replay in model.bundle.runtime().traces.values() if replay.trace]
 
 
 @pytest.fixture
@@ -36,12 +35,14 @@ def assert_replayed_alike(model, beams, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(tracing, "PATIENCE", 0)
         expected = logits(model, beams)
-    model.network.train()
+    model.bundle.note_new_weights()
     assert torch.equal(logits(model, beams), expected)
     assert len(replays(model)) >= 2
 
 
-@pytest.mark.parametrize("name", ["modernbert+aligned", "roberta+aligned", "modernbert+cross", "t5", "bart", "gpt2"])
+@pytest.mark.parametrize(
+    "name", ["modernbert+aligned", "roberta+aligned", "modernbert+cross", "t5", "bart", "gpt2", "llama"]
+)
 @pytest.mark.parametrize("beams", [1, 3])
 def test_one_trace_gives_the_same_bits_at_every_length(name, beams, open_tiny, impatient, monkeypatch):
     assert_replayed_alike(open_tiny(name), beams, monkeypatch)
@@ -49,7 +50,7 @@ def test_one_trace_gives_the_same_bits_at_every_length(name, beams, open_tiny, i
 
 @pytest.mark.parametrize("way", ["sliced", "packed", "halved", "int8", "bfloat16"])
 @pytest.mark.parametrize("name", ["modernbert+aligned", "bart"])
-def test_every_stand_in_can_be_traced(name, way, open_tiny, impatient, monkeypatch):
+def test_every_packed_map_can_be_traced(name, way, open_tiny, impatient, monkeypatch):
     model = open_tiny(name)
     monkeypatch.setattr(float32, "good_blas", lambda: False)
     if way == "packed":
@@ -69,7 +70,7 @@ def test_a_trace_outlives_neither_its_weights_nor_a_copy(open_tiny, impatient):
     used, unused = open_tiny("t5"), open_tiny("t5")
     used.bundle.precision = unused.bundle.precision = "int8"
     before = logits(used, 1)
-    assert replays(used) and not copy.deepcopy(used.network).decoder.traces
+    assert replays(used) and not replays(copy.deepcopy(used))
     with torch.no_grad():
         for model in (used, unused):
             model.network.decoder.blocks[0].mlp.down.weight.mul_(-3)
@@ -79,7 +80,7 @@ def test_a_trace_outlives_neither_its_weights_nor_a_copy(open_tiny, impatient):
 
 def test_threads_share_a_model_while_it_is_traced(open_tiny, impatient):
     expected, model = logits(open_tiny("modernbert+aligned"), 1), open_tiny("modernbert+aligned")
-    ready(model.bundle)
+    model.bundle.runtime()
     with ThreadPoolExecutor(4) as pool:
         for found in pool.map(logits, [model] * 4, [1] * 4):
             torch.testing.assert_close(found, expected)

@@ -10,11 +10,10 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from hybrid.inference.running import ready
-from hybrid.model import workspace
-from hybrid.model.cross import CrossSession
+from hybrid.kinds.autoregressive.session import AutoregressiveSession
+from hybrid.runtime import workspace
 
-MODELS = ["t5", "bart", "gpt2", "modernbert+aligned"]
+MODELS = ["t5", "bart", "gpt2", "llama", "modernbert+aligned"]
 TEXTS = ["The name", "A class is an object that", "If the", "Each statement in the block is run", "Names refer to"]
 GREEDY = {"temperature": 0, "max_tokens": 6}
 
@@ -22,7 +21,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 
 
 def kept(model):
-    return [each for stack in model.network.stacks for each in stack.workspaces.values()]
+    return list(model.bundle.runtime().workspaces.values())
 
 
 def spoil(model):
@@ -82,7 +81,7 @@ def test_an_idle_row_never_runs_out_of_positions(name, pair):
     texts = [[11] * (model.bundle.max_length - 14), [11]]
     sources, prefixes = zip(*map(model.bundle.format.continuation, texts), strict=True)
     with torch.inference_mode():
-        session = ready(model.bundle).start(sources[::-1], prefixes[::-1], 1, 20)
+        session = model.bundle.start(model.bundle.runtime(), sources[::-1], prefixes[::-1], 1, 20)
         session.step(None)
         session.select([0])
         for _ in range(19):
@@ -102,7 +101,7 @@ def test_a_paused_stream_keeps_its_workspace_and_an_abandoned_one_gives_it_back(
 
 
 def assert_threads_decode_alike(model, plain):
-    ready(model.bundle)
+    model.bundle.runtime()
     with ThreadPoolExecutor(3) as pool:
         found = list(pool.map(lambda text: model.generate(text, **GREEDY), TEXTS * 2))
     assert found == plain.generate(TEXTS, **GREEDY) * 2
@@ -116,16 +115,16 @@ def test_threads_never_share_a_workspace(pair):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda network: network.train(),
-        lambda network: network.to("cpu"),
-        lambda network: network.use_backend("sdpa"),
+        lambda bundle: bundle.note_new_weights(),
+        lambda bundle: bundle.network.double().float(),
+        lambda bundle: bundle.network.use_backend("sdpa"),
     ],
 )
 def test_graphs_are_dropped_when_the_network_changes(change, pair):
     model, _ = pair("t5")
     model.generate(TEXTS[0], **GREEDY)
     assert kept(model)
-    change(model.network)
+    change(model.bundle)
     assert not kept(model)
 
 
@@ -133,8 +132,8 @@ def test_graphs_outlive_neither_their_weights_nor_a_copy(pair):
     models = model, plain = pair("gpt2")
     model.bundle.precision = plain.bundle.precision = "bfloat16"
     before, (old,) = model.generate(TEXTS[0], **GREEDY), kept(model)
-    for network in (copy.deepcopy(model.network), pickle.loads(pickle.dumps(model.network))):
-        assert not network.decoder.workspaces
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert not kept(twin)
     with torch.no_grad():
         for each in models:
             each.network.decoder.final_norm.weight.neg_()
@@ -157,7 +156,7 @@ def test_decoding_is_right_after_the_weights_change(pair):
 @torch.inference_mode()
 def assert_one_graph_as_rows_finish(model, plain):
     def logits(bundle):
-        session = ready(bundle).start([[11, 12], [13], [14, 15, 16]], [[]] * 3, 1, 6)
+        session = bundle.start(bundle.runtime(), [[11, 12], [13], [14, 15, 16]], [[]] * 3, 1, 6)
         steps = [session.step(None)]
         for rows in ([0, 1, 2], [0, 2], [0, 1], [1]):
             session.select(rows)
@@ -276,17 +275,17 @@ def test_a_token_waits_for_the_gpu_once(options, on_gpu):
 @pytest.mark.gpu
 @needs_gpu
 def test_a_gpu_goes_on_after_a_failed_capture(on_gpu, monkeypatch, caplog):
-    step = CrossSession.static_step
+    step = AutoregressiveSession.static_step
 
     def waiting_step(session):
         session.column.item()  # which no capture allows
         return step(session)
 
-    monkeypatch.setattr(CrossSession, "static_step", waiting_step)
+    monkeypatch.setattr(AutoregressiveSession, "static_step", waiting_step)
     assert_warned_once(*on_gpu("t5"), caplog)
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
     assert torch.rand(4, device="cuda").isfinite().all()
-    monkeypatch.setattr(CrossSession, "static_step", step)
+    monkeypatch.setattr(AutoregressiveSession, "static_step", step)
     assert_reused_alike(*on_gpu("t5"), beams=1)
 
 

@@ -4,9 +4,9 @@ import pytest
 
 import hybrid
 from hybrid import HybridError
+from hybrid.kinds.aligned.format import AlignedFormat
+from hybrid.kinds.autoregressive.formats import PairedSentinels
 from hybrid.objectives import NAMES, Bart, Clm, Mixture, Mlm, Prefix, Span, build_objective, resolve_objective
-from hybrid.objectives.aligned import ALIGNED
-from hybrid.objectives.choosing import PAIRING
 from hybrid.settings import presets, read_toml
 
 
@@ -17,8 +17,8 @@ from hybrid.settings import presets, read_toml
         ("t5", Span(), "span, phrases, prefix, ul2"),
         ("bart", Bart(), "span, phrases, bart, prefix, ul2"),
         ("gpt2", Clm(), "clm"),
-        ("roberta+aligned", ALIGNED, "span, phrases, prefix, ul2"),
-        ("bert+cross", PAIRING, "span, phrases, prefix, ul2"),
+        ("roberta+aligned", AlignedFormat.objective, "span, phrases, prefix, ul2"),
+        ("bert+cross", PairedSentinels.objective, "span, phrases, prefix, ul2"),
     ],
 )
 def test_a_model_has_its_own_objective_and_refuses_those_that_do_not_suit_it(format_of, model, own, others):

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 import hybrid
 from hybrid import HybridError
-from hybrid.checkpoints.detection import add_detector
-from hybrid.model.rows import Rows
+from hybrid.kinds.electra import with_detector
+from hybrid.nn.rows import Rows
 from hybrid.objectives import Rtd, pack
 from hybrid.training.trainer import Trainer
 
@@ -57,7 +57,7 @@ def test_a_trained_bert_opens_as_electra_and_has_its_loss(open_tiny, train):
 @torch.no_grad()
 def test_the_generator_is_a_quarter_as_wide_and_its_guesses_are_samples(open_tiny, texts):
     model = open_tiny("roberta")
-    add_detector(model.bundle, Rtd())
+    model.bundle = with_detector(model.bundle, Rtd())
     generator = model.network.generator
     assert generator.stack.config.width == 32 // 4
     generator.norm.weight.zero_()
@@ -70,7 +70,7 @@ def test_the_generator_is_a_quarter_as_wide_and_its_guesses_are_samples(open_tin
 @torch.no_grad()
 def test_the_loss_is_the_same_however_a_batch_is_divided(open_tiny, texts):
     model = open_tiny("modernbert")
-    add_detector(model.bundle, Rtd())
+    model.bundle = with_detector(model.bundle, Rtd())
     examples = model.collator(max_length=40, seed=0).examples(["If it is", *texts[:3]])
     whole, parts = model.network(**pack(examples)), [model.network(**pack([each])) for each in examples]
     torch.testing.assert_close(whole.loss, sum(loss * count for loss, count in parts) / whole.count)

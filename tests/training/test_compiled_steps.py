@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import hybrid
-from hybrid.model.layers import dropout_by_products
+from hybrid.nn.layers import dropout_by_products
 from hybrid.objectives import Example, pack
 from hybrid.training import compiling
 from hybrid.training.trainer import Trainer

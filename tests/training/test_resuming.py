@@ -103,7 +103,7 @@ def test_a_live_run_holds_its_folder_and_a_killed_one_does_not(train, tiny, corp
     assert train().losses == train(out="unbroken").losses
 
 
-@pytest.mark.parametrize("writer", ["safetensors.torch.save", "hybrid.checkpoints.saving.save_file", "os.fsync"])
+@pytest.mark.parametrize("writer", ["safetensors.torch.save", "hybrid.storage.saving.save_file", "os.fsync"])
 def test_a_full_disk_keeps_the_last_checkpoint(train, before_step, monkeypatch, tmp_path, writer):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -49,7 +49,7 @@ def add_record_options(parser: argparse.ArgumentParser) -> None:
         "--out",
         type=Path,
         metavar="FILE.json",
-        help="write or replace this record, and its plot (default: a new one in benchmarks/)",
+        help="write or replace this record, and any plot (default: a new one in benchmarks/)",
     )
 
 
@@ -139,14 +139,14 @@ def add_case(record: Record, case: Case, args: argparse.Namespace, out: Path) ->
         record.rows = earlier + rows
         record.save(out)
 
-    measure(case.among(args.only, args.skip), device, args.rounds, record.machine["peak_tflops"], save)
+    measure(case, device, args.rounds, record.machine["peak_tflops"], save)
 
 
 def report(benchmark: str, size: str, cases: Iterable[Case], args: argparse.Namespace) -> None:
     """Measure the cases, print the table, and write the record and the plot. Exits with 1 if ours failed."""
     out, record = record_path(benchmark, args), new_record(benchmark, size, args)
     for case in cases:
-        add_case(record, case, args, out)
+        add_case(record, case.among(args.only, args.skip), args, out)
     print(table(record))
     written = str(out)
     try:

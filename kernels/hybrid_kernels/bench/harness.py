@@ -37,9 +37,10 @@ class Pass:
     setting: Callable[[], AbstractContextManager] = nullcontext  # entered outside the timing
     tokens: int | None = None  # real tokens in one run
     sample: Callable[[], object] | None = None  # a long run's hungriest part: enough to warm up and to take memory
-    note: Callable[[], str] | None = None  # asked after the timing
+    note: Callable[[], str | None] | None = None  # asked after the timing
     capturable: bool = True  # whether to time it as a CUDA graph too
     clock: Callable[[], float] | None = None  # one round's milliseconds, for work that another process times
+    memory: Callable[[], int] | None = None  # that process's peak bytes, asked after the timing
 
 
 Contender = Callable[[], Mapping[str, Pass]]
@@ -268,6 +269,8 @@ def _summarise(entry: _Entry, case: Case, peak: float | None) -> None:
     row, timed = entry.row, entry.timed
     row.ms, row.spread = _median_and_spread(entry.times)
     row.note = timed.note() if timed.note else None
+    if timed.memory:
+        row.memory_mb = timed.memory() / 1e6
     if timed.tokens:
         row.tokens_per_second = 1e3 * timed.tokens / row.ms
     if row.timed in case.flops:

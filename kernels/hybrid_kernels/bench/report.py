@@ -172,7 +172,7 @@ def _measure(item: Item, page: Page) -> None:
             page.records[item.benchmark] = command.new_record(item.benchmark, item.module.SIZE, item.args)
         record, case = page.records[item.benchmark], item.make().among((), item.skip)
         case = replace(case, contenders={**case.contenders, **dict.fromkeys(item.late, late)})
-        command.add_case(record, case, item.args, page.record_path(item.benchmark))
+        command.add_case(record, case.among((), item.args.skip), item.args, page.record_path(item.benchmark))
     except Exception as error:
         page.left_out.append(f"{item.label.capitalize()}: {reason(error)}")
     else:

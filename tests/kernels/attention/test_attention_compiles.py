@@ -38,7 +38,9 @@ def test_a_new_length_compiles_nothing_new(compiled):
 
 
 def test_tiles_are_prefetched_in_wide_loads_at_an_odd_head_size(compiled):
-    for kernel in compiled[89, ODD]:
+    kernels = [kernel for kernel in compiled[89, ODD] if kernel.name.startswith("attention_")]
+    assert len(kernels) == 3
+    for kernel in kernels:
         assert kernel.count(r"LDGSTS\.E\.BYPASS\.128") > 0
 
 

@@ -1,0 +1,37 @@
+"""How the public functions take their arguments: one text or many, and settings by keyword."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class OneOrMany(Protocol[P, R]):
+    @overload
+    def __call__(self, text: str, *args: P.args, **kwargs: P.kwargs) -> R: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, text: Iterable[str], *args: P.args, **kwargs: P.kwargs) -> list[R]: ...
+
+
+def one_or_many(method: Callable[Concatenate[Any, list[str], P], list[R]]) -> OneOrMany[P, R]:
+    """Let a method that is written for a list of texts take one text too, and then give one result."""
+
+    @functools.wraps(method)
+    def call(self: Any, text: str | Iterable[str], *args: P.args, **kwargs: P.kwargs) -> R | list[R]:
+        results = method(self, listed(text), *args, **kwargs)
+        return results[0] if isinstance(text, str) else results
+
+    method.__annotations__["text"] = str | Iterable[str]  # as `help` should show it
+    return cast(OneOrMany[P, R], call)
+
+
+def listed(text: Any) -> list[str]:
+    return list(text) if isinstance(text, Iterable) and not isinstance(text, str | bytes) else [text]
+
+
+def settings_in(arguments: Mapping[str, Any], *apart_from: str) -> dict[str, Any]:
+    """From a function's `locals()`, its keywords that aren't None, and all that it collected in `**others`."""
+    named = {name: value for name, value in arguments.items() if name not in ("self", "others", *apart_from)}
+    return {name: value for name, value in named.items() if value is not None} | dict(arguments["others"])

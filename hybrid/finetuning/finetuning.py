@@ -1,0 +1,131 @@
+"""From labelled rows to a tuned model, through the training loop."""
+
+import copy
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hybrid.errors import HybridError
+from hybrid.finetuning.classify import regresses
+from hybrid.finetuning.predicting import TASKS
+from hybrid.finetuning.reader import Reader
+from hybrid.finetuning.rows import LabeledRow, read_rows, split
+from hybrid.finetuning.settings import Options, choose, read_settings
+from hybrid.kinds.bundle import Bundle, Tuning
+from hybrid.objectives import Example
+from hybrid.storage import load_bundle
+from hybrid.text.broken import skipping
+from hybrid.text.tables import MissingColumnError
+from hybrid.training.cluster import join
+from hybrid.training.data import Data
+from hybrid.training.folder import claim, run_folder
+from hybrid.training.loop import train
+from hybrid.training.order import Batch
+from hybrid.training.report import Report
+
+HELD_OUT, MOST_HELD_OUT, MOST_WRITTEN = 0.1, 1000, 100  # by default a share of the rows, up to so many
+
+
+@dataclass(frozen=True)
+class Item:
+    """An example as one of the loop's documents."""
+
+    example: Example
+    tokens: int
+
+    def __len__(self) -> int:
+        return self.tokens
+
+
+def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **values: Any) -> Bundle:
+    """A tuned copy of the bundle, as the run in `out` keeps it. The keywords are those of `Options` and `Settings`."""
+    folder, cluster, (options, given) = run_folder(out), join(), read_settings(values)
+    task, report = TASKS[options.task], Report(given.get("quiet", False), cluster.rank)
+    rows = _read(source, options, given)
+    tests = [] if options.eval_data is None else _read(options.eval_data, options, given)
+    for row in (row for row in (*rows, *tests) if len(row.input) != len(rows[0].input)):
+        raise HybridError(f"{row.place} and {rows[0].place} differ in having a text_pair. Give all rows one, or none.")
+
+    columns = list(options.columns((*task.INPUTS, *task.OUTPUTS)).values())[: len(rows[0].input)]
+    tuning = Tuning(columns, given.get("max_length"), options.keep)
+    network, pooling, config = copy.deepcopy((original.network, original.pooling, original.config))
+    bundle = original.into(type(original), network=network, pooling=pooling, config=config, tuning=tuning)
+    bundle = task.adapt(bundle, rows, tests, options, given.get("seed", 0))
+    if options.eval_data is None:
+        most = MOST_WRITTEN if options.task == "seq2seq" else MOST_HELD_OUT
+        count = min(HELD_OUT * len(rows), most) if options.held_out is None else options.held_out * len(rows)
+        # Questions on one context are kept together, as are repeats of a text.
+        rows, tests = split(rows, int(count), lambda row: row.input[-1] if options.task == "answer" else row.input)
+    report.say(_summary(bundle, options, rows, tests))
+
+    items = _items(bundle, options, rows, "training", report)
+    held_out = _items(bundle, options, tests, "held-out", report)
+    sizes, digests = [*map(len, items)], {"data": _digest(items), "eval_data": _digest(held_out)}
+    data = Data(items, Batch(held_out, [0] * len(held_out)), 0, sum(sizes), digests)
+    settings = choose(bundle, options.task, sizes, given)
+    record = {"task": options.task, "labels": bundle.config.get("id2label")}
+    judge = (lambda model: task.measure(Reader(model), tests)) if tests else None
+    with claim(folder, cluster), report.showing():
+        train(folder, bundle, _examples, data, settings, report, record, judge)
+        tuned = load_bundle(folder)
+    tuned.precision = original.precision
+    tuned.network.to(bundle.device).use_backend(bundle.network.backend)
+    return tuned
+
+
+def _read(source: Any, options: Options, given: dict[str, Any]) -> list[LabeledRow]:
+    task = TASKS[options.task]
+    columns = options.columns((*task.INPUTS, *task.OUTPUTS))
+    optional = ["text_pair"] if options.task == "classify" and not options.text_pair_column else []
+    try:
+        with skipping(given.get("skip_broken", False)) as on_broken:
+            rows = list(read_rows(source, columns, task.row, given.get("encoding"), on_broken, optional))
+    except MissingColumnError as error:
+        flags = ", ".join(f"--{role.replace('_', '-')}-column" for role in columns)
+        raise HybridError(f"{error} To read other columns, name them with {flags}.") from None
+    if not rows:
+        raise HybridError(f"{source if isinstance(source, str | Path) else 'The data'} has no rows. Check it.")
+    return rows
+
+
+def _summary(bundle: Bundle, options: Options, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow]) -> str:
+    summary = f"Rows: {len(rows):,} to train on, and {len(tests):,} held out" if tests else f"Rows: {len(rows):,}"
+    summary += "." if tests else ". None is held out, so the last model is kept, unmeasured."
+    if options.task not in ("classify", "tag"):
+        return summary
+    if regresses(bundle):
+        return f"{summary} The labels are numbers, so this is a regression."
+    labels = bundle.labels
+    summary += f" {len(labels):,} labels: {', '.join(map(repr, labels[:12]))}{', …' * (len(labels) > 12)}."
+    unsure = options.regression is None and len(labels) > 2 and all(map(str.isdecimal, labels))
+    return summary + " They are taken as classes; for amounts, give --regression." * unsure
+
+
+def _items(bundle: Bundle, options: Options, rows: Sequence[LabeledRow], kind: str, report: Report) -> list[Item]:
+    reader, items, cut = Reader(bundle), [], []
+    two_texts = options.task in ("seq2seq", "embed")
+    for row in rows:
+        before = reader.overlong
+        for example in TASKS[options.task].examples(reader, row):
+            items.append(Item(example, len(example.source) + two_texts * len(example.target)))
+        cut += [row.place] * (reader.overlong > before)
+    if cut:
+        report.warn(f"{len(cut):,} of {len(rows):,} {kind} rows (first: {cut[0]}) were {reader.how_cut}")
+    if reader.divided:
+        report.say(f"{reader.divided:,} of {len(rows):,} {kind} rows are too long for one pass, and are read in parts.")
+    return items
+
+
+def _examples(documents: Sequence[Any], *_: Any, **__: Any) -> list[Example]:
+    """The objective: there is nothing to corrupt."""
+    return [item.example for item in documents]
+
+
+def _digest(items: Sequence[Item]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(repr(item.example).encode())
+    return digest.hexdigest()[:16]

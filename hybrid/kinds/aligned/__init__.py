@@ -1,0 +1,1 @@
+"""The aligned pairing: an encoder that writes with its own layers and a LoRA."""

@@ -1,0 +1,147 @@
+"""Cached decoding with the aligned decoder. A step is two rows: the last token's content, and the next query."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from hybrid.kinds.aligned.decoder import MASKS, TargetPlaces
+from hybrid.kinds.aligned.network import AlignedNetwork
+from hybrid.nn.network import IGNORED
+from hybrid.nn.rows import Rows, spans
+from hybrid.nn.stack import AttentionMasks
+from hybrid.runtime.kv_cache import KVCache
+from hybrid.runtime.runtime import Runtime
+from hybrid.runtime.transfer import send
+from hybrid.runtime.workspace import Sizes, StaticWorkspace, borrow
+from hybrid_kernels import Mask
+
+UNWRITTEN = 2**30  # the position of an empty slot, which no window leaves behind
+
+
+class AlignedSession:
+    """A source's beams lie along the query axis and share its keys.
+
+    The cache holds the source, then `steps` slots for each beam. A query takes the slot after its beam's content rows,
+    until the content row of the token that it predicts replaces it. An idle row of a static workspace writes END
+    again and again, and so stays at position 0.
+    """
+
+    def __init__(
+        self, runtime: Runtime[AlignedNetwork], sources: Sequence[Sequence[int]], beams: int, steps: int
+    ) -> None:
+        network = runtime.network
+        encoder, decoder, mask = network.encoder, network.decoder, network.mask
+        self.decoder, self.head, self.mask, self.beams = decoder, network.head, mask, beams
+        self.rows, self.written, self.end = len(sources) * beams, 0, decoder.stack.config.vocabulary
+        starts, following = zip(*(_blanks(source, mask) for source in sources), strict=True)
+        self.continuing = all(tokens == [IGNORED] for tokens in following)
+        needed = Sizes(len(sources), max(map(len, sources)), steps)
+        workspace = self.workspace = borrow(runtime, decoder.stack, self, needed, kind=(beams, self.continuing))
+        (batch, self.width, self.steps), device = workspace.sizes, workspace.device
+
+        # For each source, its blanks' first masks and following tokens, with a spare for a row past its last blank.
+        self.starts, self.following = (
+            workspace.hold(name, Rows.padded([[*each, 0] for each in table], device).tokens, (batch, self.width + 1))
+            for name, table in (("starts", starts), ("following", following))
+        )
+        first_slots = self.width + self.steps * torch.arange(beams, device=device)[:, None]
+        self.first_slots = workspace.hold("first slots", first_slots, (beams, 1))
+        self.cursor = workspace.full("cursor", (1,))  # `written`, where a replayed step can read it
+
+        # For each beam, [B, K, ·]: its blank, its next token's index there, and the position of each slot's token.
+        self.blank, self.k = (workspace.full(name, (batch, beams, 1)) for name in ("blank", "k"))
+        self.positions = workspace.full("positions", (batch, beams, self.steps), UNWRITTEN)
+        self.tokens = workspace.full("tokens", (batch * beams,), self.end)  # what a replayed step writes
+
+        rows = Rows.padded(sources, device)
+        self.source_end = workspace.hold("source end", rows.end[:, :1, None], (batch, 1, 1))
+        self.cache = KVCache(runtime, decoder.stack, workspace, batch, self.width + beams * self.steps)
+        for layer, kv in zip(self.cache.kv, encoder.read(rows, keep=True).kv, strict=True):
+            layer[:, : len(sources), :, : needed.source_length] = kv
+
+    def places(self) -> TargetPlaces:
+        start, following = (table.gather(1, self.blank[..., 0])[..., None] for table in (self.starts, self.following))
+        return TargetPlaces(self.k, start + self.k, following)
+
+    def step(self, tokens: Tensor | None) -> Tensor:
+        self.written += tokens is not None
+        if not isinstance(self.workspace, StaticWorkspace):
+            return self.run(tokens)
+        if tokens is None:
+            name, step = "first step", partial(self.run, None)
+        else:
+            self.tokens[: self.rows] = tokens
+            name, step = "step", partial(self.run, self.tokens)
+        return self.workspace.replay(name, step)[: self.rows].clone()
+
+    def run(self, tokens: Tensor | None) -> Tensor:
+        """It may be replayed, so it changes the session only by writing in its tensors."""
+        decoder, x, positions = self.decoder, [], []
+        if tokens is not None:
+            tokens, places = tokens.view_as(self.k), self.places()
+            x.append(decoder.content_rows(tokens, places))
+            positions.append(places.positions)
+            self.positions.index_copy_(2, self.cursor, places.positions)
+            ended = tokens == self.end
+            self.blank.add_(ended).clamp_(max=self.starts.shape[1] - 1)
+            self.k.add_(1).masked_fill_(ended, 0)
+            self.cursor.add_(1)
+        places = self.places()
+        x.append(decoder.query_rows(self.mask, places))
+        at = torch.cat([*positions, places.positions], 2)
+        slots = self.first_slots + self.cursor + torch.arange(1 - len(x), 1, device=at.device)
+        used = self.width + (self.beams - 1) * self.steps + self.written + 1
+        masks = self.masks(at, slots)
+        hidden = self.cache.extend(torch.cat(x, 2).flatten(1, 2), at.flatten(1), masks, slots.flatten(), used)
+        hidden = hidden.unflatten(1, (self.beams, -1))[:, :, -1].flatten(0, 1)
+
+        logits = self.head(hidden)
+        if self.continuing:
+            return logits
+        logprobs, places = logits.log_softmax(1), TargetPlaces(*(field.flatten() for field in places))
+        end, go_on = decoder.ending(hidden, logprobs.gather(1, places.following.clamp(min=0)[:, None])[:, 0], places)
+        return torch.cat([logprobs + go_on[:, None], end[:, None]], 1)
+
+    def masks(self, positions: Tensor, slots: Tensor) -> AttentionMasks:
+        """For rows at `positions` [B, K, R] and `slots` [K, R], where a beam has R rows."""
+        stack = self.decoder.stack
+
+        def mask(source: tuple[Tensor, Tensor], first: Tensor) -> Mask:
+            a, b, c, d = (bound.expand_as(positions).flatten(1) for bound in (*source, first, slots + 1))
+            return spans((a, b), (c, d))
+
+        source, local = (torch.zeros_like(positions), self.source_end), None
+        if stack.config.local_layers:
+            reach = self.positions.cummax(2).values
+            too_far = (reach[:, :, None] < positions[..., None] - stack.config.window).sum(3)
+            local = mask(stack.near(positions, *source), self.first_slots + too_far)
+        return AttentionMasks(mask(source, self.first_slots), local)
+
+    def select(self, rows: Sequence[int]) -> None:
+        workspace, order = self.workspace, send(rows, self.k.device)
+        self.blank, self.k, self.positions = (
+            workspace.select(state.flatten(0, 1), order).unflatten(0, (-1, self.beams))
+            for state in (self.blank, self.k, self.positions)
+        )
+        order = order.view(-1, self.beams)
+        if len(rows) < self.rows:
+            self.rows, staying = len(rows), order[:, 0] // self.beams
+            self.tokens[self.rows :].fill_(self.end)
+            self.cache.kv[:, :, : len(staying)] = self.cache.kv[:, :, staying]
+            self.starts, self.following, self.source_end = (
+                workspace.select(table, staying) for table in (self.starts, self.following, self.source_end)
+            )
+        if self.beams > 1:
+            slots = self.cache.kv[:, :, : len(order), :, self.width :].unflatten(4, (self.beams, self.steps))
+            written = slots[..., : self.written, :].movedim((2, 4), (0, 1))
+            written[:] = written[torch.arange(len(order), device=order.device)[:, None], order % self.beams]
+
+
+def _blanks(source: Sequence[int], mask: int) -> tuple[list[int], list[int]]:
+    """Each blank's first mask, and the token after its last."""
+    masks = [index for index, token in enumerate(source) if token == mask]
+    if len(masks) % MASKS:
+        return masks[:1], [IGNORED]
+    return masks[::MASKS], [source[index + MASKS] for index in masks[::MASKS]]

@@ -1,0 +1,42 @@
+"""Low-rank adapters (Hu et al. 2021) on the linear maps of every block."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+from hybrid.nn.layers import Block
+from hybrid.nn.linear import Linear
+
+
+def add_lora(module: nn.Module, rank: int) -> None:
+    """Give each map that has none a LoRA that starts as no change."""
+    generator = torch.Generator().manual_seed(0)
+    for linear in _maps(module):
+        if linear.lora_down is None:
+            down = torch.randn(rank, linear.in_features, generator=generator) * linear.in_features**-0.5
+            linear.lora_down = nn.Parameter(down.to(linear.weight))
+            linear.lora_up = nn.Parameter(linear.weight.new_zeros(linear.out_features, rank))
+
+
+@torch.no_grad()
+def merge_lora(module: nn.Module) -> None:
+    """Fold every LoRA into its weight, and remove it."""
+    for linear in _maps(module):
+        if linear.lora_down is not None:
+            # A new parameter, because another stack may share the old one.
+            linear.weight = nn.Parameter(linear.folded())
+            linear.lora_down = linear.lora_up = None
+
+
+def drop_untrained_lora(module: nn.Module) -> None:
+    """Remove every LoRA that still makes no change."""
+    for linear in _maps(module):
+        if linear.lora_up is not None and not linear.lora_up.any():
+            linear.lora_down = linear.lora_up = None
+
+
+def _maps(module: nn.Module) -> Iterator[Linear]:
+    for block in module.modules():
+        if isinstance(block, Block):
+            yield from (child for child in block.modules() if isinstance(child, Linear))

@@ -1,0 +1,85 @@
+"""A model's folder: its manifest, and replacing it whole or not at all."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from hybrid.atomic import beside, whole_folder
+from hybrid.errors import HybridError
+
+MANIFEST = "hybrid.json"
+FORMAT = 1
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The file's settings, or none if there is no such file."""
+    try:
+        content = json.loads(path.read_bytes()) if path.is_file() else {}
+    except OSError as error:
+        raise HybridError(f"Can't read {path}: {error.strerror}. Check its permissions.") from None
+    except ValueError as error:
+        raise HybridError(f"{path} is cut short or damaged ({error}). Copy or download it again.") from None
+    if not isinstance(content, dict):
+        raise HybridError(f"{path} holds no settings. Copy or download it again.")
+    return content
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    manifest = read_json(folder / MANIFEST)
+    if manifest.get("format", FORMAT) != FORMAT:
+        raise HybridError(
+            f"{folder} is in format {manifest['format']}, and this Hybrid reads format {FORMAT}. Upgrade Hybrid."
+        )
+    return manifest
+
+
+@contextmanager
+def locked(path: Path, busy: str) -> Iterator[None]:
+    """Hold a lock that dies with the process, and then remove its file. `busy` is the error if another holds it."""
+    lock = FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise HybridError(busy) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows can't remove an open file, but there the release does
+            path.unlink()
+        lock.release()
+
+
+@contextmanager
+def replacing(folder: Path, manifest: dict[str, Any]) -> Iterator[Path]:
+    """Give an empty folder to write in, which then takes the place of `folder`. Files that aren't ours stay."""
+    folder = Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    new, busy = beside(folder, "new"), f"Another process is saving a model in {folder}. Choose another folder."
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(beside(folder, "lock"), busy), whole_folder(folder, new):
+        if folder.exists() and not (folder / MANIFEST).is_file() and (folder.is_file() or any(folder.iterdir())):
+            raise HybridError(f"{folder} holds something other than a model that Hybrid saved. Choose a new folder.")
+        ours = {MANIFEST, *read_json(folder / MANIFEST).get("files", [])}
+        new.mkdir()
+        yield new
+        files = sorted(file.name for file in new.iterdir())
+        write_json(new / MANIFEST, {"format": FORMAT, **manifest, "files": files})
+        for file in filter(Path.is_file, new.rglob("*")):
+            shutil.copymode(new / MANIFEST, file)  # safetensors leaves its files to their owner, whatever the umask
+        if folder.exists():
+            _copy_others(folder, new, ours.union(files))
+
+
+def _copy_others(folder: Path, new: Path, ours: set[str]) -> None:
+    shutil.copytree(
+        folder, new, symlinks=True, dirs_exist_ok=True, ignore=lambda at, _: ours if Path(at) == folder else ()
+    )
