@@ -23,11 +23,11 @@ MODEL_TESTS := tests/training/test_on_kernels.py tests/training/test_compiled_st
 GPU_PARTS := gpu-kernels gpu-models gpu-sweep
 gpu-kernels: STEPS := gpu-report gpu-test
 gpu-models: STEPS := gpu-step gpu-decode
-gpu-sweep: STEPS := gpu-tune gpu-loss gpu-spans gpu-long gpu-features
+gpu-sweep: STEPS := gpu-tune gpu-rotation gpu-loss gpu-spans gpu-long gpu-features
 
 GPU_COMPILES := $(foreach case,full mixed,$(foreach who,hybrid stock patched loss,gpu-compile-$(case)-$(who)))
 GPU_STEPS := gpu-report gpu-test gpu-test-attention gpu-test-ops gpu-test-model gpu-step gpu-step-full gpu-step-mixed \
-	gpu-decode gpu-tune gpu-packed gpu-plain gpu-bias gpu-features gpu-long gpu-spans gpu-loss $(GPU_COMPILES)
+	gpu-decode gpu-tune gpu-rotation gpu-packed gpu-plain gpu-bias gpu-features gpu-long gpu-spans gpu-loss $(GPU_COMPILES)
 
 .PHONY: gpu gpu-present $(GPU_PARTS) $(GPU_STEPS)
 
@@ -78,6 +78,10 @@ gpu-decode:
 
 gpu-tune:
 	$(GPU_PYTHON) -m hybrid_kernels.bench attention --tune $(TILES) --tune-minutes 2
+
+gpu-rotation:
+	for way in shuffles shared; do HYBRID_KERNELS_ROTATION=$$way $(GPU_BENCH) attention --masks packed+bias --lengths 2048 \
+		--only hybrid --out $(RECORDS)/attention-$$way-cuda.json || exit; done
 
 gpu-packed:
 	$(GPU_BENCH) attention --masks packed+bias --out $(RECORDS)/attention-packed-cuda.json

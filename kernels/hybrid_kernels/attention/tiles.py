@@ -57,7 +57,7 @@ _ROWS = {
 }
 # Under a mask a program visits few tiles, and smaller ones waste fewer pairs at a document's edges.
 _MASKED_ROWS = {
-    "sm90/16bit/64": ((64, 64, 4, 3), (16, 64, 4, 3), (64, 64, 4, 3), (64, 64, 4, 3)),
+    "sm90/16bit/64": ((64, 64, 4, 3), (16, 64, 4, 3), (64, 64, 4, 3), (64, 64, 4, 2)),
 }
 TABLE: Mapping[str, Tile] = {
     f"{row}/{kernel}{suffix}": Tile(*sizes)

@@ -8,6 +8,7 @@ added in a fixed order, so the gradient needs no atomics and has the same bits o
 
 import functools
 import math
+import os
 
 import torch
 import triton
@@ -20,6 +21,10 @@ from hybrid_kernels.attention.kernels.layout import cdiv, power_of_2
 from hybrid_kernels.attention.tiles import LARGEST_TILE
 
 LOG2_E = tl.constexpr(math.log2(math.e))
+# Two ways to rotate a tile's rows, with the same result. Shared memory takes fewer instructions and more barriers.
+ROTATION = tl.constexpr(os.environ.get("HYBRID_KERNELS_ROTATION", "shuffles"))
+if ROTATION.value not in ("shuffles", "shared"):
+    raise ValueError(f"HYBRID_KERNELS_ROTATION is {ROTATION.value!r}. Use shuffles or shared, or unset it.")
 
 
 def line_length(max_distance: int) -> int:
@@ -103,7 +108,11 @@ def store_diagonal_sums(tile, corner, BANDS: tl.constexpr, RADIUS: tl.constexpr)
     M: tl.constexpr = tile.shape[0]
     N: tl.constexpr = tile.shape[1]
     unwrapped = tl.arange(0, M)[:, None] + tl.arange(0, N)[None, :]
-    rotated = tl.gather(tile, unwrapped % N, 1)
+    if ROTATION == "shuffles":
+        rotated = tl.gather(tile, unwrapped % N, 1)
+    else:  # a gather that may cross warps goes through shared memory
+        places = tl.arange(0, M)[:, None] * N + unwrapped % N
+        rotated = tl.gather(tile.reshape(M * N), places.reshape(M * N), 0).reshape(M, N)
     for band in tl.static_range(BANDS):
         sums = tl.sum(tl.where(unwrapped // N == band, rotated, 0.0), 0)
         tl.store(corner + band * (2 * RADIUS - N) + tl.arange(0, N), sums)
