@@ -12,6 +12,7 @@ from hybrid import finetuning, inference, training
 from hybrid.arguments import listed, one_or_many, settings_in
 from hybrid.errors import HybridError
 from hybrid.inference import Fill, Grouping, Hit, Score
+from hybrid.inference.lengths import LengthSpec
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.network import Network
 from hybrid.objectives.choosing import Spec
@@ -56,6 +57,7 @@ class Model:
         self,
         text: list[str],
         *,
+        length: LengthSpec | Sequence[LengthSpec | None] | None = None,
         top: int | None = None,
         beams: int | None = None,
         min_tokens: int = 1,
@@ -63,13 +65,18 @@ class Model:
         blank: str | None = None,
         choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None,
         rescore: bool = True,
+        temperature: float = 0.0,
+        seed: int | None = None,
         **others: Any,
     ) -> list[list[Fill]]:
         """The `top` fills of the text's blanks, best first: by default one, or as many as there are choices.
 
-        Each blank gets from `min_tokens` to `max_tokens` (12). `blank` is a marker in place of ___. `choices` are the
-        only fills to rank; with several blanks, give a list or None for each. `rescore=False` is quicker: an aligned
-        pairing's encoder then doesn't rank the best fills anew.
+        `length` is "word", "phrase", "sentence" or a range of words such as (3, 5); with several blanks it may be a
+        list. With none, a blank between sentences gets a sentence, and one at the end finishes the text. `max_tokens`
+        is for each blank, and by default suits its length. A `temperature` above 0 draws the fills.
+
+        `blank` is a marker in place of ___. `choices` are the only fills to rank; with several blanks, give a list or
+        None for each. `rescore=False` is quicker: an aligned pairing's encoder then doesn't rank the best fills anew.
         """
         return inference.fill(self.bundle, text, **settings_in(locals(), "text"))
 
@@ -90,14 +97,19 @@ class Model:
         mode: Literal["continue", "answer"] | None = None,
         beams: int | None = None,
         length_penalty: float | None = None,
+        samples: int | None = None,
         **others: Any,
-    ) -> list[str]:
+    ) -> list[Any]:  # a text each, or with `samples` a list of them
         """The new text only. A pairing continues the text; a T5 or a BART answers it, unless `mode="continue"`.
 
         A setting that is None is the checkpoint's own, and otherwise that of greedy search for 60 tokens.
-        `temperature=0` is greedy, and the text ends before any `stop` string.
+        `temperature=0` is greedy, and the text ends before any `stop` string. With `samples`, a text gives a list
+        of that many draws.
         """
-        return inference.generate(self.bundle, text, **settings_in(locals(), "text"))
+        settings = settings_in(locals(), "text", "samples")
+        if samples is None:
+            return inference.generate(self.bundle, text, **settings)
+        return inference.generate_samples(self.bundle, text, samples, **settings)
 
     @one_or_many
     def stream(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, get_args, overload
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,7 +23,8 @@ def one_or_many(method: Callable[Concatenate[Any, list[str], P], list[R]]) -> On
         results = method(self, listed(text), *args, **kwargs)
         return results[0] if isinstance(text, str) else results
 
-    method.__annotations__["text"] = str | Iterable[str]  # as `help` should show it
+    results = method.__annotations__["return"]  # `help` should show both forms
+    method.__annotations__ |= {"text": str | Iterable[str], "return": get_args(results)[0] | results}
     return cast(OneOrMany[P, R], call)
 
 

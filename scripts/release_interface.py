@@ -35,7 +35,7 @@ RESULTS = """
     hybrid.finetuning.Answer hybrid.finetuning.Label hybrid.finetuning.Span
 """
 SETTINGS = {  # what each `**settings` is handed to
-    "hybrid.Model.fill": ["hybrid.inference.filling.Filling"],
+    "hybrid.Model.fill": ["hybrid.inference.fill_search.Filling"],
     "hybrid.Model.generate": ["hybrid.decoding.settings.Decoding"],
     "hybrid.Model.stream": ["hybrid.decoding.settings.Decoding"],
     "hybrid.Model.embed": ["hybrid.inference.embed"],

@@ -10,7 +10,8 @@ import transformers
 
 import hybrid
 from hybrid.evaluation.cloze import read_passages
-from hybrid.inference.fill_search import BEAMS, LONGEST_FILL
+from hybrid.inference.fill_search import BEAMS
+from hybrid.inference.lengths import ANY
 from hybrid.text.blanks import Blanked
 from hybrid.training.corpus import python_docs
 from hybrid_kernels.bench import command
@@ -61,7 +62,7 @@ def _t5(args: argparse.Namespace) -> Callable[[Blanked], str]:
         weight.data = weight.data.clone()
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.peer)
     ends = [tokenizer.convert_tokens_to_ids("<extra_id_1>"), tokenizer.eos_token_id]
-    settings = {"num_beams": BEAMS, "early_stopping": True, "max_new_tokens": LONGEST_FILL + 2, "eos_token_id": ends}
+    settings = {"num_beams": BEAMS, "early_stopping": True, "max_new_tokens": ANY.max_tokens + 2, "eos_token_id": ends}
 
     @torch.inference_mode()
     def fill(text: Blanked) -> str:

@@ -17,7 +17,7 @@ COLOURS = {"hidden": "green", "blank": "magenta", "replaced": "red", "unchanged"
 LONGEST = 4096  # tokens, when no model sets a limit
 LONGEST_TEXT = 250_000  # characters, so that a huge text is refused before it is tokenised
 OBJECTIVE = (
-    "mlm, span, phrases, bart, prefix, ul2, clm or rtd; with settings, as in mlm:density=0.3; or a TOML file. "
+    "mlm, span, phrases, blanks, bart, prefix, ul2, clm or rtd; with settings, as in mlm:density=0.3; or a TOML file. "
     "By default the model's own, or span."
 )
 

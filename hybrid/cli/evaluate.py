@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 app = typer.Typer(no_args_is_help=True, help="Measure how well models write.")
 
-Passages = Annotated[Path, typer.Argument(help="A table of before, answer, after and, if you like, domain.")]
+Passages = Annotated[Path, typer.Argument(help="A table of before, answer, after and, if you like, domain and kind.")]
 Models = Annotated[list[str] | None, option("Model", "May be repeated. The shipped pairing by default.", "--model")]
 
 
@@ -38,7 +38,10 @@ def cloze(
     backend: Backend = "auto",
     quantize: Quantize = None,
 ) -> None:
-    """How near the fills come to the hidden words: overall, by domain and by the answer's length."""
+    """How near the fills come to the hidden words: overall, by kind, by domain and by the answer's length.
+
+    Nats and bits are the hidden words'. Sentences are the fills that are one, and copies repeat four words of the text.
+    """
     from hybrid.evaluation.cloze import attempt, read_passages, summarise, with_blanks
 
     passages = [with_blanks(each, blanks) for each in read_passages(file, encoding, skip_broken)]
@@ -49,12 +52,13 @@ def cloze(
         if json:
             show_json({"model": bundle.name, "groups": [asdict(row) for row in rows]})
             continue
-        show(
-            f"{bundle.name}\n{'':12}{'blanks':>7}{'exact':>14}{'word F1':>14}{'in best 5':>14}{'nats':>14}{'length':>8}"
-        )
+        heads = "".join(f"{head:>14}" for head in ("exact", "word F1", "in best 5", "nats"))
+        show(f"{bundle.name}\n{'':12}{'blanks':>7}{heads}  length  bits/byte  sentences  copies")
         for row in map(asdict, rows):
             cells = (_cell(row[name], row[f"{name}_margin"]) for name in ("exact", "f1", "in_top_5", "nats"))
-            show(f"{row['group']:12}{row['blanks']:7}{''.join(cells)}{row['length_ratio']:7.2f}×")
+            bits = "" if row["bits_a_byte"] is None else f"{row['bits_a_byte']:.3f}"
+            rest = f"{row['length_ratio']:7.2f}×{bits:>11}{row['whole_sentences']:10.0f}%{row['copies']:7.0f}%"
+            show(f"{row['group']:12}{row['blanks']:7}{''.join(cells)}{rest}")
 
 
 @app.command(cls=Command)

@@ -25,6 +25,7 @@ Beams = Annotated[int | None, option("Search", "The width of the beam search.")]
 Rescore = Annotated[
     bool | None, option("Search", "Whether an aligned pairing's encoder ranks the best fills anew. It does by default.")
 ]
+Seed = Annotated[int | None, option("Sampling", "Makes a sample repeatable.")]
 MinTokens = Annotated[int | None, option("Search", "The fewest tokens to write.")]
 MaxTokens = Annotated[int | None, option("Search", "The most tokens to write.")]
 
@@ -36,6 +37,10 @@ def fill(
     encoding: Encoding = None,
     skip_broken: SkipBroken = False,
     json: Json = False,
+    length: Annotated[
+        list[str] | None,
+        option("Search", "word, phrase, sentence, or words as in 3-5. Once for all blanks or for each; '' is free."),
+    ] = None,
     top: Annotated[int | None, option("Search", "Show this many fills, each after its log-probability.")] = None,
     beams: Beams = None,
     rescore: Rescore = None,
@@ -45,6 +50,8 @@ def fill(
     choices: Annotated[
         list[str] | None, option("Search", "Rank only these, as in 'went|has gone'. Once for each blank; '' is free.")
     ] = None,
+    temperature: Annotated[float | None, option("Sampling", "Above 0, the fills are drawn.")] = None,
+    seed: Seed = None,
     model: ModelName = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
@@ -57,7 +64,8 @@ def fill(
         Blanked.parse(text, blank)  # refuse it before a model is downloaded
     loaded = hybrid.load(model, device, dtype, backend, quantize)
     settings: dict[str, Any] = {"top": top, "beams": beams, "blank": blank, "rescore": rescore}
-    settings |= {"min_tokens": min_tokens, "max_tokens": max_tokens}
+    settings |= {"min_tokens": min_tokens, "max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+    settings["length"] = length[0] if length and len(length) == 1 else length or None
     lists = [each.split("|") if each else None for each in choices] if choices else None
     for source, fills in texts.run(lambda chunk: loaded.fill(chunk, choices=lists, **settings)):
         if json:
@@ -86,7 +94,8 @@ def generate(
     top_p: Annotated[float | None, option("Sampling", "Sample from this share of the probability.")] = None,
     repetition_penalty: Annotated[float | None, option("Sampling", "Above 1 discourages repeated tokens.")] = None,
     no_repeat_ngram: Annotated[int | None, option("Sampling", "Never repeat a run of this many tokens.")] = None,
-    seed: Annotated[int | None, option("Sampling", "Makes a sample repeatable.")] = None,
+    seed: Seed = None,
+    samples: Annotated[int | None, option("Sampling", "Write this many for each text.")] = None,
     model: ModelName = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
@@ -110,12 +119,14 @@ def generate(
         "seed": seed,
     }
     loaded = hybrid.load(model, device, dtype, backend, quantize)
-    if text is not None and not json:
+    if text is not None and not json and samples is None:
         for piece in loaded.stream(text, **settings):
             show(piece, end="")
         return show("")
-    for source, written in texts.run(lambda chunk: loaded.generate(chunk, **settings)):
+    for source, written in texts.run(lambda chunk: loaded.generate(chunk, samples=samples, **settings)):
         if json:
-            show_json({"input": source, "text": written})
+            show_json({"input": source, "text" if samples is None else "texts": written})
+        elif samples is not None:
+            show("\n".join(map(one_line, written)))
         else:
             show(one_line(written))

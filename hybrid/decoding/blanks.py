@@ -1,13 +1,15 @@
-"""Beam search over the blanks of a text, all together.
+"""Beam search, or sampling, over the blanks of a text, all together.
 
 A target is fixed literals with a blank between each two. A beam either copies a literal or stands in a blank, where
 it may write a token or close the blank by starting the next literal. So no blank is skipped or overrun.
 """
 
 import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -16,6 +18,8 @@ from hybrid.decoding.session import Session
 from hybrid.runtime.transfer import send
 
 Tokens = tuple[int, ...]
+
+TOP_K = 20  # the tokens that a draw chooses among
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Blank:
     spell: Callable[[Tokens], str | None]  # a fill's text, or None if these tokens can't end a fill
     choices: dict[Tokens, str] | None = None  # if given, the only fills allowed
     echo: Tokens = ()  # a run of tokens that its fill may not hold
+    viable: Callable[[Tokens], bool] = lambda _: True  # whether a fill may begin with these tokens
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Template:
     blanks: Sequence[Blank]
     literals: Sequence[Sequence[int]]  # the one after each blank
     other_ending: int | None = None  # closes the last blank as its literal does
+    temperature: float = 0.0  # above 0, each beam is a sample of its own
+    seed: int | None = None
 
     @cached_property
     def steps(self) -> int:
@@ -55,7 +62,8 @@ class Beam:
 @dataclass
 class _Search:
     template: Template
-    live: list[Beam] = field(default_factory=lambda: [Beam()])
+    live: list[Beam]
+    rng: random.Random
     found: dict[tuple[str, ...], float] = field(default_factory=dict)
 
     def best(self, top: int) -> list[tuple[tuple[str, ...], float]]:
@@ -67,7 +75,9 @@ def fill_blanks(
     session: Session, templates: Sequence[Template], width: int, top: int
 ) -> list[list[tuple[tuple[str, ...], float]]]:
     """For each template, its `top` fills with their log-probabilities. Fills that spell the same strings add up."""
-    searches = everything = [_Search(template) for template in templates]
+    searches = everything = [
+        _Search(each, [Beam()] * (width if each.temperature else 1), random.Random(each.seed)) for each in templates
+    ]
     tokens = None
     while searches:
         logits = session.step(tokens)
@@ -75,7 +85,8 @@ def fill_blanks(
         rows, going = [], []
         for index, each in enumerate(searches):
             first = index * width
-            parents = _advance(each, scores[first : first + width], width, top)
+            own = scores[first : first + width]
+            parents = _draw(each, own) if each.template.temperature else _advance(each, own, width, top)
             if parents:
                 # A search with fewer beams than its width repeats one, whose scores nobody reads.
                 rows += [first + parent for parent in (parents * width)[:width]]
@@ -109,6 +120,25 @@ def _advance(search: _Search, scores: Tensor, width: int, top: int) -> list[int]
     return [parent for _, parent in kept]
 
 
+def _draw(search: _Search, scores: Tensor) -> list[int]:
+    """Take one step at random in each beam. Gives the parent of each that goes on."""
+    template, going = search.template, []
+    for parent, beam in enumerate(search.live):
+        children = [each for each in _children(beam, scores[parent], template, TOP_K) if each.logprob > -math.inf]
+        if not children:
+            continue
+        best = max(each.logprob for each in children)
+        [child] = search.rng.choices(
+            children, [math.exp((each.logprob - best) / template.temperature) for each in children]
+        )
+        if child.copying or len(child.fills) < len(template.blanks):
+            going.append((child, parent))
+        else:
+            search.found[child.fills] = child.logprob
+    search.live = [beam for beam, _ in going]
+    return [parent for _, parent in going]
+
+
 def _children(beam: Beam, scores: Tensor, template: Template, width: int) -> Iterator[Beam]:
     if beam.copying:
         token = beam.copying[0]
@@ -124,14 +154,14 @@ def _children(beam: Beam, scores: Tensor, template: Template, width: int) -> Ite
     else:
         fill = blank.spell(beam.open) if count >= blank.min_tokens else None
         if count < blank.max_tokens:
-            bars = blank.later if count else blank.first
-            allowed, best = (scores[: len(bars)] + bars).topk(min(4 * width, len(bars)))
+            mask = blank.later if count else blank.first
+            allowed, best = (scores[: len(mask)] + mask).topk(min(4 * width, len(mask)))
             tokens = best[allowed > -math.inf].tolist()
         if count == blank.max_tokens - 1:
             tokens = [token for token in tokens if blank.spell((*beam.open, token))]
         # Where the target repeats the text, writing the words after a blank inside it would only mimic closing it.
         tokens = [token for token in tokens if not blank.echo or (*beam.open, token)[-len(blank.echo) :] != blank.echo]
-        tokens = tokens[:width]
+        tokens = list(islice((token for token in tokens if blank.viable((*beam.open, token))), width))
     for token, score in zip(tokens, scores[tokens].tolist(), strict=True):
         yield replace(beam, logprob=beam.logprob + score, open=(*beam.open, token), token=token)
 

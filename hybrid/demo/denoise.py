@@ -31,6 +31,7 @@ class Offer(NamedTuple):
 OFFERS = {
     "span": Offer("Spans (T5)", "Runs of tokens become blanks, and the decoder writes just those.", 2),
     "phrases": Offer("Phrases", "Runs of one to four whole words become blanks, as people leave them.", 1),
+    "blanks": Offer("Any blank", "Words, clauses, sentences and list items become blanks.", 1),
     "mlm": Offer("Masks (BERT)", "Most chosen tokens are masked; a few are swapped, or left as they are.", 1),
     "bart": Offer("Rewrite (BART)", "Sentences are shuffled, spans masked, and the whole text is rewritten.", 2),
     "prefix": Offer("Prefix", "The text is cut at a word, and the decoder writes the rest."),

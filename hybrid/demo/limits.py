@@ -11,7 +11,7 @@ TEXT = 4_000  # characters
 SHORT_TEXT = 600  # for Score, which reads the text once for each of its tokens, and for Compare and Denoise
 BLANKS = 12
 CHOICES = 10  # for one blank, and the most alternatives that it lists
-FILL_TOKENS = 32
+FILL_TOKENS = 48
 NEW_TOKENS = 300
 REQUEST_BYTES = 1_000_000
 

@@ -16,7 +16,6 @@ from hybrid.demo.markup import ASSETS
 from hybrid.demo.shelf import Shelf
 from hybrid.demo.stopping import stoppable
 from hybrid.errors import HybridError
-from hybrid.inference.fill_search import LONGEST_FILL
 from hybrid.storage.pairing import SAMPLING
 
 EXAMPLES = [
@@ -44,7 +43,15 @@ def add_workspace(shelf: Shelf, model: gr.Dropdown) -> None:
             settings: list[Any] = [
                 gr.Slider(2, limits.CHOICES, 5, step=1, precision=0, label="Alternatives for a blank"),
                 gr.Slider(1, 8, 1, step=1, precision=0, label="Shortest fill, in tokens"),
-                gr.Slider(1, limits.FILL_TOKENS, LONGEST_FILL, step=1, precision=0, label="Longest fill, in tokens"),
+                gr.Slider(
+                    1,
+                    limits.FILL_TOKENS,
+                    limits.FILL_TOKENS,
+                    step=1,
+                    precision=0,
+                    label="Longest fill, in tokens",
+                    info="At the top, it suits the blank.",
+                ),
             ]
         with gr.Column():
             settings += [
@@ -74,7 +81,7 @@ def add_workspace(shelf: Shelf, model: gr.Dropdown) -> None:
     ) -> Iterator[dict[str, Any]]:
         """Each reply names the request's turn, by which the editor knows one that comes too late."""
         draft = [Piece(**piece) for piece in request["pieces"]]
-        lengths = {"min_tokens": shortest, "max_tokens": longest}
+        lengths = {"min_tokens": shortest, "max_tokens": longest if longest < limits.FILL_TOKENS else None}
 
         def reply(status: str, draft: Draft | None = None) -> dict[str, Any]:
             pieces = {} if draft is None else {"pieces": [asdict(piece) for piece in draft]}

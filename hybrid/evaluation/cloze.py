@@ -1,5 +1,6 @@
 """Fill passages whose hidden words are known, and compare."""
 
+import math
 import random
 import re
 from collections import Counter, defaultdict
@@ -18,10 +19,12 @@ from hybrid.objectives.phrases import APART
 from hybrid.text.blanks import Blanked
 from hybrid.text.broken import skipping
 from hybrid.text.files import read_records
+from hybrid.text.sentences import ends_sentence, runs_of_four
 
 MARKER = "\0blank\0"  # so that underscores in a passage stay text
 CHUNK = 50
 TOP = 5
+OPTIONAL = ["domain", "kind"]
 LONGEST = 4  # words of a blank that is added
 
 
@@ -31,6 +34,7 @@ class Passage:
     answers: tuple[str, ...]
     domain: str
     place: str
+    kind: str = ""  # of blank, such as "short" or "sentence"; the model is never told
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,19 @@ class Attempt:
     fills: list[str]  # best first
     nats: float | None  # its share of what the decoder needs for the passage's answers
     domain: str
+    kind: str = ""
+    around: Sequence[str] = ("", "")  # the text on either side
+
+    @property
+    def copies(self) -> float:
+        """Whether the best fill repeats four words in a row from its passage."""
+        return float(not {*runs_of_four(self.fills[0])}.isdisjoint(runs_of_four(" ".join(self.around))))
+
+    @property
+    def whole_sentence(self) -> float:
+        """Whether the best fill has four words or more, isn't copied, and ends a sentence."""
+        fill = self.fills[0]
+        return float(len(words(fill)) >= 4 and not self.copies and ends_sentence(fill + self.around[1][:1]))
 
     @property
     def exact(self) -> float:
@@ -71,6 +88,9 @@ class Figures:
     nats: float | None
     nats_margin: float | None
     length_ratio: float  # words in the fills over words in the answers
+    bits_a_byte: float | None  # of the answers
+    whole_sentences: float
+    copies: float
 
 
 def words(text: str) -> list[str]:
@@ -80,12 +100,12 @@ def words(text: str) -> list[str]:
 def read_passages(path: Path, encoding: str | None = None, skip_broken: bool = False) -> list[Passage]:
     passages, columns = [], ["before", "answer", "after"]
     with skipping(skip_broken) as on_broken:
-        for record in read_records(path, columns, optional=["domain"], encoding=encoding, on_broken=on_broken):
-            before, answer, after, domain = (
-                "" if record.get(n) is None else str(record[n]) for n in [*columns, "domain"]
+        for record in read_records(path, columns, optional=OPTIONAL, encoding=encoding, on_broken=on_broken):
+            before, answer, after, domain, kind = (
+                "" if record.get(n) is None else str(record[n]) for n in columns + OPTIONAL
             )
             if words(answer):
-                passages.append(Passage(Blanked((before, after)), (answer,), domain, record.place))
+                passages.append(Passage(Blanked((before, after)), (answer,), domain, record.place, kind))
             else:
                 on_broken(f"{record.place} has an empty answer.")
     if not passages:
@@ -104,7 +124,7 @@ def with_blanks(passage: Passage, count: int) -> Passage:
         index, start, end = rng.choice(places)
         answers.insert(index, pieces[index][start:end])
         pieces[index : index + 1] = pieces[index][:start], pieces[index][end:]
-    return Passage(Blanked(tuple(pieces)), tuple(answers), passage.domain, passage.place)
+    return Passage(Blanked(tuple(pieces)), tuple(answers), passage.domain, passage.place, passage.kind)
 
 
 def _places(pieces: Sequence[str], size: int) -> list[tuple[int, int, int]]:
@@ -129,20 +149,28 @@ def attempt(bundle: Bundle, passages: Sequence[Passage], **settings: Any) -> Ite
         for passage, fills, logprob in zip(chunk, found, logprobs, strict=True):
             nats = None if logprob is None else -logprob / len(passage.answers)
             yield [
-                Attempt(answer, [each.blanks[index] for each in fills], nats, passage.domain)
+                Attempt(
+                    answer,
+                    [each.blanks[index] for each in fills],
+                    nats,
+                    passage.domain,
+                    passage.kind,
+                    passage.text.pieces[index : index + 2],
+                )
                 for index, answer in enumerate(passage.answers)
             ]
 
 
 def summarise(attempts: Sequence[Attempt]) -> list[Figures]:
-    """Overall, then by domain, then by the answer's length."""
+    """Overall, then by kind of blank, by domain, and by the answer's length."""
     groups: dict[tuple[int, int, str], list[Attempt]] = defaultdict(list)
     for each in attempts:
-        length = len(words(each.answer))
+        length = min(len(words(each.answer)), LONGEST + 1)
         groups[0, 0, "all"].append(each)
-        groups[2, length, f"{length} word{'s' * (length > 1)}"].append(each)
-        if each.domain:
-            groups[1, 0, each.domain].append(each)
+        groups[3, length, f"{length}{'+' * (length > LONGEST)} word{'s' * (length > 1)}"].append(each)
+        for order, name in (1, each.kind), (2, each.domain):
+            if name:
+                groups[order, 0, name].append(each)
     return [_figures(name, group) for (_, _, name), group in sorted(groups.items())]
 
 
@@ -151,7 +179,9 @@ def _figures(name: str, group: Sequence[Attempt]) -> Figures:
     exact, f1, top = (percent([getattr(each, share) for each in group]) for share in ("exact", "f1", "in_top"))
     known = [each.nats for each in group if each.nats is not None]
     nats, margin = interval(known) if len(known) == len(group) else (None, None)
-    return Figures(name, len(group), *exact, *f1, *top, nats, margin, ratio)
+    bits = None if nats is None else sum(known) / math.log(2) / sum(len(each.answer.encode()) for each in group)
+    whole, copies = (100 * fmean(getattr(each, share) for each in group) for share in ("whole_sentence", "copies"))
+    return Figures(name, len(group), *exact, *f1, *top, nats, margin, ratio, bits, whole, copies)
 
 
 def interval(values: Sequence[float]) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 from hybrid.inference.embedding import embed
 from hybrid.inference.filling import Fill, fill
-from hybrid.inference.generating import generate, stream
+from hybrid.inference.generating import generate, generate_samples, stream
 from hybrid.inference.scoring import Score, ScoredToken, score
 from hybrid.inference.similarity import Grouping, Hit, cluster, search
 
@@ -16,6 +16,7 @@ __all__ = [
     "embed",
     "fill",
     "generate",
+    "generate_samples",
     "score",
     "search",
     "stream",

@@ -12,6 +12,7 @@ from torch import Tensor
 from hybrid.decoding.blanks import Blank, Template, Tokens, fill_blanks
 from hybrid.decoding.settings import MAX_BEAMS, check_lengths, check_range
 from hybrid.errors import HybridError
+from hybrid.inference.lengths import ANY, FillRules, Length
 from hybrid.inference.running import (
     TooLong,
     check_cache,
@@ -25,7 +26,6 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
 from hybrid.text.tokenizer import Tokenizer
 
-LONGEST_FILL = 12  # tokens, unless max_tokens says otherwise
 BEAMS, JOINT_BEAMS = 4, 8  # for one blank, and for several, whose first fills must survive the later ones
 
 Found = list[tuple[tuple[str, ...], float]]  # a string for each blank, and their log-probability; best first
@@ -40,16 +40,19 @@ class Filling:
     blank: str | None = None
     rescore: bool = True  # only an aligned pairing can
     choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None
+    temperature: float = 0.0
+    seed: int | None = None
+    length: Any = None  # as the user gave it
 
     def __post_init__(self) -> None:
         for name in ("top", "beams"):
             if (count := getattr(self, name)) is not None:
                 check_range(name, count, 1, MAX_BEAMS)
-        check_lengths(self.min_tokens, self.longest)
+        check_lengths(self.min_tokens, self.longest())
+        check_range("temperature", self.temperature, 0)
 
-    @property
-    def longest(self) -> int:
-        return self.max_tokens if self.max_tokens is not None else max(LONGEST_FILL, 2 * self.min_tokens)
+    def longest(self, length: Length = ANY) -> int:
+        return self.max_tokens if self.max_tokens is not None else max(length.max_tokens, 2 * self.min_tokens)
 
     def wanted(self, blanks: int) -> int:
         """How many fills to give."""
@@ -76,6 +79,13 @@ class Filling:
 
 
 @dataclass(frozen=True)
+class Plan(Filling):
+    """The settings for one text."""
+
+    lengths: Sequence[Length] = ()  # for each blank; with none, any string will do
+
+
+@dataclass(frozen=True)
 class _Request:
     source: list[int]
     prefix: list[int]
@@ -85,17 +95,17 @@ class _Request:
     slots: int  # in the KV cache
 
 
-def search(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]]) -> list[Found | TooLong]:
+def search(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]]) -> list[Found | TooLong]:
     """Each text's fills under its own settings, or the reason why it doesn't fit."""
     found = search_among(bundle, texts, bundle.tokenizer.writable)
-    for index in (index for index, fills in enumerate(found) if not fills):
+    for index in (index for index, fills in enumerate(found) if not (fills or texts[index][1].lengths)):
         # Every beam ended in whitespace or half a character, as an untrained model's can. These tokens can't.
         whole = [_is_fill(piece.removeprefix(" ")) for piece in bundle.tokenizer.pieces]
         [found[index]] = search_among(bundle, [texts[index]], bundle.tokenizer.writable & whole)
     return found
 
 
-def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]], tokens: np.ndarray) -> list[Found | TooLong]:
+def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]], tokens: np.ndarray) -> list[Found | TooLong]:
     """`tokens` says which ones a fill may have."""
     check_lm_head(bundle)
     runtime, logit_masks = bundle.runtime(), _logit_masks(bundle, tokens)
@@ -123,30 +133,30 @@ def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Filling]], token
     return [each if isinstance(each, TooLong) else next(found) for each in requests]
 
 
-def _request(bundle: Bundle, text: Blanked, settings: Filling, logit_masks: dict[bool | None, Tensor]) -> _Request:
+def _request(bundle: Bundle, text: Blanked, settings: Plan, logit_masks: dict[bool | None, Tensor]) -> _Request:
     """The model sees one space before a blank as part of the fill's first token."""
     tokenizer, format = bundle.tokenizer, bundle.format
     check_texts(bundle, ["".join(text.pieces)])
-    pieces = [*(piece.removesuffix(" ") for piece in text.pieces[:-1]), text.pieces[-1]]
-    kept = [*tokenizer.encode(pieces[:1]), *map(tokenizer.encode_piece, pieces[1:])]
+    kept = [tokenizer.encode_before_word(piece.removesuffix(" "), not at) for at, piece in enumerate(text.pieces[:-1])]
+    kept.append(tokenizer.encode_piece(text.pieces[-1]))
     warn_of_unknowns(bundle, *kept)
-    source, (prefix, *literals) = format.source(kept), format.literals(kept)
+    source = format.sized_source(kept, [length.told for length in settings.lengths])
+    prefix, *literals = format.literals(kept)
 
-    longest = settings.longest
-    if not bundle.writes:
-        longest = 1
-        if settings.min_tokens > 1:
-            raise HybridError(f"{bundle.name} is a bare encoder, and fills one token a blank. Pair it to write more.")
+    if not bundle.writes and settings.min_tokens > 1:
+        raise HybridError(f"{bundle.name} is a bare encoder, and fills one token a blank. Pair it to write more.")
     blanks = []
     for index, choices in enumerate(settings.choices_for(text.count)):
         before = text.pieces[index] or ("a" if index else "")
         spaced = tokenizer.spaced_after(before)
         allowed = choices and _spelled_choices(bundle, choices, spaced)
-        spell, echo = partial(_spell, tokenizer), tuple(token for token in literals[index][:2] if token != format.end)
-        blanks.append(
-            Blank(logit_masks[spaced], logit_masks[None], settings.min_tokens, longest, spell, allowed or None, echo)
-        )
-    template = Template(blanks, literals, format.other_ending(text.count))
+        echo = tuple(token for token in literals[index][:2] if token != format.end)
+        rules = FillRules(text, index, settings.lengths[index]) if settings.lengths else None
+        longest = settings.longest(rules.length if rules else ANY) if bundle.writes else 1
+        masks, spell = (logit_masks[spaced], logit_masks[None]), partial(_spell, tokenizer, rules)
+        viable = partial(_viable, tokenizer, rules)
+        blanks.append(Blank(*masks, settings.min_tokens, longest, spell, allowed or None, echo, viable))
+    template = Template(blanks, literals, format.other_ending(text.count), settings.temperature, settings.seed)
 
     longest_blank = max(Template([blank], []).steps for blank in blanks)
     check_fit(bundle, len(source))
@@ -165,9 +175,13 @@ def _logit_masks(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tens
     return {key: torch.from_numpy(tokens).float().log() for key, tokens in allowed.items()}
 
 
-def _spell(tokenizer: Tokenizer, tokens: Tokens) -> str | None:
+def _spell(tokenizer: Tokenizer, rules: FillRules | None, tokens: Tokens) -> str | None:
     text = tokenizer.decode_piece(tokens).removeprefix(" ")
-    return text if _is_fill(text) else None
+    return text if _is_fill(text) and (rules is None or rules.may_be(text)) else None
+
+
+def _viable(tokenizer: Tokenizer, rules: FillRules | None, tokens: Tokens) -> bool:
+    return rules is None or rules.may_begin(tokenizer.decode_piece(tokens).removeprefix(" "))
 
 
 def _is_fill(text: str) -> bool:

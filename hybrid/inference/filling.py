@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hybrid.errors import HybridError
-from hybrid.inference.fill_search import Filling, Found, search
-from hybrid.inference.healing import heal, is_inside_a_word
-from hybrid.inference.rescoring import CANDIDATES, rescore
+from hybrid.inference.fill_search import Filling, Found, Plan, search
+from hybrid.inference.fill_strategy import Asked, best_fills
+from hybrid.inference.lengths import (
+    asked_lengths,
+)
 from hybrid.inference.running import TooLong
 from hybrid.inference.windows import window
 from hybrid.kinds.bundle import Bundle
@@ -39,50 +41,35 @@ def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill
         if len(text) > LONGEST_TEXT:
             raise HybridError(f"The text has {len(text):,} characters, and the limit is {LONGEST_TEXT:,}. Split it.")
     blanked, fills = [Blanked.parse(text, settings.blank) for text in texts], []
-    for each, found in zip(blanked, _best(bundle, blanked, settings), strict=True):
+    asked = [asked_lengths(settings.length, text.count) for text in blanked]
+    if not bundle.writes and any(each and each.fewest > 1 for lengths in asked for each in lengths):
+        raise HybridError(f"{bundle.name} is a bare encoder, and fills one token a blank. Pair it to write more.")
+    for each, lengths, found in zip(blanked, asked, best_fills(bundle, blanked, asked, settings), strict=True):
         windowed = isinstance(found, TooLong)
-        best = _blank_by_blank(bundle, each, settings) if isinstance(found, TooLong) else found
+        best = _blank_by_blank(bundle, each, lengths, settings) if isinstance(found, TooLong) else found
         fills.append([Fill(each.join(blanks), list(blanks), logprob, windowed) for blanks, logprob in best])
     return fills
 
 
 def answer_logprobs(bundle: Bundle, texts: Sequence[Blanked], answers: Sequence[Sequence[str]]) -> list[float | None]:
     """The decoder's log-probability of each text's answers, one for each blank. None for a text that is too long."""
-    pinned = [Filling(beams=1, choices=[[answer] for answer in each]) for each in answers]
+    pinned = [Plan(beams=1, choices=[[answer] for answer in each]) for each in answers]
     found = search(bundle, list(zip(texts, pinned, strict=True)))
     return [None if isinstance(each, TooLong) else each[0][1] for each in found]
 
 
-def _best(bundle: Bundle, texts: Sequence[Blanked], settings: Filling) -> list[Found | TooLong]:
-    """Search, for more fills than are wanted wherever they will be ranked anew."""
-    ranged = settings.max_tokens is not None or settings.min_tokens > 1  # in tokens, which healing would change
-    heals = [bundle.writes and not ranged and is_inside_a_word(text) for text in texts]
-    can_rescore = settings.rescore and bundle.writes and bundle.has_mlm_head
-    rescores = [can_rescore and not any(settings.choices_for(text.count)) for text in texts]
-    wanted = [settings.wanted(text.count) for text in texts]
-    pools = [max(top, CANDIDATES) if any(anew) else top for top, *anew in zip(wanted, heals, rescores, strict=True)]
-    results = search(bundle, [(text, replace(settings, top=top)) for text, top in zip(texts, pools, strict=True)])
-    for index, (text, found) in enumerate(zip(texts, results, strict=True)):
-        if not isinstance(found, TooLong):
-            if heals[index]:
-                found = heal(bundle, text, found, settings)
-            elif rescores[index]:
-                found = rescore(bundle, text, found)
-            results[index] = found[: wanted[index]]
-    return results
-
-
-def _blank_by_blank(bundle: Bundle, text: Blanked, settings: Filling) -> Found:
+def _blank_by_blank(bundle: Bundle, text: Blanked, asked: Asked, settings: Filling) -> Found:
     """Each window takes its best fills, given those before it. A runner-up differs from the best in one window."""
     choices, best, total, swaps = settings.choices_for(text.count), tuple[str, ...](), 0.0, []
     while (start := len(best)) < text.count:
         near = window(bundle, text, best)
-        [found] = _best(bundle, [near], replace(settings, choices=choices[start : start + near.count]))
+        blanks = slice(start, start + near.count)
+        [found] = best_fills(bundle, [near], [asked[blanks]], replace(settings, choices=choices[blanks]))
         if isinstance(found, TooLong):
             raise found
         (fills, logprob), *others = found
-        swaps += [(other - logprob, start, blanks) for blanks, other in others]
+        swaps += [(other - logprob, start, fills) for fills, other in others]
         best, total = best + fills, total + logprob
     log.warning("A text is too long for %s to read at once. Each blank was filled from its surroundings.", bundle.name)
     ranked = [(0.0, 0, ()), *sorted(swaps, reverse=True)][: settings.wanted(text.count)]
-    return [(best[:at] + blanks + best[at + len(blanks) :], total + loss) for loss, at, blanks in ranked]
+    return [(best[:at] + fills + best[at + len(fills) :], total + loss) for loss, at, fills in ranked]

@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from hybrid.decoding.beams import search
 from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.sampling import sample
-from hybrid.decoding.settings import Decoding
+from hybrid.decoding.settings import MAX_BEAMS, Decoding
 from hybrid.errors import HybridError
 from hybrid.inference.detokenizing import LOOKBACK, Detokenizer
 from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, warn_of_unknowns
@@ -25,8 +26,23 @@ ABBREVIATION = re.compile(r"\b(Mrs|Prof|Fig|etc)\.$|\d\.$")
 
 def generate(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[str]:
     settings = decoding(bundle, options)
-    writers = [_Writer(bundle, text, settings) for text in texts]
+    return _generate(bundle, [_Writer(bundle, text, settings) for text in texts], settings)
 
+
+def generate_samples(bundle: Bundle, texts: Sequence[str], samples: int, **options: Any) -> list[list[str]]:
+    """That many draws for each text. With a seed, draw i is what `generate` gives for that seed plus i."""
+    settings = decoding(bundle, options)
+    if not (isinstance(samples, int) and 1 <= samples <= MAX_BEAMS):
+        raise HybridError(f"samples is {samples!r}. Use a whole number from 1 to {MAX_BEAMS}.")
+    if samples > 1 and not settings.temperature:
+        raise HybridError("With no temperature every sample would be the same. Give one above 0, and no beams.")
+    seeds = [None if settings.seed is None else settings.seed + index for index in range(samples)]
+    writers = [_Writer(bundle, text, replace(settings, seed=seed)) for text in texts for seed in seeds]
+    written = _generate(bundle, writers, settings)
+    return [written[start : start + samples] for start in range(0, len(written), samples)]
+
+
+def _generate(bundle: Bundle, writers: Sequence["_Writer"], settings: Decoding) -> list[str]:
     def run(batch: list[_Writer]) -> list[str]:
         for _ in _write(bundle, batch, settings):
             pass
@@ -77,9 +93,8 @@ class _Writer:
     def __init__(self, bundle: Bundle, text: str, settings: Decoding) -> None:
         check_texts(bundle, [text])
         self.bundle, self.settings, self.continuing = bundle, settings, settings.mode == "continue"
-        # As in a blank, the model sees a last space as part of its first token.
         self.spaced = self.continuing and text.endswith(" ")
-        self.prompt = bundle.tokenizer.encode([text.removesuffix(" ") if self.spaced else text])[0]
+        self.prompt = bundle.encode_prompt(text) if self.continuing else bundle.tokenizer.encode([text])[0]
         warn_of_unknowns(bundle, self.prompt)
         self.hypothesis = Hypothesis(
             self.prompt if self.continuing else bundle.decoder_start, random.Random(settings.seed)

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from hybrid.decoding.settings import MAX_BEAMS
-from hybrid.inference.fill_search import Filling, Found, search, search_among
+from hybrid.inference.fill_search import Found, Plan, search, search_among
 from hybrid.inference.running import TooLong
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
@@ -32,7 +32,7 @@ def is_inside_a_word(text: Blanked) -> bool:
     return any(map(any, parts(text)))
 
 
-def heal(bundle: Bundle, text: Blanked, found: Found, settings: Filling) -> Found:
+def heal(bundle: Bundle, text: Blanked, found: Found, settings: Plan) -> Found:
     """The log-probabilities are then those of the whole words."""
     around = parts(text)
     stems, endings = zip(*around, strict=True)
@@ -63,7 +63,7 @@ def _known_words(bundle: Bundle, text: Blanked, around: Parts, count: int) -> li
     """The likeliest words of one token that have these parts."""
     pattern = re.compile(rf" ?{around[0]}\w+{around[1]}")
     fitting = np.array([bool(pattern.fullmatch(piece)) for piece in bundle.tokenizer.pieces])
-    [found] = search_among(bundle, [(text, Filling(top=count, max_tokens=1))], fitting & bundle.tokenizer.writable)
+    [found] = search_among(bundle, [(text, Plan(top=count, max_tokens=1))], fitting & bundle.tokenizer.writable)
     return [] if isinstance(found, TooLong) else [word for (word,), _ in found]
 
 

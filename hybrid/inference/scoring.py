@@ -100,7 +100,7 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
     for text, source in zip(texts, given, strict=True):
         if settings.mode == "continue":
             spaced = " " * source.endswith(" ")
-            prompt = tokenizer.encode([source.removesuffix(" ")])[0]
+            prompt = bundle.encode_prompt(source)
             tokens = tokenizer.encode_piece(spaced + text) if source else tokenizer.encode([text])[0]
             written = 0
             while part := tokens[written:][: format.stretch(len(prompt), written)]:

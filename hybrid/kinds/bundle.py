@@ -164,6 +164,11 @@ class Bundle:
         """What the decoder has read when it begins an answer. Penalties count it, as transformers' do."""
         return []
 
+    def encode_prompt(self, text: str) -> list[int]:
+        """Of a text to continue. As in a blank, the model sees a last space as part of its first token."""
+        text = text.removesuffix(" ")
+        return self.tokenizer.encode_before_word(text) if self.paired else self.tokenizer.encode([text])[0]
+
     def continuation(self, prompt: list[int], written: list[int], max_tokens: int, rest: Sequence[int] = ()) -> Example:
         """What the model reads to go on with `rest`: at first the whole prompt, and later only the latest tokens."""
         format, context = self.format, prompt

@@ -1,6 +1,7 @@
 """Clean tokens in, a source and a target out."""
 
 from hybrid.objectives.batches import make_examples, packed_batch
+from hybrid.objectives.blanks import Blanks
 from hybrid.objectives.causal import Clm
 from hybrid.objectives.choosing import NAMES, build_objective, format_for, resolve_objective, suits
 from hybrid.objectives.custom import Custom
@@ -16,6 +17,7 @@ __all__ = [
     "NAMES",
     "Bart",
     "BlankFormat",
+    "Blanks",
     "Clm",
     "Custom",
     "Example",

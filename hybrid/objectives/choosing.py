@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from hybrid.errors import HybridError
+from hybrid.objectives.blanks import Blanks
 from hybrid.objectives.causal import Clm
 from hybrid.objectives.custom import Custom
 from hybrid.objectives.examples import Objective
@@ -21,7 +22,9 @@ from hybrid.text.tokenizer import Tokenizer
 
 Spec = str | Mapping[str, Any] | Objective
 
-OBJECTIVES: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Mlm, Span, Phrases, Bart, Prefix, Clm, Rtd)}
+OBJECTIVES: dict[str, Any] = {
+    kind.__name__.lower(): kind for kind in (Mlm, Span, Phrases, Blanks, Bart, Prefix, Clm, Rtd)
+}
 NAMES = (*OBJECTIVES, "ul2")  # the last is a mixture, which its preset spells out
 
 

@@ -15,6 +15,7 @@ from hybrid.text.blanks import MAX_BLANKS
 from hybrid.text.tokenizer import Tokenizer
 
 Runs = Sequence[Sequence[int]]
+Lengths = Sequence[float | None]  # about how many tokens each blank should get, where that is known
 
 
 def weave(outer: Runs, inner: Runs) -> list[int]:
@@ -30,6 +31,7 @@ class BlankFormat:
 
     name: ClassVar[str]
     objective: ClassVar[Any]  # the default one, or its name
+    earlier_objectives: ClassVar[Sequence[Any]] = ()  # the defaults of earlier releases, which their runs resume with
     has_source: ClassVar = True
     in_place: ClassVar = False  # whether a target has an entry for each token of its source
     numbers_blanks: ClassVar = False  # whether each blank takes a sentinel of its own
@@ -56,6 +58,10 @@ class BlankFormat:
     def source(self, kept: Runs) -> list[int]:
         raise HybridError("This model reads from left to right, so it can't fill blanks. Use generate, or a pairing.")
 
+    def sized_source(self, kept: Runs, lengths: Lengths) -> list[int]:
+        """Most models can't be told a length."""
+        return self.source(kept)
+
     def literals(self, kept: Runs) -> list[list[int]]:
         return [[], *([self.end] for _ in kept[1:])]
 
@@ -63,8 +69,8 @@ class BlankFormat:
         """A token that closes the last blank as well as the last literal does."""
         return None
 
-    def example(self, kept: Runs, hidden: Runs) -> Example:
-        return Example(self.source(kept), weave(self.literals(kept), hidden))
+    def example(self, kept: Runs, hidden: Runs, lengths: Lengths = ()) -> Example:
+        return Example(self.sized_source(kept, lengths), weave(self.literals(kept), hidden))
 
     def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
         """`text` goes on with `rest`. With no rest, the target is what search starts from."""
@@ -88,9 +94,9 @@ class BlankFormat:
     def decode_answer(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(tokens)
 
-    def masked(self, kept: Runs, masks: int) -> list[int]:
+    def masked(self, kept: Runs, masks: Sequence[int]) -> list[int]:
         assert self.tokenizer.mask is not None
-        return self.tokenizer.wrap(weave(kept, [[self.tokenizer.mask] * masks] * (len(kept) - 1)))
+        return self.tokenizer.wrap(weave(kept, [[self.tokenizer.mask] * count for count in masks]))
 
 
 class OneMask(BlankFormat):
@@ -101,7 +107,7 @@ class OneMask(BlankFormat):
     in_place = True
 
     def source(self, kept: Runs) -> list[int]:
-        return self.masked(kept, 1)
+        return self.masked(kept, [1] * (len(kept) - 1))
 
     def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
         raise HybridError(
@@ -155,7 +161,7 @@ class Rewrite(BlankFormat):
     horizon = 8
 
     def source(self, kept: Runs) -> list[int]:
-        return self.masked(kept, 1)
+        return self.masked(kept, [1] * (len(kept) - 1))
 
     def literals(self, kept: Runs) -> list[list[int]]:
         literals = [list(run) for run in kept]

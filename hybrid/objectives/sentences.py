@@ -1,19 +1,12 @@
 """Where sentences end in a run of tokens."""
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+from hybrid.text.sentences import ends_sentence
 from hybrid.text.tokenizer import Tokenizer
 
-ENDING = re.compile(r"[.!?…。！？][\"'”’»)\]]*$")
-TITLE = re.compile(r"\b(Mrs?|Ms|Dr|St|Prof|Fig|al|vs|[A-HJ-Z]|e\.g|i\.e)\.$")
 LOOK_BACK = 6  # tokens; enough to spell a title, or a full stop and its closing quotes
-
-
-def ends_sentence(tokens: Sequence[int], tokenizer: Tokenizer) -> bool:
-    text = tokenizer.decode(tokens[-LOOK_BACK:]).rstrip()
-    return bool(ENDING.search(text)) and not TITLE.search(text)
 
 
 def sentences(document: Sequence[int], tokenizer: Tokenizer) -> list[Sequence[int]]:
@@ -22,7 +15,7 @@ def sentences(document: Sequence[int], tokenizer: Tokenizer) -> list[Sequence[in
         cut
         for cut in range(1, len(document))
         if _may_break(pieces[cut - 1], "".join(pieces[cut : cut + 2]))
-        and ends_sentence(document[max(0, cut - LOOK_BACK) : cut], tokenizer)
+        and ends_sentence(tokenizer.decode(document[max(0, cut - LOOK_BACK) : cut]))
     ]
     return [document[start:end] for start, end in pairwise([0, *cuts, len(document)])]
 

@@ -70,6 +70,17 @@ class Tokenizer:
                 return tokens[len(alone) :]
         return self.encode([text])[0]
 
+    def encode_before_word(self, text: str, first: bool = True) -> list[int]:
+        """As `encode` or, unless it is a text's `first` piece, `encode_piece`, for what a word will follow at once.
+
+        A blank line is one token at the end of a text and two before a word, and a model has only met it as two.
+        """
+        encode = (lambda each: self.encode([each])[0]) if first else self.encode_piece
+        tokens = encode(text + "a") if text.endswith("\n") else []
+        if len(tokens) > 1 and self.pieces[tokens[-1]] == "a" and self.pieces[tokens[-2]].endswith("\n"):
+            return tokens[:-1]
+        return encode(text)
+
     @cached_property
     def anchors(self) -> list[str]:
         """Known letters first: WordPiece reads a whole word as unknown for one letter."""

@@ -55,9 +55,11 @@ def pretrain(
     `rtd` makes another kind of model of the encoder. `adopt` is given that one, once training has changed a weight.
     """
     folder, cluster = run_folder(out), join()
-    fresh = read_record(folder).get("fresh", bundle.fresh)
+    earlier = read_record(folder)
+    fresh = earlier.get("fresh", bundle.fresh)
     settings = choose(bundle, values, fresh)
-    objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
+    resumed = (each for each in bundle.format.earlier_objectives if _named(each) == earlier.get("objective"))
+    objective = resolve_objective(settings.objective or next(resumed, None), bundle.format, settings.max_length)
     trainee = bundle
     if isinstance(objective, Rtd):
         if settings.train != "all" or settings.prompts:

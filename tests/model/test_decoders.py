@@ -14,7 +14,8 @@ def draw_example(model, rng, blanks=3):
     def run(low, high):
         return [rng.randrange(10, 400) for _ in range(rng.randint(low, high))]
 
-    return model.bundle.format.example([run(0, 9) for _ in range(blanks + 1)], [run(1, 12) for _ in range(blanks)])
+    kept, hidden = [run(0, 9) for _ in range(blanks + 1)], [run(1, 12) for _ in range(blanks)]
+    return model.bundle.format.example(kept, hidden, [rng.choice([None, len(each)]) for each in hidden])
 
 
 @torch.no_grad()

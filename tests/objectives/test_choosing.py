@@ -14,11 +14,11 @@ from hybrid.settings import presets, read_toml
     ("model", "own", "others"),
     [
         ("bert", Mlm(), "mlm, rtd"),
-        ("t5", Span(), "span, phrases, prefix, ul2"),
-        ("bart", Bart(), "span, phrases, bart, prefix, ul2"),
+        ("t5", Span(), "span, phrases, blanks, prefix, ul2"),
+        ("bart", Bart(), "span, phrases, blanks, bart, prefix, ul2"),
         ("gpt2", Clm(), "clm"),
-        ("roberta+aligned", AlignedFormat.objective, "span, phrases, prefix, ul2"),
-        ("bert+cross", PairedSentinels.objective, "span, phrases, prefix, ul2"),
+        ("roberta+aligned", AlignedFormat.objective, "span, phrases, blanks, prefix, ul2"),
+        ("bert+cross", PairedSentinels.objective, "span, phrases, blanks, prefix, ul2"),
     ],
 )
 def test_a_model_has_its_own_objective_and_refuses_those_that_do_not_suit_it(format_of, model, own, others):

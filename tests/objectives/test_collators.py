@@ -94,7 +94,10 @@ def test_special_tokens_in_a_text_are_just_text(tokenizer, family, objective):
     ("act", "message"),
     [
         (lambda raw: hybrid.Denoiser("t5-small"), "AutoTokenizer"),
-        (lambda raw: hybrid.Denoiser(raw, "mlm"), "doesn't suit this tokenizer. Choose from span, phrases, prefix"),
+        (
+            lambda raw: hybrid.Denoiser(raw, "mlm"),
+            "doesn't suit this tokenizer. Choose from span, phrases, blanks, prefix",
+        ),
         (lambda raw: hybrid.Denoiser(raw, max_length=4096), "sentinels"),
         (lambda raw: hybrid.Denoiser(raw, max_length=0), "max_length is 0"),
         (lambda raw: hybrid.Denoiser(raw)([]), "nothing to hide"),

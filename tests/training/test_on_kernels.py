@@ -27,6 +27,7 @@ def test_the_kernels_give_the_references_losses(family, tiny, tmp_path, monkeypa
     def losses(backend):
         model = (hybrid.load if family == "t5" else hybrid.pair)(tiny(family), device=DEVICE, backend=backend)
         settings = {"batch_tokens": 60, "max_length": 30, "eval_tokens": 0, "dtype": "float32", "compile": False}
+        settings["objective"] = "span"  # a mixture might not draw any in three steps
         run = hybrid.pretrain(model, python_docs()[:20], out=tmp_path / backend, steps=3, lr=1e-2, warmup=0, **settings)
         return run.losses
 

@@ -6,7 +6,9 @@ shows it to later rows. Both stand at the position of the blank's first mask plu
 keys of its layer, to earlier content rows, and to itself.
 
 A blank's last token is END, the id after the vocabulary's last. Its content row is the source token after the blank.
-A continuation never ends. It is told from blanks by its number of masks, which is no multiple of a blank's.
+
+The length of a run of masks says what it stands for. Each three are a blank of unknown length. Eight are a
+continuation, which never ends. Any other number is one blank of about that many tokens.
 """
 
 import copy
@@ -20,9 +22,15 @@ from hybrid.nn.lora import add_lora
 from hybrid.nn.network import IGNORED
 from hybrid.nn.stack import Stack
 
-MASKS = 3  # mask tokens for each blank
+MASKS = 3  # mask tokens for a blank of unknown length
 CONTINUATION_MASKS = 8
 HORIZON = 32  # tokens of a blank that have a learned vector of their own
+
+
+def masks_for(tokens: float) -> int:
+    """The nearest run of masks that says a length."""
+    runs = (run for run in range(1, HORIZON + 1) if run % MASKS and run != CONTINUATION_MASKS)
+    return min(runs, key=lambda run: abs(run - tokens))
 
 
 class TargetPlaces(NamedTuple):

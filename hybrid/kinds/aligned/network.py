@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from hybrid.kinds.aligned.decoder import MASKS, AlignedDecoder, TargetPlaces
+from hybrid.kinds.aligned.decoder import CONTINUATION_MASKS, MASKS, AlignedDecoder, TargetPlaces
 from hybrid.nn.network import IGNORED, LanguageModel, Output
 from hybrid.nn.rows import Rows, spans
 from hybrid.nn.stack import AttentionMasks, Head, Stack
@@ -77,22 +77,36 @@ class AlignedNetwork(LanguageModel):
         blanks_opened = opens_blank.cumsum(0)
         blank = blanks_opened - blanks_opened[target_start]
 
-        # Number the masks of the whole batch from 1. A blank starts where their running count reaches its first one's.
-        masks_before = F.pad((source == self.mask).cumsum(0), (1, 0))
-        mask_number = masks_before[source_start] + MASKS * blank + 1
-        first_mask = torch.searchsorted(masks_before, mask_number) - 1
+        # Number the blanks of the whole batch from 1. Each starts where their running count reaches its number.
+        starts_blank, sizes = _blank_starts(source == self.mask)
+        blanks_before = F.pad(starts_blank.cumsum(0), (1, 0))
+        first_mask = torch.searchsorted(blanks_before, blanks_before[source_start] + blank + 1) - 1
 
-        is_continuation = (masks_before[source_end] - masks_before[source_start]) % MASKS > 0
-        following = source[first_mask + MASKS].masked_fill(is_continuation, IGNORED)
+        size = sizes[first_mask]
+        following = source[first_mask + size].masked_fill(size == CONTINUATION_MASKS, IGNORED)
         places = TargetPlaces(k, first_mask - source_start + k, following)
 
         whole, local = _mask(len(source), source_start, source_end, target_start), None
         if self.config.local_layers:
-            # Positions restart at each blank and document. This order never falls, and keeps documents apart.
+            # Find the first content row within the window. Positions may fall at a new blank, so search their running
+            # maximum; the high bits put each document after all of the last one.
             order = (target_start << 32) + places.positions
             first_near = torch.searchsorted(order.cummax(0).values, order - self.config.window)
             local = _mask(len(source), *self.encoder.near(first_mask + k, source_start, source_end), first_near)
         return places, AttentionMasks(whole, local)
+
+
+def _blank_starts(is_mask: Tensor) -> tuple[Tensor, Tensor]:
+    """For each source token, whether a blank starts there, and how many masks it then has.
+
+    A run of 3, 6, 9… masks is blanks of three that touch. Any other run is one blank, whose length it says.
+    """
+    column = torch.arange(len(is_mask), device=is_mask.device)
+    run_start = (column + 1).masked_fill(is_mask, 0).cummax(0).values
+    run_end = column.masked_fill(is_mask, len(column)).flip(0).cummin(0).values.flip(0)
+    run = run_end - run_start
+    sizes = run.masked_fill(run % MASKS == 0, MASKS)
+    return is_mask & ((column - run_start) % sizes.clamp(min=1) == 0), sizes
 
 
 def _mask(source_size: int, source_start: Tensor, source_end: Tensor, first_content: Tensor) -> Mask:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
 
 import torch
 from torch import Tensor
 
-from hybrid.kinds.aligned.decoder import MASKS, TargetPlaces
+from hybrid.kinds.aligned.decoder import CONTINUATION_MASKS, MASKS, TargetPlaces
 from hybrid.kinds.aligned.network import AlignedNetwork
 from hybrid.nn.network import IGNORED
 from hybrid.nn.rows import Rows, spans
@@ -141,7 +142,11 @@ class AlignedSession:
 
 def _blanks(source: Sequence[int], mask: int) -> tuple[list[int], list[int]]:
     """Each blank's first mask, and the token after its last."""
-    masks = [index for index, token in enumerate(source) if token == mask]
-    if len(masks) % MASKS:
-        return masks[:1], [IGNORED]
-    return masks[::MASKS], [source[index + MASKS] for index in masks[::MASKS]]
+    starts, following = [], []
+    for is_mask, group in groupby(range(len(source)), lambda at: source[at] == mask):
+        run = list(group)
+        masks = len(run) if len(run) % MASKS else MASKS
+        for start in run[::masks] if is_mask else ():
+            starts.append(start)
+            following.append(IGNORED if masks == CONTINUATION_MASKS else source[start + masks])
+    return starts, following

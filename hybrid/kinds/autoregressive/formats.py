@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hybrid.errors import HybridError
 from hybrid.objectives import Example, Mixture, Phrases, Prefix, Span
-from hybrid.objectives.formats import BlankFormat, Runs, Sentinels
+from hybrid.objectives.formats import BlankFormat, Lengths, Runs, Sentinels
 from hybrid.text.tokenizer import Tokenizer
 
 MASKS = 2
@@ -56,7 +56,7 @@ class TwoTokenizers(BlankFormat):
         # The first one keeps a fill off the first position, which a causal model uses to park its attention.
         return [[self.end] for _ in kept]
 
-    def example(self, kept: Runs, hidden: Runs) -> Example:
+    def example(self, kept: Runs, hidden: Runs, lengths: Lengths = ()) -> Example:
         example = super().example(kept, hidden)
         if len(example.source) > self.reader.max_length:
             raise HybridError(

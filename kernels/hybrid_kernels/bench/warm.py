@@ -29,7 +29,7 @@ def warm(jobs: Sequence[Job], seconds: float = math.inf, workers: int | None = N
     # Unless this is set, Inductor moves Triton's cache at its first compile, and kernels are sought in the wrong place.
     os.environ.setdefault("TRITON_CACHE_DIR", str(Path(os.environ.get("TRITON_HOME", Path.home()), ".triton", "cache")))
     workers = min(workers or _most_workers(), len(jobs))
-    print(f"Compiling {len(jobs)} jobs in {workers} processes", file=sys.stderr, flush=True)
+    print(f"Compiling {len(jobs)} job(s) in {workers} process(es)", file=sys.stderr, flush=True)
     context = multiprocessing.get_context("spawn")
     taken, ended = context.Value("i", 0), context.RawArray("b", len(jobs))
     start = time.monotonic()

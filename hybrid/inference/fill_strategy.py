@@ -1,0 +1,140 @@
+"""Which search each blank gets: beam search for a short fill, and draws for a long one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hybrid.decoding.settings import MAX_BEAMS
+from hybrid.errors import HybridError
+from hybrid.inference.drawing import draw
+from hybrid.inference.fill_search import Filling, Found, Plan, search
+from hybrid.inference.healing import heal, is_inside_a_word
+from hybrid.inference.lengths import (
+    ANY,
+    ENDING,
+    SENTENCE,
+    Length,
+    could_be_a_sentence,
+    ends_the_text,
+    unmarked,
+)
+from hybrid.inference.rescoring import CANDIDATES, rescore
+from hybrid.inference.running import TooLong
+from hybrid.kinds.bundle import Bundle
+from hybrid.text.blanks import Blanked
+
+# A blank that could be a sentence gets a short fill if the best of those have this probability together. On training
+# text, 38 of 40 missing sentences fell below it, and 17 of 25 missing words before a capital rose above it.
+SURE = 0.1
+SHORTEST_SENTENCE = 8  # tokens
+
+Asked = Sequence[Length | None]  # for each blank
+
+
+def best_fills(
+    bundle: Bundle, texts: Sequence[Blanked], asked: Sequence[Asked], settings: Filling
+) -> list[Found | TooLong]:
+    """Search for short fills first. Then draw the long ones, and any that the search left wanting."""
+    plans = [_plan(bundle, text, lengths, settings) for text, lengths in zip(texts, asked, strict=True)]
+    searching = [
+        at
+        for at, plan in enumerate(plans)
+        if not (plan.temperature or all(each.drawn for each in plan.lengths or [ANY]))
+    ]
+    short = dict(zip(searching, _searched(bundle, [(texts[at], plans[at]) for at in searching]), strict=True))
+    return [_completed(bundle, text, asked[at], plans[at], short.get(at, [])) for at, text in enumerate(texts)]
+
+
+def _plan(bundle: Bundle, text: Blanked, asked: Asked, settings: Filling) -> Plan:
+    """A blank at the end finishes the text. A bare encoder's fills are left as its own likeliest tokens."""
+    if any(length and choices for length, choices in zip(asked, settings.choices_for(text.count), strict=True)):
+        raise HybridError("A blank has both choices and a length. Give it one of them.")
+    if not (bundle.writes or any(asked)):
+        return Plan(**vars(settings))
+    lengths = [each or (ENDING if bundle.writes and ends_the_text(text, at) else ANY) for at, each in enumerate(asked)]
+    return Plan(**vars(settings), lengths=lengths)
+
+
+def _searched(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]]) -> list[Found | TooLong]:
+    """Beam search, for more fills than are wanted wherever they will be ranked anew. Long blanks get a stopgap."""
+    requests = []
+    for text, plan in texts:
+        top = plan.wanted(text.count)
+        top = max(top, CANDIDATES) if _heals(bundle, text, plan) or _rescores(bundle, text, plan) else top
+        requests.append((text, replace(plan, top=top, lengths=[ANY if each.drawn else each for each in plan.lengths])))
+    results = search(bundle, requests)
+    for index, ((text, plan), found) in enumerate(zip(texts, results, strict=True)):
+        if found and not isinstance(found, TooLong):
+            if _heals(bundle, text, plan):
+                results[index] = heal(bundle, text, found, replace(plan, lengths=()))
+            elif _rescores(bundle, text, plan):
+                results[index] = rescore(bundle, text, found)
+    return results
+
+
+def _heals(bundle: Bundle, text: Blanked, plan: Plan) -> bool:
+    ranged = plan.max_tokens is not None or plan.min_tokens > 1  # in tokens, which healing would change
+    sized = any(each.fewest for each in plan.lengths)
+    return bundle.writes and not (ranged or sized) and is_inside_a_word(text)
+
+
+def _rescores(bundle: Bundle, text: Blanked, plan: Plan) -> bool:
+    return plan.rescore and bundle.writes and bundle.has_mlm_head and not any(plan.choices_for(text.count))
+
+
+def _completed(bundle: Bundle, text: Blanked, asked: Asked, plan: Plan, short: Found | TooLong) -> Found | TooLong:
+    """`short` is what beam search found, if it ran."""
+    if isinstance(short, TooLong):
+        return short
+    wanted, choices, lengths = plan.wanted(text.count), plan.choices_for(text.count), list(plan.lengths)
+    if bundle.writes and not any(choices) and plan.longest(SENTENCE) >= SHORTEST_SENTENCE:
+        for at in range(text.count):
+            if asked[at] is None and could_be_a_sentence(text, at) and not _is_short(bundle, text, at, plan, short):
+                lengths[at] = SENTENCE
+    short = short if any(choices) else _without_twins(text, short)
+
+    found: Found | TooLong = short
+    if not short or any(each.drawn for each in lengths):
+        if short:  # the short blanks keep their best fills
+            choices = [None if length.drawn else [fill] for length, fill in zip(lengths, short[0][0], strict=True)]
+        found = draw(bundle, text, replace(plan, lengths=lengths, choices=choices, top=wanted))
+    elif len(short) < wanted and not all(choices) and not is_inside_a_word(text):
+        found = _topped_up(bundle, text, plan, short)
+
+    if not found and any(asked):
+        raise HybridError("No fill of that length was found. Ask for another, or widen min_tokens and max_tokens.")
+    if not found or (isinstance(found, TooLong) and short and not any(asked)):  # the place only suggested a length
+        [found] = [short] if short else _searched(bundle, [(text, replace(plan, lengths=(), temperature=0.0))])
+    return found if isinstance(found, TooLong) else found[:wanted]
+
+
+def _topped_up(bundle: Bundle, text: Blanked, plan: Plan, found: Found) -> Found:
+    """Draws make up the number. They follow what the search found, so none is given more probability than its last."""
+    drawn = draw(bundle, text, replace(plan, top=min(2 * plan.wanted(text.count), MAX_BEAMS)))
+    if isinstance(drawn, TooLong):
+        return found
+    known, lowest = dict(found), found[-1][1]
+    return found + [(fills, min(logprob, lowest)) for fills, logprob in drawn if fills not in known]
+
+
+def _is_short(bundle: Bundle, text: Blanked, at: int, plan: Plan, short: Found) -> bool:
+    """Whether the model expects a few words in a blank that could be a sentence, as before a name or "I"."""
+    if text.count > 1 or not short:
+        fills = short[0][0] if short else ["…"] * text.count
+        alone = Blanked(
+            (Blanked(text.pieces[: at + 1]).join(fills[:at]), Blanked(text.pieces[at + 1 :]).join(fills[at + 1 :]))
+        )
+        [found] = search(bundle, [(alone, Plan(CANDIDATES, min_tokens=plan.min_tokens, lengths=[ANY]))])
+        short = [] if isinstance(found, TooLong) else found
+    return sum(math.exp(logprob) for _, logprob in short) > SURE
+
+
+def _without_twins(text: Blanked, found: Found) -> Found:
+    """Two blanks of a list mustn't get the same item, unless nothing else was found."""
+
+    def twins(fills: Sequence[str]) -> int:
+        lines = [unmarked(line) for line in text.join(fills).split("\n") if unmarked(line)]
+        return len(lines) - len(set(lines))
+
+    fewest = min((twins(fills) for fills, _ in found), default=0)
+    return [each for each in found if twins(each[0]) == fewest] if text.count > 1 else found

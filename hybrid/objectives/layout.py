@@ -1,0 +1,53 @@
+"""A run of tokens as lines, sentences and words."""
+
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from hybrid.objectives.sentences import sentences
+from hybrid.text.sentences import LIST_MARKER, ends_sentence
+from hybrid.text.tokenizer import Tokenizer
+
+
+class Word(NamedTuple):
+    """Its tokens run from `start` to `end`, and to `bare_end` without the punctuation that follows it."""
+
+    start: int
+    bare_end: int
+    end: int
+
+
+class Sentence(NamedTuple):
+    words: list[Word]
+    whole: bool  # a document that was split may start or end in the middle of one
+    item: bool  # whether it is all of a list's item, after the marker
+
+
+def layout(document: Sequence[int], tokenizer: Tokenizer) -> list[Sentence]:
+    """No sentence runs over a line's end, so a heading is one."""
+    pieces, found = [tokenizer.pieces[token] for token in document], []
+    for is_break, run in groupby(range(len(document)), lambda at: "\n" in pieces[at]):
+        line = list(run)
+        words = [] if is_break else _words(pieces, line[0], line[-1] + 1)
+        listed = len(words) > 1 and bool(LIST_MARKER.fullmatch("".join(pieces[words[0].start : words[0].end])))
+        if not (words := words[listed:]):
+            continue
+        parts, start = sentences(document[words[0].start : words[-1].end], tokenizer), words[0].start
+        for part in parts:
+            end = start + len(part)
+            opened = start > 0 or not pieces[0].lstrip()[:1].islower()
+            closed = end < len(document) or listed or ends_sentence(tokenizer.decode(part))
+            if own := [word for word in words if start <= word.start < end]:
+                found.append(Sentence(own, opened and closed, listed and len(parts) == 1))
+            start = end
+    return found
+
+
+def _words(pieces: Sequence[str], start: int, end: int) -> list[Word]:
+    starts = [at for at in range(start, end) if at == start or pieces[at][:1].isspace()]
+    words = []
+    for first, last in pairwise([*starts, end]):
+        if "".join(pieces[first:last]).strip():
+            lettered = (at + 1 for at in range(first, last) if any(map(str.isalnum, pieces[at])))
+            words.append(Word(first, max(lettered, default=last), last))
+    return words

@@ -1,0 +1,18 @@
+"""Where a sentence ends, and what opens a list's item."""
+
+import re
+
+ENDING = re.compile(r"[.!?…。！？][\"'”’»)\]]*$")
+TITLE = re.compile(r"\b(Mrs?|Ms|Dr|St|Prof|Fig|al|vs|[A-HJ-Z]|e\.g|i\.e)\.$")
+LIST_MARKER = re.compile(r"[ \t]*([-*•–]|\d{1,2}[.)])")
+
+
+def ends_sentence(text: str) -> bool:
+    ending = text.rstrip()[-20:]
+    return bool(ENDING.search(ending)) and not TITLE.search(ending)
+
+
+def runs_of_four(text: str) -> list[tuple[str, ...]]:
+    """Each four words in a row, in lower case. Two texts that share one have seldom done so by chance."""
+    words = re.findall(r"[\w'’]+", text.lower())
+    return [tuple(words[at : at + 4]) for at in range(len(words) - 3)]
