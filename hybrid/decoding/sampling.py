@@ -37,7 +37,6 @@ def _draw(scores: Tensor, hypotheses: Sequence[Hypothesis], settings: Decoding) 
     scores, tokens = scores.topk(min(settings.top_k or scores.shape[1], scores.shape[1]))
     cumulative = ((scores - scores[:, :1]) / max(settings.temperature, 1e-6)).softmax(1).cumsum(1)
     last = (cumulative < settings.top_p * cumulative[:, -1:]).sum(1, keepdim=True)
-    draws = send(
-        [[hypothesis.rng.random()] for hypothesis in hypotheses], scores.device, scores.dtype
-    ) * cumulative.gather(1, last)
+    chances = send([[hypothesis.rng.random()] for hypothesis in hypotheses], scores.device, scores.dtype)
+    draws = chances * cumulative.gather(1, last)
     return tokens.gather(1, (cumulative < draws).sum(1, keepdim=True))[:, 0]

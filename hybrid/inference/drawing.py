@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from hybrid.inference.fill_search import Found, Plan, search
+from hybrid.inference.rescoring import reweighed
 from hybrid.inference.running import TooLong
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
@@ -37,11 +38,9 @@ def draw(bundle: Bundle, text: Blanked, settings: Plan) -> Found | TooLong:
 
 
 def _by_token(bundle: Bundle, found: Found) -> Found:
-    """As re-scoring does, this reorders the fills and keeps their total probability."""
     if not found:
         return []
     fills, logprobs = zip(*found, strict=True)
     before = torch.tensor(logprobs, dtype=torch.float64)
     tokens = before.new_tensor([sum(len(run) + 1 for run in bundle.tokenizer.encode(each)) for each in fills])
-    after = (SHARPNESS * before / tokens).log_softmax(0) + before.logsumexp(0)
-    return sorted(zip(fills, after.tolist(), strict=True), key=lambda each: -each[1])
+    return sorted(reweighed(found, SHARPNESS * before / tokens), key=lambda each: -each[1])

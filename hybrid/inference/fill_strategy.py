@@ -120,10 +120,7 @@ def _topped_up(bundle: Bundle, text: Blanked, plan: Plan, found: Found) -> Found
 def _is_short(bundle: Bundle, text: Blanked, at: int, plan: Plan, short: Found) -> bool:
     """Whether the model expects a few words in a blank that could be a sentence, as before a name or "I"."""
     if text.count > 1 or not short:
-        fills = short[0][0] if short else ["…"] * text.count
-        alone = Blanked(
-            (Blanked(text.pieces[: at + 1]).join(fills[:at]), Blanked(text.pieces[at + 1 :]).join(fills[at + 1 :]))
-        )
+        alone = text.only(at, short[0][0] if short else ["…"] * text.count)
         [found] = search(bundle, [(alone, Plan(CANDIDATES, min_tokens=plan.min_tokens, lengths=[ANY]))])
         short = [] if isinstance(found, TooLong) else found
     return sum(math.exp(logprob) for _, logprob in short) > SURE

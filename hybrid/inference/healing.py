@@ -45,11 +45,7 @@ def heal(bundle: Bundle, text: Blanked, found: Found, settings: Plan) -> Found:
         options = [stems[at] + choice + endings[at] for choice in given] if given else words[at]
         if any(around[at]) and not given:
             best = [each[0] for each in words]
-            sides = (
-                Blanked(whole.pieces[: at + 1]).join(best[:at]),
-                Blanked(whole.pieces[at + 1 :]).join(best[at + 1 :]),
-            )
-            options = _known_words(bundle, Blanked(sides), around[at], len(found)) + options
+            options = _known_words(bundle, whole.only(at, best), around[at], len(found)) + options
         distinct = {tuple(bundle.tokenizer.encode_piece(f" {option}")): option for option in reversed(options)}
         choices.append(list(reversed(distinct.values()))[:MAX_BEAMS])
 

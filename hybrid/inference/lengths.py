@@ -99,7 +99,7 @@ class FillRules:
         self.opens_line = not self.line_start.strip() and (at == 0 or "\n" in before)
         lines = [unmarked(line) for line in text.join(["\0"] * text.count).split("\n") if "\0" not in line]
         lines = list(filter(None, lines))
-        self.lines = set(lines) if len(set(lines)) == len(lines) else set()  # a list that repeats itself may go on to
+        self.lines = set(lines) if len(set(lines)) == len(lines) else set()  # a list that has repeats may get more
         self.runs = {run for piece in text.pieces for run in runs_of_four(piece)} if length.drawn else None
 
     def may_begin(self, fill: str) -> bool:
@@ -110,8 +110,10 @@ class FillRules:
             too_soon = ends_sentence(fill) and (self.punctuated or len(words) < length.fewest)
             if too_soon or any(map(ends_sentence, words[:-1])):
                 return False
+        if self.runs is None:
+            return True
         runs = runs_of_four(fill)
-        return self.runs is None or (self.runs.isdisjoint(runs) and len(set(runs)) == len(runs))
+        return self.runs.isdisjoint(runs) and len(set(runs)) == len(runs)
 
     def may_be(self, fill: str) -> bool:
         length = self.length

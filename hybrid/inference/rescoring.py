@@ -33,13 +33,19 @@ class _Question(NamedTuple):
 
 
 def rescore(bundle: Bundle, text: Blanked, found: Found) -> Found:
-    """Re-scoring reorders the fills, and keeps their total probability."""
+    """Fills that are far behind the best keep their log-probabilities."""
     near = [each for each in found[:CANDIDATES] if each[1] > found[0][1] - BEHIND]
     candidates, logprobs = zip(*near, strict=True)
     before = torch.tensor(logprobs, dtype=torch.float64)
     gains = evidence(bundle, text, candidates) @ before.new_tensor([FILL, NEIGHBOURS, TOKEN])
-    after = (before + gains).log_softmax(0) + before.logsumexp(0)
-    return sorted([*zip(candidates, after.tolist(), strict=True), *found[len(near) :]], key=lambda each: -each[1])
+    return sorted(reweighed(near, before + gains) + found[len(near) :], key=lambda each: -each[1])
+
+
+def reweighed(found: Found, scores: torch.Tensor) -> Found:
+    """The same fills with the same total probability, which the softmax of `scores` now shares among them."""
+    fills, logprobs = zip(*found, strict=True)
+    total = scores.new_tensor(logprobs).logsumexp(0)
+    return list(zip(fills, (scores.log_softmax(0) + total).tolist(), strict=True))
 
 
 def evidence(bundle: Bundle, text: Blanked, candidates: Sequence[Sequence[str]]) -> torch.Tensor:
@@ -57,8 +63,8 @@ def evidence(bundle: Bundle, text: Blanked, candidates: Sequence[Sequence[str]])
 
 def _questions(tokenizer: Tokenizer, text: Blanked, fills: Sequence[str], at: int) -> tuple[_Question, _Question]:
     reach = CHARACTERS_A_TOKEN * AROUND_FILL
-    before = Blanked(text.pieces[: at + 1]).join(fills[:at])[-reach:]
-    after = Blanked(text.pieces[at + 1 :]).join(fills[at + 1 :])[:reach]
+    before, after = text.only(at, fills).pieces
+    before, after = before[-reach:], after[:reach]
     left, opening = tokenizer.encode([before.removesuffix(" "), fills[at]])
     fill = tokenizer.encode_piece(" " * before.endswith(" ") + fills[at]) if before else opening
     right = tokenizer.encode_piece(after)

@@ -24,7 +24,7 @@ def packed_batch(
     examples as lists. Documents of tokens may be NumPy arrays, which span corruption reads fastest.
     """
     # A subclass may spell or draw in its own way. With whole words, the results' lengths depend on the draw.
-    spelling = "source", "literals", "example"
+    spelling = "source", "sized_source", "literals", "example"
     plain = type(sampler) is Sampler and all(
         getattr(type(format), each) is getattr(Sentinels, each) for each in spelling
     )

@@ -6,8 +6,7 @@ from typing import ClassVar
 
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
-from hybrid.objectives.sentences import LOOK_BACK
-from hybrid.text.sentences import ends_sentence
+from hybrid.objectives.sentences import ends_with_sentence
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,5 @@ class Clm:
     def __call__(
         self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
     ) -> list[Example]:
-        ends = (
-            self.always_end or ends_sentence(format.tokenizer.decode(document[-LOOK_BACK:])) for document in documents
-        )
+        ends = (self.always_end or ends_with_sentence(document, format.tokenizer) for document in documents)
         return [Example([], [*document, *[format.end] * end]) for document, end in zip(documents, ends, strict=True)]

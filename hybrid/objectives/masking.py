@@ -77,7 +77,7 @@ class Rtd:
     """Mask `density` of a document for a generator to fill, and tell its tokens from the originals (Clark et al. 2020).
 
     The generator is `generator` times as wide as the encoder, and the encoder's loss weighs `weight` times its own.
-    This makes the generator's examples. The network, `hybrid.kinds.electra.Detecting`, does the rest.
+    This makes the generator's examples. The network, `hybrid.kinds.electra.ElectraNetwork`, does the rest.
     """
 
     density: float = 0.15

@@ -9,13 +9,17 @@ from hybrid.text.tokenizer import Tokenizer
 LOOK_BACK = 6  # tokens; enough to spell a title, or a full stop and its closing quotes
 
 
+def ends_with_sentence(tokens: Sequence[int], tokenizer: Tokenizer) -> bool:
+    return ends_sentence(tokenizer.decode(tokens[-LOOK_BACK:]))
+
+
 def sentences(document: Sequence[int], tokenizer: Tokenizer) -> list[Sequence[int]]:
     pieces = [tokenizer.pieces[token] for token in document]
     cuts = [
         cut
         for cut in range(1, len(document))
         if _may_break(pieces[cut - 1], "".join(pieces[cut : cut + 2]))
-        and ends_sentence(tokenizer.decode(document[max(0, cut - LOOK_BACK) : cut]))
+        and ends_with_sentence(document[max(0, cut - LOOK_BACK) : cut], tokenizer)
     ]
     return [document[start:end] for start, end in pairwise([0, *cuts, len(document)])]
 

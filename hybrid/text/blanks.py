@@ -34,3 +34,8 @@ class Blanked:
 
     def join(self, fills: Sequence[str]) -> str:
         return "".join(piece + fill for piece, fill in zip(self.pieces, [*fills, ""], strict=True))
+
+    def only(self, at: int, fills: Sequence[str]) -> "Blanked":
+        """The text with blank `at` left open, and `fills` in the others."""
+        before, after = Blanked(self.pieces[: at + 1]), Blanked(self.pieces[at + 1 :])
+        return Blanked((before.join(fills[:at]), after.join(fills[at + 1 :])))

@@ -57,7 +57,7 @@ class TwoTokenizers(BlankFormat):
         return [[self.end] for _ in kept]
 
     def example(self, kept: Runs, hidden: Runs, lengths: Lengths = ()) -> Example:
-        example = super().example(kept, hidden)
+        example = super().example(kept, hidden, lengths)
         if len(example.source) > self.reader.max_length:
             raise HybridError(
                 f"A document of {sum(map(len, [*kept, *hidden])):,} tokens is {len(example.source):,} in the encoder's "
