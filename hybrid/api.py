@@ -34,7 +34,8 @@ class Model:
 
     def __repr__(self) -> str:
         bundle = self.bundle
-        return f"<Model {bundle.name}: {bundle.kind}, {bundle.device}, {bundle.precision}, {bundle.backend} backend>"
+        where = f"{bundle.device}, {bundle.writing_precision}, {bundle.backend} backend"
+        return f"<Model {bundle.name}: {bundle.kind}, {where}>"
 
     @property
     def network(self) -> Network:
@@ -198,9 +199,12 @@ def load(
     device: str = "auto",
     dtype: str = "auto",
     backend: str = "auto",
-    quantize: str | None = None,
+    quantize: str | None = "auto",
 ) -> Model:
-    """Open a hub model, a saved model or a run folder; with no name, the shipped pairing."""
+    """Open a hub model, a saved model, a run folder, "shipped:small" or "shipped:large"; with no name, the default.
+
+    With `quantize="auto"` a shipped pairing writes in int8 on a CPU, unless a `dtype` or a `backend` is named.
+    """
     return Model(load_bundle(name).place(device, dtype, backend, quantize))
 
 
@@ -212,14 +216,17 @@ def pair(
     device: str = "auto",
     dtype: str = "auto",
     backend: str = "auto",
+    *,
+    guided: bool | None = None,
 ) -> Model:
     """Give a masked model a decoder. Pretrain the result.
 
-    "aligned" is the encoder with a LoRA of `rank`. The others attend to the encoder's last layer: "cross" is a copy of
-    its layers, "shared" is those layers themselves, and anything else names a GPT-2.
+    "aligned" is the encoder with a LoRA of `rank`. A causal model's name makes a guided pairing: that decoder and the
+    causal model, mixed by a gate. The others attend to the encoder's last layer: "cross" is a copy of its layers,
+    "shared" is those layers themselves, and a GPT-2 is such a decoder too unless `guided=True`.
     """
     bundle = encoder.bundle if isinstance(encoder, Model) else load_bundle(encoder)
-    paired = pair_bundle(bundle, decoder.bundle if isinstance(decoder, Model) else decoder, rank)
+    paired = pair_bundle(bundle, decoder.bundle if isinstance(decoder, Model) else decoder, rank, guided)
     return Model(paired.place(device, dtype, backend))
 
 

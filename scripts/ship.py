@@ -1,4 +1,4 @@
-"""Make a run's model the shipped pairing, with its adapter in float16: python scripts/ship.py runs/shipped"""
+"""Make a run's model a shipped pairing, with its adapter in float16: python scripts/ship.py runs/base base"""
 
 import shutil
 import sys
@@ -8,10 +8,11 @@ from safetensors.torch import load_file, save
 
 from hybrid.kinds.aligned.pairing import ADAPTER
 from hybrid.storage.folders import MANIFEST
-from hybrid.storage.loading import SHIPPED
+from hybrid.storage.shipped import SHIPPED
 
 if __name__ == "__main__":
-    model = Path(sys.argv[1]) / "model"
+    model, shipped = Path(sys.argv[1]) / "model", SHIPPED / sys.argv[2]
     halved = {name: weight.half() for name, weight in load_file(model / ADAPTER).items()}
-    (SHIPPED / ADAPTER).write_bytes(save(halved))
-    shutil.copyfile(model / MANIFEST, SHIPPED / MANIFEST)
+    shipped.mkdir(exist_ok=True)
+    (shipped / ADAPTER).write_bytes(save(halved))
+    shutil.copyfile(model / MANIFEST, shipped / MANIFEST)

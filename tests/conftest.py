@@ -142,7 +142,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def open_tiny(tiny):
-    """open_tiny("t5") is a new Model on the CPU; "roberta+aligned", "bert+cross" and "bert+gpt2" are pairings.
+    """open_tiny("t5") is a new Model on the CPU; "roberta+aligned", "bert+gpt2" and "bert+llama" are pairings.
 
     A pairing's new weights are made random, as training would leave them.
     """
@@ -153,12 +153,12 @@ def open_tiny(tiny):
         if not decoder:
             return hybrid.load(tiny(family), device="cpu", backend=backend)
         model = hybrid.pair(
-            tiny(family), tiny(decoder) if decoder == "gpt2" else decoder, device="cpu", backend=backend
+            tiny(family), tiny(decoder) if decoder in ("gpt2", "llama") else decoder, device="cpu", backend=backend
         )
         generator = torch.Generator().manual_seed(0)
         with torch.no_grad():
             for key, weight in model.network.named_parameters():
-                if key.startswith("decoder."):
+                if key.startswith(("decoder.", "gate.")):
                     weight += (0.01 if "end_" in key else 0.1) * torch.randn(weight.shape, generator=generator)
         return model
 

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 import hybrid
 from hybrid.inference.embedding import Embedder
-from hybrid.runtime.float32 import can_pack, onednn_linear
 from hybrid.text.files import read_texts
 from hybrid.training.corpus import python_docs
 from hybrid_kernels.bench import command
@@ -108,7 +107,7 @@ def _case(
         return passes(runs[best], lambda: f"in batches of {best}, its best of {', '.join(map(str, runs))}")
 
     contenders = {OURS: partial(passes, partial(ours, texts)), peer: partial(theirs, False)}
-    if (args.device, args.dtype) == ("cpu", "float32") and can_pack():
+    if (args.device, args.dtype) == ("cpu", "float32") and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         contenders[f"{peer} with oneDNN"] = partial(theirs, True)
     return Case(name, len(texts), contenders, TOLERANCES[getattr(torch, args.dtype)], wall_clock=True)
 
@@ -148,14 +147,18 @@ def _loop(args: argparse.Namespace, patched: bool) -> Run:
 
 
 def _readied(model: Any, args: argparse.Namespace, patched: bool) -> Any:
-    """A `patched` peer gets the matrix products that ours has, to show how much of the difference they make."""
+    """A `patched` peer multiplies with oneDNN, as MKL is slow on AMD's processors. PyTorch has no public way to."""
     model = model.to(args.device, getattr(torch, args.dtype)).eval()
     for weight in model.parameters():  # aligned in memory, as ours are; a mapped file's may not be
         weight.data = weight.data.clone()
     for module in model.modules():
         if patched and isinstance(module, nn.Linear):
-            vars(module)["forward"] = partial(onednn_linear, module)
+            vars(module)["forward"] = partial(_onednn_linear, module)
     return model
+
+
+def _onednn_linear(linear: nn.Linear, x: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, linear.weight, linear.bias, "none", [], "")
 
 
 if __name__ == "__main__":

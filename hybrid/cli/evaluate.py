@@ -36,7 +36,7 @@ def cloze(
     device: Device = "auto",
     dtype: Dtype = "auto",
     backend: Backend = "auto",
-    quantize: Quantize = None,
+    quantize: Quantize = "auto",
 ) -> None:
     """How near the fills come to the hidden words: overall, by kind, by domain and by the answer's length.
 
@@ -72,7 +72,7 @@ def continuation(
     device: Device = "auto",
     dtype: Dtype = "auto",
     backend: Backend = "auto",
-    quantize: Quantize = None,
+    quantize: Quantize = "auto",
 ) -> None:
     """Bits a byte for words 21 to 40 of each passage, given the first 20, and repetition in 200-token samples."""
     from hybrid.evaluation.cloze import read_passages
@@ -108,7 +108,7 @@ def rouge(
     device: Device = "auto",
     dtype: Dtype = "auto",
     backend: Backend = "auto",
-    quantize: Quantize = None,
+    quantize: Quantize = "auto",
 ) -> None:
     """ROUGE of what models write for each source, beside that of the source's first sentence."""
     from hybrid.evaluation.summaries import first_sentence, read_summaries, summarise, written
@@ -142,7 +142,7 @@ def pairs(
     device: Device = "auto",
     dtype: Dtype = "auto",
     backend: Backend = "auto",
-    quantize: Quantize = None,
+    quantize: Quantize = "auto",
 ) -> None:
     """How often the good sentence of a minimal pair scores above the bad one."""
     from hybrid.evaluation.pairs import judge, read_pairs, summarise

@@ -18,9 +18,10 @@ SkipBroken = Annotated[bool, option("Input", "Count the rows that can't be used,
 Json = Annotated[bool, typer.Option("--json", help="Print a line of JSON for each result.")]
 
 ModelName = Annotated[
-    str | None, option("Model", "A hub name, a saved model or a run; the shipped pairing by default.")
+    str | None,
+    option("Model", "A hub name, a folder, shipped:small or shipped:large; by default the shipped pairing."),
 ]
 Device = Annotated[str, option("Model", "auto, cpu, cuda or mps.")]
 Dtype = Annotated[str, option("Model", "auto, float32, bfloat16 or float16.")]
 Backend = Annotated[str, option("Model", "auto, triton, sdpa or reference.")]
-Quantize = Annotated[str | None, option("Model", "int8 is quicker on a CPU.")]
+Quantize = Annotated[str | None, option("Model", "int8, none, or auto: int8 where a shipped pairing writes on a CPU.")]

@@ -56,7 +56,7 @@ def fill(
     device: Device = "auto",
     dtype: Dtype = "auto",
     backend: Backend = "auto",
-    quantize: Quantize = None,
+    quantize: Quantize = "auto",
 ) -> None:
     """Fill the blanks (___) of a text."""
     texts = Texts(text, file, column, encoding, skip_broken)
@@ -100,7 +100,7 @@ def generate(
     device: Device = "auto",
     dtype: Dtype = "auto",
     backend: Backend = "auto",
-    quantize: Quantize = None,
+    quantize: Quantize = "auto",
 ) -> None:
     """Continue a text or, with a T5 or a BART, answer it. A setting that is left out is the model's own."""
     texts = Texts(text, file, column, encoding, skip_broken)

@@ -16,7 +16,7 @@ from hybrid.demo.stopping import make_stoppable
 from hybrid.errors import HybridError
 from hybrid.storage.folders import read_manifest
 from hybrid.storage.hub import download_size, local_folder
-from hybrid.storage.loading import SHIPPED
+from hybrid.storage.shipped import SHIPPED
 
 DEFAULT = "the shipped pairing"
 PEER = "facebook/bart-base"  # about as large as the shipped pairing, so that the comparison is fair
@@ -94,7 +94,7 @@ def megabytes(size: int) -> str:
 
 def _hub_source(name: str) -> tuple[str, str | None] | None:
     """The hub name and revision of what opening `name` reads from the hub: the model, or an adapter's encoder."""
-    folder = SHIPPED if name == DEFAULT else local_folder(name)
+    folder = SHIPPED / "base" if name == DEFAULT else local_folder(name)
     if folder is None:
         return name, None
     encoder = read_manifest(folder).get("encoder")

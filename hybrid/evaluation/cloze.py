@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from hybrid.errors import HybridError
+from hybrid.evaluation.left_to_right import able_to_fill
 from hybrid.inference.filling import answer_logprobs, fill
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives.phrases import APART
@@ -141,6 +142,7 @@ def _places(pieces: Sequence[str], size: int) -> list[tuple[int, int, int]]:
 
 def attempt(bundle: Bundle, passages: Sequence[Passage], **settings: Any) -> Iterator[list[Attempt]]:
     """For each passage, its blanks' attempts. A bare encoder can't write most answers, so it gets no nats."""
+    bundle = able_to_fill(bundle)
     for start in range(0, len(passages), CHUNK):
         chunk = passages[start : start + CHUNK]
         texts, answers = [each.text for each in chunk], [each.answers for each in chunk]

@@ -25,6 +25,7 @@ from hybrid.training.folder import claim, run_folder
 from hybrid.training.loop import train
 from hybrid.training.order import Batch
 from hybrid.training.report import Report
+from hybrid.training.start import as_it_began
 
 HELD_OUT, MOST_HELD_OUT, MOST_WRITTEN = 0.1, 1000, 100  # by default a share of the rows, up to so many
 
@@ -43,6 +44,7 @@ class Item:
 def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **values: Any) -> Bundle:
     """A tuned copy of the bundle, as the run in `out` keeps it. The keywords are those of `Options` and `Settings`."""
     folder, cluster, (options, given) = run_folder(out), join(), read_settings(values)
+    original = as_it_began(original, folder).aligned_half()  # a causal half knows nothing of a task
     task, report = TASKS[options.task], Report(given.get("quiet", False), cluster.rank)
     rows = _read(source, options, given)
     tests = [] if options.eval_data is None else _read(options.eval_data, options, given)

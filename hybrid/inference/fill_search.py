@@ -93,6 +93,7 @@ class _Request:
     top: int
     beams: int
     slots: int  # in the KV cache
+    kind: tuple[int, ...]  # only requests of one kind share a batch
 
 
 def search(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]]) -> list[Found | TooLong]:
@@ -108,7 +109,7 @@ def search(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]]) -> list[Found 
 def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]], tokens: np.ndarray) -> list[Found | TooLong]:
     """`tokens` says which ones a fill may have."""
     check_lm_head(bundle)
-    runtime, logit_masks = bundle.runtime(), _logit_masks(bundle, tokens)
+    runtime, logit_masks = bundle.runtime(writing=True), _logit_masks(bundle, tokens)
     requests: list[_Request | TooLong] = []
     for text, settings in texts:
         try:
@@ -127,9 +128,7 @@ def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]], tokens: 
         return len(request.source) + request.beams * request.template.steps
 
     fitting = [each for each in requests if isinstance(each, _Request)]
-    found = iter(
-        in_batches(fitting, size, run, kind=lambda each: (each.top, each.beams), slots=lambda each: each.slots)
-    )
+    found = iter(in_batches(fitting, size, run, kind=lambda each: each.kind, slots=lambda each: each.slots))
     return [each if isinstance(each, TooLong) else next(found) for each in requests]
 
 
@@ -165,7 +164,8 @@ def _request(bundle: Bundle, text: Blanked, settings: Plan, logit_masks: dict[bo
     beams = max(settings.beams or (BEAMS if len(blanks) == 1 else JOINT_BEAMS), top, most)
     slots = bundle.cache_slots(len(source), len(prefix), beams, template.steps)
     check_cache(bundle, slots, "Lower top, beams or max_tokens, or fill fewer blanks at once.")
-    return _Request(source, prefix, template, top, beams, slots)
+    kind = top, beams, *bundle.batch_key(len(source), len(prefix), template.steps)
+    return _Request(source, prefix, template, top, beams, slots, kind)
 
 
 def _logit_masks(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tensor]:

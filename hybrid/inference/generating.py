@@ -15,7 +15,7 @@ from hybrid.decoding.settings import MAX_BEAMS, Decoding
 from hybrid.errors import HybridError
 from hybrid.inference.detokenizing import LOOKBACK, Detokenizer
 from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, warn_of_unknowns
-from hybrid.kinds.bundle import CONTEXT, Bundle
+from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Example
 from hybrid.settings import build
 
@@ -25,13 +25,13 @@ ABBREVIATION = re.compile(r"\b(Mrs|Prof|Fig|etc)\.$|\d\.$")
 
 
 def generate(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[str]:
-    settings = decoding(bundle, options)
+    bundle, settings = writer_for(bundle, options)
     return _generate(bundle, [_Writer(bundle, text, settings) for text in texts], settings)
 
 
 def generate_samples(bundle: Bundle, texts: Sequence[str], samples: int, **options: Any) -> list[list[str]]:
     """That many draws for each text. With a seed, draw i is what `generate` gives for that seed plus i."""
-    settings = decoding(bundle, options)
+    bundle, settings = writer_for(bundle, options)
     if not (isinstance(samples, int) and 1 <= samples <= MAX_BEAMS):
         raise HybridError(f"samples is {samples!r}. Use a whole number from 1 to {MAX_BEAMS}.")
     if samples > 1 and not settings.temperature:
@@ -55,7 +55,7 @@ def _generate(bundle: Bundle, writers: Sequence["_Writer"], settings: Decoding) 
 
 def stream(bundle: Bundle, text: str, **options: Any) -> Iterator[str]:
     """What `generate` gives, in pieces. Mistakes in the arguments are raised at once, not at the first piece."""
-    settings = decoding(bundle, options)
+    bundle, settings = writer_for(bundle, options)
     writer = _Writer(bundle, text, settings)
 
     def pieces() -> Iterator[str]:
@@ -64,6 +64,12 @@ def stream(bundle: Bundle, text: str, **options: Any) -> Iterator[str]:
                 yield piece
 
     return pieces()
+
+
+def writer_for(bundle: Bundle, options: dict[str, Any]) -> tuple[Bundle, Decoding]:
+    """The model that writes, and its settings. A guided pairing's causal model continues a text alone."""
+    settings = decoding(bundle, options)
+    return (settings.mode == "continue" and bundle.causal_half()) or bundle, settings
 
 
 def decoding(bundle: Bundle, options: dict[str, Any]) -> Decoding:
@@ -107,7 +113,7 @@ class _Writer:
         check_fit(bundle, *bundle.positions(len(source), len(prefix), self.horizon))
         self.slots = self.cache_slots(source, prefix)
         if self.continuing and len(self.stretch) < settings.max_tokens:  # a later request may be the larger
-            written = self.prompt[-1:] * min(settings.max_tokens, CONTEXT)
+            written = self.prompt[-1:] * min(settings.max_tokens, bundle.format.context)
             latest = bundle.continuation(self.prompt, written, settings.max_tokens)
             self.slots = max(self.slots, self.cache_slots(*latest))
         check_cache(bundle, self.slots, "Lower beams or max_tokens, or shorten the text.")
@@ -147,7 +153,7 @@ class _Writer:
         settings, count = self.settings, len(self.hypothesis.tokens)
         if count >= settings.max_tokens or (settings.stops and self.output().stopped):
             return True
-        endless = self.continuing and not self.bundle.ends_continuations
+        endless = self.continuing and (self.bundle.paired or not self.bundle.ends_continuations)
         if not endless or count < max(settings.min_tokens, NEAR_THE_LIMIT * settings.max_tokens):
             return False
         ending = self.bundle.tokenizer.decode_piece(self.hypothesis.tokens[-8:])
@@ -157,11 +163,16 @@ class _Writer:
 @torch.inference_mode()
 def _write(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterator[None]:
     """Write until all are done, pausing whenever the hypotheses have grown."""
-    runtime, rules = bundle.runtime(), _rules(bundle, settings)
+    runtime, rules = bundle.runtime(writing=True), _rules(bundle, settings)
     extend = search if settings.beams > 1 else sample
     while live := [writer for writer in writers if not writer.hypothesis.done]:
-        steps, live = len(live[0].stretch), [writer for writer in live if writer.stretch == live[0].stretch]
-        sources, prefixes = zip(*(writer.request() for writer in live), strict=True)
+        requests = {writer: writer.request() for writer in live if writer.stretch == live[0].stretch}
+        steps = len(live[0].stretch)
+        keys = {
+            writer: bundle.batch_key(len(each.source), len(each.target), steps) for writer, each in requests.items()
+        }
+        live = [writer for writer in requests if keys[writer] == keys[live[0]]]
+        sources, prefixes = zip(*(requests[writer] for writer in live), strict=True)
         hypotheses = [writer.hypothesis for writer in live]
         for hypothesis in hypotheses:
             hypothesis.settle(settings.no_repeat_ngram)
@@ -177,9 +188,10 @@ def _rules(bundle: Bundle, settings: Decoding) -> Rules:
     size, end = bundle.network.config.vocabulary, bundle.format.end
     banned = torch.ones(size, dtype=torch.bool)
     banned[: bundle.tokenizer.size] = False
-    if bundle.ends_continuations or (settings.mode == "answer" and not bundle.paired):
+    can_end = bundle.ends_continuations or settings.mode == "answer"
+    if can_end and not bundle.paired:
         return Rules(settings, end, banned.nonzero()[:, 0].to(bundle.device))
     banned[: bundle.tokenizer.size] = torch.from_numpy(~bundle.tokenizer.writable)
-    if settings.mode == "answer":
+    if can_end:
         banned[end : end + 1] = False
-    return Rules(settings, end if settings.mode == "answer" else None, banned.nonzero()[:, 0].to(bundle.device))
+    return Rules(settings, end if can_end else None, banned.nonzero()[:, 0].to(bundle.device))

@@ -79,7 +79,7 @@ def _questions(tokenizer: Tokenizer, text: Blanked, fills: Sequence[str], at: in
 @torch.inference_mode()
 def _answers(bundle: Bundle, questions: Sequence[_Question]) -> dict[_Question, float]:
     """Each question's hidden tokens' log-probability. Fills of one length share a pass."""
-    network, tokenizer, answers = bundle.runtime().network, bundle.tokenizer, {}
+    network, tokenizer, answers = bundle.runtime(writing=True).network, bundle.tokenizer, {}
     assert tokenizer.mask is not None
     sharing: dict[tuple[int, ...], list[_Question]] = {}
     for question in questions:

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from hybrid.errors import HybridError
-from hybrid.inference.generating import decoding
+from hybrid.inference.generating import writer_for
 from hybrid.inference.running import check_fit, check_lm_head, check_texts, in_batches, warn_of_unknowns
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.rows import Rows
@@ -94,8 +94,8 @@ def _predict(bundle: Bundle, batch: list[tuple[list[int], int, int]]) -> list[tu
 
 def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -> list[Score]:
     """Each text as what `generate` writes for its source: in the same stretches, each from a new encoding."""
+    bundle, settings = writer_for(bundle, {})
     tokenizer, format = bundle.tokenizer, bundle.format
-    settings = decoding(bundle, {})
     stretches, outputs = [], []
     for text, source in zip(texts, given, strict=True):
         if settings.mode == "continue":
@@ -128,9 +128,9 @@ def answer_tokens(bundle: Bundle, text: str) -> list[int]:
 @torch.inference_mode()
 def _forced(bundle: Bundle, batch: list[tuple[Example, int]]) -> list[list[float]]:
     """The log-probabilities of each example's last so many tokens."""
-    examples = [example for example, _ in batch]
-    logprobs = bundle.runtime().network.logprobs(
-        **{name: each.to(bundle.device) for name, each in pack(examples).items()}
-    )
+    examples, runtime = [example for example, _ in batch], bundle.runtime(writing=True)
+    if runtime.on_engine and len(batch) > 1:  # it would score every pair of a packed row's tokens
+        return [logprobs for each in batch for logprobs in _forced(bundle, [each])]
+    logprobs = runtime.network.logprobs(**{name: each.to(bundle.device) for name, each in pack(examples).items()})
     parts = logprobs.split([len(example.target) for example in examples])
     return [part[-count:].tolist() for part, (_, count) in zip(parts, batch, strict=True)]

@@ -24,12 +24,11 @@ B = TypeVar("B", bound="Bundle")
 Prompts = Sequence[Sequence[int]]
 
 WEIGHTS = "model.safetensors"
-CONTEXT = 160  # the latest tokens that a long continuation encodes anew, so that its speed holds
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The hub encoder that an adapter belongs to."""
+    """A hub model that an adapter belongs to."""
 
     name: str
     revision: str
@@ -57,12 +56,14 @@ class Bundle:
     origin: Origin | None = None
     fresh: bool = False  # whether the weights are still random
     precision: str = "float32"  # of the linear maps in inference; the weights themselves stay in float32
+    shipped: bool = False  # whether it is one of the package's own pairings, which lose little by writing in int8
+    writes_in_int8: bool = False  # whatever `precision` is, which then holds for scores and embeddings
     pooling: Pooling | None = None  # a sentence model's own way from token vectors to a text's
     tuning: Tuning = field(default_factory=Tuning)
     lineage: tuple[Sequence[float], ...] = ()  # sketches of the weights before and after each run that trained them
 
     updates: int = 0  # how often training has changed its weights in this process
-    _runtime: Runtime | None = field(default=None, repr=False, compare=False)
+    _runtimes: dict[str, Runtime] = field(default_factory=dict, repr=False, compare=False)  # by precision
 
     kind: ClassVar[str]  # its name in a saved model's manifest
     title: ClassVar[tuple[str, str]]  # what a reader is told that it is, and what that means
@@ -78,12 +79,12 @@ class Bundle:
     shares_positions: ClassVar = False  # whether what it writes takes up its source's positions
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_runtime": None}  # packed weights can't be copied
+        return vars(self) | {"_runtimes": {}}  # an engine can't be copied
 
     def into(self, kind: type[B], **changes: Any) -> B:
         """A model of another kind, or on another network, with the rest of what goes with this one."""
-        kept = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "_runtime"}
-        return kind(**kept | changes)
+        names = {each.name for each in fields(self)} & {each.name for each in fields(kind)} - {"_runtimes"}
+        return kind(**{name: getattr(self, name) for name in names} | changes)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -119,12 +120,20 @@ class Bundle:
         """With `has_mlm_head`, its encoder as a model of its own, on the same weights."""
         raise HybridError(f"{self.name} has no masked-language head. Use an encoder or an aligned pairing.")
 
+    def causal_half(self) -> "Bundle | None":
+        """The causal model that continues texts for it, and reads on past its fills, if it has one."""
+        return None
+
+    def aligned_half(self) -> "Bundle":
+        """The model without that half."""
+        return self
+
     # Inference
 
     def place(
         self, device: str = "auto", dtype: str = "auto", backend: str = "auto", quantize: str | None = None
     ) -> Self:
-        target = choose_device("cpu" if quantize and device == "auto" else device)
+        target = choose_device("cpu" if quantize == "int8" and device == "auto" else device)
         try:
             resolve(backend, target)
         except ValueError as error:
@@ -132,6 +141,7 @@ class Bundle:
         precision = choose_precision(target, str(dtype).removeprefix("torch."), quantize)
         self.check_dtype(precision)
         self.precision = precision
+        self.writes_in_int8 = self.shipped and target.type == "cpu" and quantize == dtype == backend == "auto"
         self.network.to(target).use_backend(backend)
         return self
 
@@ -139,13 +149,18 @@ class Bundle:
         if dtype == "float16" and self.architecture.overflows_float16:
             raise HybridError(f"The activations of {self.name} overflow float16. Use bfloat16 or float32.")
 
-    def runtime(self) -> Runtime[Any]:
-        """The last call's, unless a weight, the precision or the backend has changed since."""
-        runtime = self._runtime
-        if runtime is None or not runtime.is_current(self.network, self.precision):
-            runtime = self._runtime = None  # frees its memory first
-            runtime = self._runtime = Runtime(self.network, self.precision)
-        return runtime
+    @property
+    def writing_precision(self) -> str:
+        return "int8" if self.writes_in_int8 and self.writes and self.device.type == "cpu" else self.precision
+
+    def runtime(self, writing: bool = False) -> Runtime[Any]:
+        """The last call's, unless a weight, the backend or the number of threads has changed since."""
+        precision = self.writing_precision if writing else self.precision
+        runtime = self._runtimes.get(precision)
+        if runtime is not None and not runtime.is_current(self.network, precision):
+            runtime = None
+            self._runtimes.clear()  # frees their memory first
+        return runtime or self._runtimes.setdefault(precision, Runtime(self.network, precision))
 
     def start(self, runtime: Runtime[Any], sources: Prompts, prefixes: Prompts, beams: int, steps: int) -> Session:
         """Encode the sources, and make room for `steps` tokens after each one's forced prefix."""
@@ -154,6 +169,14 @@ class Bundle:
     def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
         """How many tokens' keys and values `start` makes room for, for one source and prefix of these lengths."""
         return 0
+
+    def cache_layout(self, source: int, prefix: int, steps: int) -> tuple[int, ...]:
+        """What requests must have in common for each one's keys to stand in the slots that they would have alone."""
+        return ()
+
+    def batch_key(self, source: int, prefix: int, steps: int) -> tuple[int, ...]:
+        """Only in int8 can a text's slots change its result: see `runtime/engine/stack.py`."""
+        return self.cache_layout(source, prefix, steps) if self.writing_precision == "int8" else ()
 
     def positions(self, source: int, prefix: int, steps: int, longest_blank: int | None = None) -> tuple[int, int]:
         """How many of the decoder's positions a request takes before its first new token, and from there on."""
@@ -175,7 +198,7 @@ class Bundle:
         pose = format.continuation if self.continues else format.midway
         if written:
             horizon = min(max_tokens, format.horizon or max_tokens)
-            room = max(1, min(CONTEXT, self.max_length - horizon - len(pose([]).source)))
+            room = max(1, min(format.context, self.max_length - horizon - len(pose([]).source)))
             context = (prompt[-room:] + written[-room:])[-room:]
         return pose(context, rest)
 
@@ -220,7 +243,7 @@ class Bundle:
 
     def note_new_weights(self) -> None:
         """Forget what held only for the weights as they were."""
-        self.fresh, self.tuning, self._runtime = False, replace(self.tuning, metrics={}), None
+        self.fresh, self.tuning, self._runtimes = False, replace(self.tuning, metrics={}), {}
         self.updates += 1
 
     def merge_lora(self) -> None:
@@ -237,6 +260,10 @@ class Bundle:
 
     def extra_weights(self) -> dict[str, dict[str, Tensor]]:
         """The network's `own_parts`, by the file that each is kept in and its name there. Loading writes into them."""
+        return {}
+
+    def extra_models(self) -> dict[str, "Bundle"]:
+        """Whole models among those parts, by the subfolder that each is kept in unless the hub has it."""
         return {}
 
     def transformers_configs(self) -> tuple[dict[str, Any], dict[str, int]]:

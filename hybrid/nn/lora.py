@@ -1,12 +1,16 @@
 """Low-rank adapters (Hu et al. 2021) on the linear maps of every block."""
 
+import copy
 from collections.abc import Iterator
+from typing import TypeVar
 
 import torch
 from torch import nn
 
 from hybrid.nn.layers import Block
 from hybrid.nn.linear import Linear
+
+M = TypeVar("M", bound=nn.Module)
 
 
 def add_lora(module: nn.Module, rank: int) -> None:
@@ -34,6 +38,14 @@ def drop_untrained_lora(module: nn.Module) -> None:
     for linear in _maps(module):
         if linear.lora_up is not None and not linear.lora_up.any():
             linear.lora_down = linear.lora_up = None
+
+
+def without_lora(module: M) -> M:
+    """Another module on the same weights."""
+    plain = copy.deepcopy(module, {id(weight): weight for weight in module.parameters()})
+    for linear in _maps(plain):
+        linear.lora_down = linear.lora_up = None
+    return plain
 
 
 def _maps(module: nn.Module) -> Iterator[Linear]:

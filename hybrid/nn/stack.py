@@ -1,6 +1,7 @@
 """The transformer: embeddings, a stack of blocks, and the head that turns its output into logits."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, cast
 
 import torch
@@ -20,9 +21,12 @@ class StackOutput(NamedTuple):
 
 
 class AttentionMasks(NamedTuple):
-    """For the layers that see everything, for the local ones, and for cross-attention. None hides nothing."""
+    """For the layers that see everything, for the local ones, and for cross-attention. None hides nothing.
 
-    whole: Mask | None
+    With a KV cache, a mask that intervals can't express may be a tensor [B, 1, L, S], true where a row sees a key.
+    """
+
+    whole: Mask | Tensor | None
     local: Mask | None = None
     source: Mask | None = None
 
@@ -76,12 +80,20 @@ class Stack(nn.Module):
             self.plan(x, masks, source)
         return self.run(x, self.attention_inputs(positions, masks, offset), caches, source, keep, wanted)
 
+    def after(self, past: Sequence[Tensor], x: Tensor, positions: Tensor, masks: AttentionMasks) -> Tensor:
+        """Run rows whose keys and values follow each layer's `past` ones."""
+        return self(x, positions, masks, [partial(_following, kv) for kv in past]).hidden
+
+    def source_keys_and_values(self, source: Tensor) -> list[Tensor]:
+        """What each block's cross-attention makes of an encoder's output."""
+        return [block.cross.keys_and_values(source) for block in cast(Sequence[Block], self.blocks)]
+
     def plan(self, x: Tensor, masks: AttentionMasks, source: Sequence[Tensor] | None) -> None:
         """Plan the masks' tiles ahead of the blocks, which can't share that work once each is compiled on its own."""
         length, kind = x.shape[1], x.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
         for mask, keys in zip(masks, (length, length, 0 if source is None else source[0].shape[-2]), strict=True):
-            if mask is not None:
+            if isinstance(mask, Mask):
                 prepare_mask(mask, length, keys, self.config.head_size, dtype, self.backend)
 
     def attention_inputs(
@@ -144,12 +156,15 @@ class Stack(nn.Module):
         """Cosines and signed sines, [query groups + 2, B, 1, L, D], that turn queries and keys, but not values."""
         if self.config.positions != "rotary":
             return ()
-        size = self.config.head_size
-        rates = 1 / theta ** (torch.arange(0, size, 2, device=positions.device) / size)
-        angles = positions[:, None, :, None] * rates
+        angles = self.angles(positions, theta)[:, None]
         angles = torch.stack([*[angles] * (self.config.query_groups + 1), torch.zeros_like(angles)])
         cos, sin = angles.cos(), angles.sin()
         return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
+
+    def angles(self, positions: Tensor, theta: float) -> Tensor:
+        """[B, L] → [B, L, D / 2]"""
+        size = self.config.head_size
+        return positions[..., None] * (1 / theta ** (torch.arange(0, size, 2, device=positions.device) / size))
 
 
 class Head(nn.Module):
@@ -172,6 +187,10 @@ class Head(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         return self.out(self.features(hidden)).float()
+
+
+def _following(past: Tensor, kv: Tensor) -> Tensor:
+    return torch.cat([past, kv], 3)
 
 
 def _scaled(x: Tensor, scale: float) -> Tensor:

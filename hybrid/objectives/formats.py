@@ -36,6 +36,7 @@ class BlankFormat:
     in_place: ClassVar = False  # whether a target has an entry for each token of its source
     numbers_blanks: ClassVar = False  # whether each blank takes a sentinel of its own
     horizon: ClassVar[int | None] = None  # how far a continuation is written before its text is encoded anew
+    context: ClassVar = 160  # the latest tokens that are then encoded, so that the speed holds
 
     @property
     def source_tokenizer(self) -> Tokenizer:

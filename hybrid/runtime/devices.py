@@ -9,7 +9,6 @@ from hybrid.errors import HybridError
 from hybrid.nn.config import Config
 from hybrid.nn.rows import Rows
 from hybrid.nn.stack import Stack
-from hybrid.runtime.int8 import int8_engine
 
 log = logging.getLogger("hybrid")
 
@@ -48,16 +47,14 @@ def _agrees_with_cpu(device: torch.device) -> bool:
 
 def choose_precision(device: torch.device, dtype: str, quantize: str | None) -> str:
     """Of the linear maps in inference."""
-    if quantize not in (None, "int8"):
-        raise HybridError(f"quantize is {quantize!r}. Use 'int8', or leave it out.")
+    if quantize not in (None, "auto", "none", "int8"):
+        raise HybridError(f"quantize is {quantize!r}. Use 'auto', 'int8' or 'none'.")
     if dtype not in DTYPES:
         raise HybridError(f"dtype is {dtype!r}. Choose from {', '.join(DTYPES)}.")
-    if quantize:
+    if quantize == "int8":
         if device.type != "cpu" or dtype not in ("auto", "float32"):
             raise HybridError("quantize='int8' runs on a CPU, in place of a dtype. Leave out device and dtype.")
-        if int8_engine() is None:
-            raise HybridError("This build of PyTorch has no int8 kernels for this CPU. Leave out quantize.")
-        return quantize
+        return "int8"
     return inference_dtype(device) if dtype == "auto" else dtype
 
 

@@ -3,22 +3,27 @@
 from collections.abc import Sequence
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from hybrid.nn.stack import AttentionMasks, Stack
-from hybrid.runtime import tracing
+from hybrid.runtime.engine.stack import Binding, EngineStack
 from hybrid.runtime.runtime import Runtime
 from hybrid.runtime.workspace import Workspace
 
 
 class KVCache:
-    """`kv` is [layers, 2, B, H, slots, D]. Where it is `static`, every pass needs masks, as it sees all the slots."""
+    """`kv` is [layers, 2, B, H, slots, D]. Where it is `whole`, every pass needs masks, as it sees all the slots."""
 
     def __init__(self, runtime: Runtime, stack: Stack, workspace: Workspace, rows: int, slots: int) -> None:
-        config = stack.config
-        shape = config.layers, 2, rows, config.kv_heads, slots, config.head_size
-        self.stack, self.static, self.traces = stack, workspace.static, runtime.traces
-        self.kv = workspace.full("cache", shape, dtype=runtime.dtype)
+        self.stack, self.static = stack, workspace.static
+        self.whole = self.static or isinstance(stack, EngineStack)
+        self.binding: Binding | None = None
+        if isinstance(stack, EngineStack):
+            self.kv = stack.new_cache(rows, slots)
+        else:
+            shape = stack.config.layers, 2, rows, stack.config.kv_heads, slots, stack.config.head_size
+            self.kv = workspace.full("cache", shape, dtype=runtime.dtype)
 
     def extend(
         self,
@@ -30,11 +35,31 @@ class KVCache:
         source: Sequence[Tensor] | None = None,
     ) -> Tensor:
         """Run rows [B, L, W], and keep their keys and values at `slots` [L]. No slot from `used` on holds any."""
+        if isinstance(self.stack, EngineStack):
+            bound = self.binding
+            if bound is None or bound.cache.shape[2] != len(x) or (source and bound.source is not source):
+                bound = self.binding = self.stack.bind(self.kv[:, :, : len(x)], source)
+            return self.stack.extend(bound, x, positions, masks, slots[None])
         kv = self.kv[:, :, : len(x), :, : None if self.static else used]
-        if not self.static and tracing.traceable(self.stack, x):
-            return tracing.step(self.traces, self.stack, x, positions, masks, kv, slots, source or ())
         caches = [partial(layer.index_copy_, 3, slots) for layer in kv.unbind()]
         offset = None
         if self.static and self.stack.config.positions == "relative":
             offset = slots[:1].expand(len(x)).contiguous()  # or every layer's attention would copy it
         return self.stack(x, positions, masks, caches, source, offset=offset).hidden
+
+    def extend_rows(self, rows: slice, x: Tensor, positions: Tensor, visible: Tensor, slots: Tensor) -> Tensor:
+        """As `extend`, for some of the cache's rows, each with its own `slots` [B, L] and any mask [B, 1, L, S]."""
+        kv, masks = self.kv[:, :, rows], AttentionMasks(visible)
+        if isinstance(self.stack, EngineStack):
+            bound = self.binding
+            if bound is None or (bound.cache.data_ptr(), bound.cache.shape) != (kv.data_ptr(), kv.shape):
+                bound = self.binding = self.stack.bind(kv)
+            return self.stack.extend(bound, x, positions, masks, slots)
+        caches = [partial(_write, layer, slots) for layer in kv.unbind()]
+        return self.stack(x, positions, masks, caches).hidden
+
+
+def _write(layer: Tensor, slots: Tensor, kv: Tensor) -> Tensor:
+    rows = torch.arange(len(slots), device=slots.device)[:, None]
+    layer.transpose(2, 3)[:, rows, slots] = kv.transpose(2, 3)
+    return layer

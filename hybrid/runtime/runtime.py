@@ -1,35 +1,59 @@
 """A network made ready for inference. The network itself holds none of this, and is only ever read."""
 
 import copy
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from collections import deque
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from hybrid.nn.layers import Block
+from hybrid.nn.linear import Linear
 from hybrid.nn.network import Network
-from hybrid.runtime.packing import pack_linears
+from hybrid.nn.stack import Stack
+from hybrid.runtime.engine.linears import EngineLinears
+from hybrid.runtime.engine.stack import EngineStack
+from hybrid_kernels.backends import resolve
 
-N = TypeVar("N", bound=Network)
+N = TypeVar("N", bound=Network, covariant=True)
 M = TypeVar("M", bound=nn.Module)
 
 SAMPLES = 16  # values of each weight that are compared
+LARGE = 2**20  # weights of a float32 linear map that is worth a graph of its own
+
+
+class Prompt(NamedTuple):
+    tokens: list[int]
+    kv: Tensor  # [layers, 2, H, L, D]
+    hidden: Tensor  # [L, W]
 
 
 class Runtime(Generic[N]):
-    """`network` is a twin of the original: in eval mode, on the same memory, and with packed linear maps."""
+    """`network` is a twin of the original: in eval mode, on the same memory, and on the CPU engine or in 16 bits."""
 
     @torch.inference_mode(False)
     def __init__(self, original: N, precision: str) -> None:
         self.network = _twin(original, {}).eval()
-        pack_linears(self.network, precision)
+        self.on_engine = uses_engine(original, precision)
+        if self.on_engine:
+            _move_to_engine(self.network, precision)
+        elif precision != "float32":
+            _cast_linears(self.network, getattr(torch, precision))
         self.dtype: torch.dtype = torch.float32 if precision == "int8" else getattr(torch, precision)  # of a KV cache
-        self.traces: dict[tuple[int, ...], Callable[..., Tensor]] = {}  # of a CPU's decoding steps, by their shape
         self.workspaces: dict[int, Any] = {}  # KV caches with their CUDA graphs, between sessions
+        self.prompts: deque[Prompt] = deque(maxlen=2)  # the latest that a causal model has read
 
         self._stamp = _stamp(original, precision)
         self._watched = [_spread(weight) for weight in self.network.parameters()]
         self._values = torch.cat(self._watched).view(torch.uint8)
+
+    def part(self, name: str) -> "Runtime[Any]":
+        """The same runtime, for a network that is a part of its own."""
+        part: Runtime[Any] = copy.copy(self)
+        part.network = self.network.get_submodule(name)
+        return part
 
     def is_current(self, original: Network, precision: str) -> bool:
         """False once a weight has been moved, replaced or changed.
@@ -42,8 +66,36 @@ class Runtime(Generic[N]):
         return torch.equal(torch.cat(self._watched).view(torch.uint8), self._values)
 
 
+def uses_engine(network: Network, precision: str) -> bool:
+    """A backend that is named is an attention kernel of PyTorch's, so plain PyTorch runs it."""
+    plain = network.backend == "auto" and resolve("auto", network.device) == "sdpa"
+    return precision == "int8" or (precision == "float32" and network.device.type == "cpu" and plain)
+
+
+def _move_to_engine(twin: nn.Module, precision: str) -> None:
+    for name, child in twin.named_children():
+        if isinstance(child, Linear) and (precision == "int8" or child.weight.numel() > LARGE):
+            vars(child)["forward"] = EngineLinears([copy.copy(child)], precision).only
+        elif not isinstance(child, Block):
+            _move_to_engine(child, precision)
+        if isinstance(child, Stack):
+            setattr(twin, name, EngineStack(child, precision))
+
+
+def _cast_linears(twin: nn.Module, dtype: torch.dtype) -> None:
+    for linear in twin.modules():
+        if isinstance(linear, Linear):
+            bias = None if linear.bias is None else linear.bias.to(dtype)
+            vars(linear)["forward"] = partial(_cast_linear, linear.folded().to(dtype), bias)
+
+
+def _cast_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    return F.linear(x.to(weight.dtype), weight, bias)
+
+
 def _stamp(network: Network, precision: str) -> tuple[object, ...]:
-    return precision, network.backend, [(weight.data_ptr(), weight._version) for weight in network.parameters()]
+    weights = [(weight.data_ptr(), weight._version) for weight in network.parameters()]
+    return precision, network.backend, torch.get_num_threads(), weights
 
 
 def _spread(weight: Tensor) -> Tensor:

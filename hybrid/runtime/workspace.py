@@ -46,11 +46,12 @@ class Workspace:
 
     def hold(self, name: str, tensor: Tensor, shape: Sequence[int], idle: int = 0) -> Tensor:
         """`tensor`, which a static workspace pads with `idle` to `shape`."""
-        return tensor.contiguous()
+        return tensor
 
     def select(self, tensor: Tensor, index: Tensor, dim: int = 0, idle: int = 0) -> Tensor:
         """The entries at `index`, which a static workspace moves to the front and follows with `idle`."""
-        return tensor.index_select(dim, index)
+        chosen = torch.empty_like(tensor.narrow(dim, 0, len(index)))  # laid out in memory as `tensor` is
+        return chosen.copy_(tensor.index_select(dim, index))
 
 
 class StaticWorkspace(Workspace):
@@ -115,7 +116,7 @@ def borrow(runtime: Runtime, stack: Stack, session: object, sizes: Sizes, kind: 
     sizes = Sizes(bucket(sizes.sources), *(bucket(max(length, SHORTEST)) for length in sizes[1:]))
     # Only a stream's own order puts one session's kernels after the last one's.
     stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
-    key, pool = (sizes, kind, stream), runtime.workspaces
+    key, pool = (id(stack), sizes, kind, stream), runtime.workspaces
     workspace = _take(pool, key) or StaticWorkspace(sizes, device, key)
     weakref.finalize(session, _give_back, pool, workspace)
     return workspace

@@ -1,35 +1,47 @@
 """Open a model by hub name or folder."""
 
+import logging
 import os
 from pathlib import Path
+from typing import Any
 
 from hybrid.errors import HybridError
 from hybrid.kinds.aligned.pairing import align
 from hybrid.kinds.bundle import Bundle, Origin, Tuning
 from hybrid.kinds.electra import with_detector
+from hybrid.kinds.guided.pairing import guide
+from hybrid.nn.lora import add_lora
 from hybrid.objectives import Rtd
 from hybrid.settings import build
+from hybrid.storage import hub
 from hybrid.storage.checkpoints import open_checkpoint, with_stored_head
 from hybrid.storage.folders import read_manifest
-from hybrid.storage.hub import download, local_folder
+from hybrid.storage.hub import cached_folder, download, local_folder
 from hybrid.storage.sentence import read_pooling
-from hybrid.storage.weights import (
-    load_extra_weights,
-)
+from hybrid.storage.shipped import DEFAULT, SMALL, shipped_folder, shown_name
+from hybrid.storage.weights import fingerprint, load_extra_weights
 
-SHIPPED = Path(__file__).parent.parent / "shipped"
+log = logging.getLogger("hybrid")
+
+Name = str | os.PathLike[str] | None
 
 
-def load_bundle(name: str | os.PathLike[str] | None = None) -> Bundle:
+def load_bundle(name: Name = None) -> Bundle:
     """Open a model on the CPU; with no name, the shipped pairing."""
-    local = SHIPPED if name is None else local_folder(name)
+    name = _default() if name is None else name
+    local = shipped_folder(name) or local_folder(name)
     folder = local or download(str(name))
     manifest = read_manifest(folder)
+    _announce(name, manifest)
     if "encoder" in manifest:
         bundle = _open_origin(Origin(**manifest["encoder"]), folder)
     else:
         bundle = open_checkpoint(folder, str(name), from_hub=not local)
-    if "rank" in manifest:
+        if not local and bundle.ends_continuations:  # a guided pairing that is made of it can then refer to it
+            bundle.origin = Origin(str(name), folder.name, fingerprint(bundle.network))
+    if "causal_lora" in manifest:
+        bundle = guide(align(bundle, manifest["rank"]), _open_causal(folder, manifest))
+    elif "rank" in manifest:
         bundle = align(bundle, manifest["rank"])
     elif "generator" in manifest:
         bundle = with_detector(bundle, Rtd(generator=manifest["generator"]))
@@ -38,18 +50,73 @@ def load_bundle(name: str | os.PathLike[str] | None = None) -> Bundle:
     load_extra_weights(bundle, folder)
     bundle.tuning = build(Tuning, manifest.get("tuning", {}), str(folder))
     bundle.pooling = read_pooling(folder)
-    bundle.name = "the shipped pairing" if name is None else str(name)
+    bundle.name, bundle.shipped = shown_name(name), shipped_folder(name) is not None
     bundle.defaults = manifest.get("defaults", bundle.defaults)
     bundle.fresh = manifest.get("fresh", False)
     return bundle
 
 
+def hub_sources(name: Name) -> list[tuple[str, str | None]]:
+    """The names and revisions of what opening a model reads from the hub: itself, or the halves of its adapter."""
+    folder = shipped_folder(name or DEFAULT) or local_folder(name or DEFAULT)
+    return [(str(name), None)] if folder is None else _origins(read_manifest(folder))
+
+
+def download_size(name: Name) -> int:
+    """How many bytes opening this model would download."""
+    try:
+        return sum(hub.download_size(*source) for source in hub_sources(name))
+    except HybridError:
+        if name is None and cached_folder(*hub_sources(SMALL)[0]):
+            return 0
+        raise
+
+
+def _origins(manifest: dict[str, Any]) -> list[tuple[str, str | None]]:
+    return [(manifest[half]["name"], manifest[half]["revision"]) for half in ("encoder", "causal") if half in manifest]
+
+
+def _default() -> str:
+    encoder, causal = hub_sources(DEFAULT)
+    try:
+        hub.download_size(*causal)
+    except HybridError:
+        if cached_folder(*encoder):
+            log.warning(
+                "%s hasn't been downloaded, and the hub doesn't answer for it. Using %s, which needs only the encoder, "
+                "and writes long fills less well.",
+                causal[0],
+                SMALL,
+            )
+            return SMALL
+    return DEFAULT
+
+
+def _announce(name: Name, manifest: dict[str, Any]) -> None:
+    """Each download says its own size. With two to come, the total is said before the first."""
+    missing = [source for source in _origins(manifest) if not cached_folder(*source)]
+    if len(missing) > 1 and (size := sum(hub.download_size(*source) for source in missing)):
+        halves = " and ".join(source[0] for source in missing)
+        log.warning("Opening %s needs %s: %s MB, downloaded once.", shown_name(name), halves, f"{size / 1e6:,.0f}")
+
+
+def _open_causal(folder: Path, manifest: dict[str, Any]) -> Bundle:
+    if "causal" in manifest:
+        causal = _open_origin(Origin(**manifest["causal"]), folder)
+    else:
+        causal = open_checkpoint(folder / "causal", str(folder / "causal"), from_hub=False)
+    if manifest["causal_lora"]:
+        add_lora(causal.network, manifest["rank"])
+    return causal
+
+
 def _open_origin(origin: Origin, adapter: Path) -> Bundle:
-    bundle = open_checkpoint(download(origin.name, origin.revision), origin.name, from_hub=True)
-    if bundle.origin is None or bundle.origin.fingerprint != origin.fingerprint:
+    bundle = open_checkpoint(download(origin.name, origin.revision), origin.name, from_hub=False)
+    if fingerprint(bundle.network) != origin.fingerprint:
         raise HybridError(
             f"The adapter in {adapter} was trained on other weights than those now under the name {origin.name}. "
             "Delete that model from the Hugging Face cache to download it again, or use a copy saved with "
             "standalone=True."
         )
+    bundle.origin = origin
     return bundle

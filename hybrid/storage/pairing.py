@@ -4,52 +4,73 @@ import copy
 import logging
 import os
 from dataclasses import replace
+from typing import cast
 
 from hybrid.errors import HybridError
-from hybrid.kinds.aligned.pairing import align
+from hybrid.kinds.aligned.pairing import AlignedPairing, align
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.crossing import cross
-from hybrid.nn.lora import merge_lora
+from hybrid.kinds.guided.pairing import guide
 from hybrid.storage.loading import load_bundle
 
 log = logging.getLogger("hybrid")
 
 SAMPLING = {"temperature": 0.6, "top_k": 30, "top_p": 0.95, "repetition_penalty": 1.1, "no_repeat_ngram": 4}
+SHORTEST = 4  # tokens of a guided pairing's continuation, whose causal model may otherwise end a text at once
 OWN_LAYERS = ("aligned", "cross", "shared")
-CHOICES = "Choose 'aligned', 'cross', 'shared', or a GPT-2's name or folder, such as openai-community/gpt2."
+CHOICES = "Choose 'aligned', 'cross', 'shared', or a causal model's name or folder, such as HuggingFaceTB/SmolLM2-360M."
+
+Decoder = str | os.PathLike[str] | Bundle
 
 
-def pair_bundle(encoder: Bundle, decoder: str | os.PathLike[str] | Bundle = "aligned", rank: int = 8) -> Bundle:
-    """A new model, untrained as a pair. The models that it is made of are left as they are."""
-    if encoder.writes:
+def pair_bundle(encoder: Bundle, decoder: Decoder = "aligned", rank: int = 8, guided: bool | None = None) -> Bundle:
+    """A new model, untrained as a pair. The models that it is made of are left as they are.
+
+    An aligned pairing can be given a causal model too, and keeps its adapter.
+    """
+    has_adapter = isinstance(encoder, AlignedPairing) and not encoder.causal_half()
+    if encoder.writes and (not has_adapter or decoder in OWN_LAYERS or guided is False):
         raise HybridError(
             f"{encoder.name} already has a decoder. Pair a masked model such as answerdotai/ModernBERT-base, or "
             "train this one as it is (--model)."
         )
     if not (isinstance(rank, int) and rank > 0):
         raise HybridError(f"rank is {rank!r}. Use a whole number above 0, such as 8.")
+    if guided and decoder in OWN_LAYERS:
+        raise HybridError("A guided pairing needs a causal model as its decoder, such as HuggingFaceTB/SmolLM2-360M.")
     causal = None if decoder in OWN_LAYERS else _causal(decoder)
-    if not causal and encoder.tokenizer.encode(["A"]) == encoder.tokenizer.encode(["a"]):
+    if causal:
+        crosses = causal.architecture.family("decoder").takes_cross_attention
+        if guided is False and not crosses:
+            raise HybridError(f"{causal.name} isn't a GPT-2, so it can't be a cross decoder. Leave out guided.")
+        guided = has_adapter or not crosses if guided is None else guided
+    if (guided or not causal) and encoder.tokenizer.encode(["A"]) == encoder.tokenizer.encode(["a"]):
         log.warning("%s is uncased, so the pairing will write in lower case.", encoder.name)
-    encoder = _merged(encoder)
-    paired = align(encoder, rank) if decoder == "aligned" else cross(encoder, causal, shared=decoder == "shared")
+
+    paired, defaults = _merged(encoder), dict(SAMPLING)
+    if guided or decoder == "aligned":
+        aligned = cast(AlignedPairing, paired) if has_adapter else align(paired, rank)
+        paired = guide(aligned, causal) if causal else aligned
+        defaults |= {"min_tokens": SHORTEST} if causal else {}
+    else:
+        paired = cross(paired, causal, shared=decoder == "shared")
     name = f"{encoder.name} + {causal.name if causal else f'{decoder} decoder'}"
-    return replace(paired, name=name, defaults=dict(SAMPLING))
+    return replace(paired, name=name, defaults=defaults, shipped=False)
 
 
-def _causal(decoder: str | os.PathLike[str] | Bundle) -> Bundle:
+def _causal(decoder: Decoder) -> Bundle:
     if not isinstance(decoder, str | os.PathLike | Bundle):
         raise HybridError(f"There is no decoder {decoder!r}. {CHOICES}")
     try:
         bundle = _merged(decoder) if isinstance(decoder, Bundle) else load_bundle(decoder)
     except HybridError as error:
         raise HybridError(f"There is no decoder {str(decoder)!r}. {CHOICES} Read as a model's name: {error}") from None
-    if bundle.cross_attends or not bundle.architecture.family("decoder").takes_cross_attention:
-        raise HybridError(f"{bundle.name} isn't a GPT-2, so it can't be a decoder. {CHOICES}")
+    if not bundle.ends_continuations or bundle.network.config.local_layers:
+        raise HybridError(f"{bundle.name} isn't a GPT-2 or a Llama, so it can't be a decoder. {CHOICES}")
     return bundle
 
 
 def _merged(bundle: Bundle) -> Bundle:
     bundle = bundle.into(type(bundle), network=copy.deepcopy(bundle.network))
-    merge_lora(bundle.network)
+    bundle.merge_lora()
     return bundle

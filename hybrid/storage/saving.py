@@ -18,7 +18,7 @@ from hybrid.storage.weights import export_weights, fingerprint
 
 
 def save_bundle(bundle: Bundle, folder: str | os.PathLike[str], standalone: bool = False) -> None:
-    """An aligned pairing whose hub encoder is unchanged saves only its adapter, unless it is to be `standalone`."""
+    """A pairing whose hub models are unchanged saves only its adapter, unless it is to be `standalone`."""
     manifest: dict[str, Any] = {"kind": bundle.kind, "defaults": bundle.defaults} | bundle.manifest()
     if bundle.fresh:
         manifest["fresh"] = True
@@ -29,8 +29,16 @@ def save_bundle(bundle: Bundle, folder: str | os.PathLike[str], standalone: bool
         manifest["encoder"] = asdict(origin)
     else:
         files[WEIGHTS] = export_weights(bundle.network, bundle.architecture) | files.get(WEIGHTS, {})
+    models = {}
+    for name, model in bundle.extra_models().items():
+        if not standalone and model.origin and model.origin.fingerprint == fingerprint(model.network):
+            manifest[name] = asdict(model.origin)
+        else:
+            models[name] = model
     try:
         with replacing(Path(folder), manifest) as new:
+            for name, model in models.items():
+                save_bundle(model, new / name)
             for file, weights in files.items():
                 save_file(
                     {name: weight.detach().cpu() for name, weight in weights.items()}, new / file, {"format": "pt"}

@@ -19,6 +19,7 @@ from hybrid.training.folder import METRICS, claim, read_losses, read_record, run
 from hybrid.training.loop import train
 from hybrid.training.report import Report
 from hybrid.training.settings import choose
+from hybrid.training.start import as_it_began
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def pretrain(
     """
     folder, cluster = run_folder(out), join()
     earlier = read_record(folder)
+    given, bundle = bundle, as_it_began(bundle, folder)
     fresh = earlier.get("fresh", bundle.fresh)
     settings = choose(bundle, values, fresh)
     resumed = (each for each in bundle.format.earlier_objectives if _named(each) == earlier.get("objective"))
@@ -78,7 +80,7 @@ def pretrain(
         try:
             state = train(folder, trainee, objective, data, settings, report, record, in_place=True)
         finally:
-            if adopt and trainee.updates > bundle.updates:
+            if adopt and trainee is not given and trainee.updates > given.updates:
                 adopt(trainee)
         losses = cluster.on_first(lambda: read_losses(folder, state.step))
         if lost := sum(map(math.isnan, losses)):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -17,9 +18,20 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.nn.stack import Stack
 from hybrid.training.folder import begin, read_record
 
+log = logging.getLogger("hybrid")
+
 PROJECTIONS = 8
 TOLERANCE = 1e-5  # rounding moves a projection by about 1e-7, and one small step of training by 1e-4
 ROWS = 4096  # of a matrix, that are held in float64 at once
+
+
+def as_it_began(bundle: Bundle, folder: Path) -> Bundle:
+    """Hybrid 0.1.0's shipped pairing had no causal half. A run's checkpoint holds the rest of what differs."""
+    earlier = read_record(folder)
+    if not (bundle.shipped and bundle.causal_half() and earlier.get("model") == bundle.name and "start" not in earlier):
+        return bundle
+    log.warning("The run in %s began from the aligned pairing that Hybrid 0.1.0 shipped, and goes on as one.", folder)
+    return bundle.aligned_half()
 
 
 def begin_from(folder: Path, bundle: Bundle, record: Mapping[str, Any]) -> None:

@@ -3,8 +3,8 @@
 import pytest
 
 import hybrid
-from hybrid.storage.loading import SHIPPED
 from hybrid.storage.pairing import SAMPLING
+from hybrid.storage.shipped import SHIPPED
 
 
 def test_it_stays_under_ten_megabytes():

@@ -1,9 +1,9 @@
 import pytest
 import torch
+from hybrid.runtime.packing import pack_linears
 
 from hybrid.nn.layers import Dropout
 from hybrid.nn.linear import Linear
-from hybrid.runtime.packing import pack_linears
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5])

@@ -12,6 +12,8 @@ continuation, which never ends. Any other number is one blank of about that many
 """
 
 import copy
+from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -31,6 +33,22 @@ def masks_for(tokens: float) -> int:
     """The nearest run of masks that says a length."""
     runs = (run for run in range(1, HORIZON + 1) if run % MASKS and run != CONTINUATION_MASKS)
     return min(runs, key=lambda run: abs(run - tokens))
+
+
+class Blank(NamedTuple):
+    start: int  # its first mask in the source
+    masks: int
+    following: int  # the token after its last; `IGNORED` in a continuation
+
+
+def find_blanks(source: Sequence[int], mask: int | None) -> list[Blank]:
+    blanks = []
+    for is_mask, group in groupby(range(len(source)), lambda at: source[at] == mask):
+        run = list(group)
+        masks = len(run) if len(run) % MASKS else MASKS
+        for start in run[::masks] if is_mask else ():
+            blanks.append(Blank(start, masks, IGNORED if masks == CONTINUATION_MASKS else source[start + masks]))
+    return blanks
 
 
 class TargetPlaces(NamedTuple):
@@ -63,7 +81,9 @@ class AlignedDecoder(nn.Module):
         masks = torch.full_like(places.k, mask)
         return self.stack.embed(masks, places.positions) + F.embedding(places.k.clamp(max=HORIZON), self.query)
 
-    def ending(self, hidden: Tensor, following_logprob: Tensor, places: TargetPlaces) -> tuple[Tensor, Tensor]:
+    def ending(
+        self, hidden: Tensor, following_logprob: Tensor, places: TargetPlaces, addend: Tensor | float = 0.0
+    ) -> tuple[Tensor, Tensor]:
         """The log-probabilities that the blank ends here and that it goes on.
 
         The strongest sign of an end is that the text after the blank could come next. The factors of 10 let the few
@@ -73,7 +93,7 @@ class AlignedDecoder(nn.Module):
             0.3 * (hidden * self.end_hidden).sum(-1)
             + 10 * self.end_length[places.k.clamp(max=HORIZON)]
             + 10 * self.end_following * (following_logprob.clamp(min=-15) + 4)
-            - 0.7
+            + (addend - 0.7)
         )
         logit = logit.float().masked_fill((places.k == 0) | (places.following == IGNORED), -torch.inf)
         return F.logsigmoid(logit), F.logsigmoid(-logit)

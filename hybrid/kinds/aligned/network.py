@@ -1,6 +1,6 @@
 """A frozen encoder with its aligned decoder, and their teacher-forced pass."""
 
-from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -15,14 +15,14 @@ from hybrid_kernels import Mask
 
 class AlignedNetwork(LanguageModel):
     encoder: Stack
-    own_parts = ("decoder.",)
+    own_parts: ClassVar[tuple[str, ...]] = ("decoder.",)
 
-    def __init__(self, encoder: Stack, head: Head, mask: int, rank: int) -> None:
+    def __init__(self, encoder: Stack, head: Head, mask: int, rank: int, decoder: AlignedDecoder | None = None) -> None:
         super().__init__()
         self.config, self.mask, self.rank, self.end = encoder.config, mask, rank, encoder.config.vocabulary
         self.encoder, self.head = encoder, head
         self.requires_grad_(False)
-        self.decoder = AlignedDecoder(encoder, rank)
+        self.decoder = decoder or AlignedDecoder(encoder, rank)
 
     def forward(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Output:
         count = (target != self.end).sum()
@@ -42,9 +42,9 @@ class AlignedNetwork(LanguageModel):
 
     def queries(self, sources: Rows, target: Tensor, places: TargetPlaces, masks: AttentionMasks) -> Tensor:
         """The last hidden state of each query row."""
-        caches = [partial(_after, kv) for kv in self.encoder.read(sources, keep=True).kv]
+        encoded = self.encoder.read(sources, keep=True).kv
         x = torch.cat([self.decoder.content_rows(target, places), self.decoder.query_rows(self.mask, places)])
-        return self.decoder.stack(x[None], places.positions.repeat(1, 2), masks, caches).hidden[0, len(target) :]
+        return self.decoder.stack.after(encoded, x[None], places.positions.repeat(1, 2), masks)[0, len(target) :]
 
     def locate(
         self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor
@@ -118,7 +118,3 @@ def _mask(source_size: int, source_start: Tensor, source_end: Tensor, first_cont
     itself = source_size + torch.cat([index, len(index) + index])[None]
     start, end, first, last = (bound.repeat(1, 2) for bound in (source_start, source_end, first_content, index))
     return spans((start, end), (source_size + first, source_size + last), (itself, itself + 1))
-
-
-def _after(encoded: Tensor, kv: Tensor) -> Tensor:
-    return torch.cat([encoded, kv], 3)

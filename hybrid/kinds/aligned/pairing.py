@@ -1,14 +1,14 @@
 """The aligned pairing as a kind of model."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from hybrid.errors import HybridError
 from hybrid.kinds.aligned.format import AlignedFormat
 from hybrid.kinds.aligned.network import AlignedNetwork
-from hybrid.kinds.aligned.session import AlignedSession
+from hybrid.kinds.aligned.session import AlignedSession, source_slots
 from hybrid.kinds.bundle import Bundle, Prompts
 from hybrid.kinds.masked import MaskedLM, MaskedNetwork
 from hybrid.objectives.formats import OneMask
@@ -21,7 +21,7 @@ ADAPTER = "adapter.safetensors"
 class AlignedPairing(Bundle):
     network: AlignedNetwork
 
-    kind = "aligned"
+    kind: ClassVar = "aligned"
     title = "Pairing", "The encoder, with a decoder"
     paired = continues = has_mlm_head = shares_positions = True
 
@@ -41,15 +41,20 @@ class AlignedPairing(Bundle):
         return AlignedSession(runtime, sources, beams, steps)
 
     def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
-        return source + beams * steps
+        return source_slots(source) + beams * steps
+
+    def cache_layout(self, source: int, prefix: int, steps: int) -> tuple[int, ...]:
+        return source_slots(source), steps
 
     def positions(self, source: int, prefix: int, steps: int, longest_blank: int | None = None) -> tuple[int, int]:
         """A fill stands at its own blank's positions, so only the longest counts."""
         return source, longest_blank or steps
 
     def pretraining_defaults(self, given: Mapping[str, Any], from_scratch: bool) -> dict[str, Any]:
-        defaults = {"train": "decoder", "lora_rank": self.network.rank, "dropout": 0.0, "warmup": 5}
-        return defaults | {"batch_tokens": 1024, "max_length": 128, "lr": 5e-5 if given.get("train") == "all" else 2e-3}
+        """A large encoder's loss leaps in its first steps unless they are smaller."""
+        lr, warmup = (1e-3, 30) if self.network.config.width > 768 else (2e-3, 5)
+        defaults = {"train": "decoder", "lora_rank": self.network.rank, "dropout": 0.0, "warmup": warmup}
+        return defaults | {"batch_tokens": 1024, "max_length": 128, "lr": 5e-5 if given.get("train") == "all" else lr}
 
     def finetuning_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         defaults = {"train": "lora", "lora_rank": self.network.rank, "dropout": 0.0}

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import groupby
 
 import torch
 from torch import Tensor
 
-from hybrid.kinds.aligned.decoder import CONTINUATION_MASKS, MASKS, TargetPlaces
+from hybrid.kinds.aligned.decoder import TargetPlaces, find_blanks
 from hybrid.kinds.aligned.network import AlignedNetwork
 from hybrid.nn.network import IGNORED
 from hybrid.nn.rows import Rows, spans
@@ -19,6 +18,11 @@ from hybrid.runtime.workspace import Sizes, StaticWorkspace, borrow
 from hybrid_kernels import Mask
 
 UNWRITTEN = 2**30  # the position of an empty slot, which no window leaves behind
+
+
+def source_slots(tokens: int) -> int:
+    """Rounded up, so that a text's beams have the same slots alone and among texts of like length."""
+    return tokens + -tokens % 32
 
 
 class AlignedSession:
@@ -36,9 +40,11 @@ class AlignedSession:
         encoder, decoder, mask = network.encoder, network.decoder, network.mask
         self.decoder, self.head, self.mask, self.beams = decoder, network.head, mask, beams
         self.rows, self.written, self.end = len(sources) * beams, 0, decoder.stack.config.vocabulary
-        starts, following = zip(*(_blanks(source, mask) for source in sources), strict=True)
+        blanks = [find_blanks(source, mask) for source in sources]
+        starts = [[blank.start for blank in each] for each in blanks]
+        following = [[blank.following for blank in each] for each in blanks]
         self.continuing = all(tokens == [IGNORED] for tokens in following)
-        needed = Sizes(len(sources), max(map(len, sources)), steps)
+        needed = Sizes(len(sources), source_slots(max(map(len, sources))), steps)
         workspace = self.workspace = borrow(runtime, decoder.stack, self, needed, kind=(beams, self.continuing))
         (batch, self.width, self.steps), device = workspace.sizes, workspace.device
 
@@ -60,7 +66,7 @@ class AlignedSession:
         self.source_end = workspace.hold("source end", rows.end[:, :1, None], (batch, 1, 1))
         self.cache = KVCache(runtime, decoder.stack, workspace, batch, self.width + beams * self.steps)
         for layer, kv in zip(self.cache.kv, encoder.read(rows, keep=True).kv, strict=True):
-            layer[:, : len(sources), :, : needed.source_length] = kv
+            layer[:, : len(sources), :, : kv.shape[3]] = kv
 
     def places(self) -> TargetPlaces:
         start, following = (table.gather(1, self.blank[..., 0])[..., None] for table in (self.starts, self.following))
@@ -96,13 +102,15 @@ class AlignedSession:
         used = self.width + (self.beams - 1) * self.steps + self.written + 1
         masks = self.masks(at, slots)
         hidden = self.cache.extend(torch.cat(x, 2).flatten(1, 2), at.flatten(1), masks, slots.flatten(), used)
-        hidden = hidden.unflatten(1, (self.beams, -1))[:, :, -1].flatten(0, 1)
+        return self.scores(hidden.unflatten(1, (self.beams, -1))[:, :, -1].flatten(0, 1), places)
 
+    def scores(self, hidden: Tensor, places: TargetPlaces) -> Tensor:
         logits = self.head(hidden)
         if self.continuing:
             return logits
         logprobs, places = logits.log_softmax(1), TargetPlaces(*(field.flatten() for field in places))
-        end, go_on = decoder.ending(hidden, logprobs.gather(1, places.following.clamp(min=0)[:, None])[:, 0], places)
+        following = logprobs.gather(1, places.following.clamp(min=0)[:, None])[:, 0]
+        end, go_on = self.decoder.ending(hidden, following, places)
         return torch.cat([logprobs + go_on[:, None], end[:, None]], 1)
 
     def masks(self, positions: Tensor, slots: Tensor) -> AttentionMasks:
@@ -138,15 +146,3 @@ class AlignedSession:
             slots = self.cache.kv[:, :, : len(order), :, self.width :].unflatten(4, (self.beams, self.steps))
             written = slots[..., : self.written, :].movedim((2, 4), (0, 1))
             written[:] = written[torch.arange(len(order), device=order.device)[:, None], order % self.beams]
-
-
-def _blanks(source: Sequence[int], mask: int) -> tuple[list[int], list[int]]:
-    """Each blank's first mask, and the token after its last."""
-    starts, following = [], []
-    for is_mask, group in groupby(range(len(source)), lambda at: source[at] == mask):
-        run = list(group)
-        masks = len(run) if len(run) % MASKS else MASKS
-        for start in run[::masks] if is_mask else ():
-            starts.append(start)
-            following.append(IGNORED if masks == CONTINUATION_MASKS else source[start + masks])
-    return starts, following

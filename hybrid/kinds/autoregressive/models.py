@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hybrid.decoding.session import Session
 from hybrid.kinds.autoregressive.network import AutoregressiveNetwork
 from hybrid.kinds.autoregressive.session import AutoregressiveSession
+from hybrid.kinds.autoregressive.tree_session import TreeSession
 from hybrid.kinds.bundle import Bundle, Prompts
 from hybrid.runtime.runtime import Runtime
 
@@ -14,7 +16,9 @@ class Autoregressive(Bundle):
 
     def start(
         self, runtime: Runtime[AutoregressiveNetwork], sources: Prompts, prefixes: Prompts, beams: int, steps: int
-    ) -> AutoregressiveSession:
+    ) -> Session:
+        if runtime.on_engine and not (self.cross_attends or self.network.config.local_layers):
+            return TreeSession(runtime, prefixes, beams)
         return AutoregressiveSession(runtime, sources, prefixes, beams, steps)
 
     def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
@@ -41,6 +45,9 @@ class Seq2Seq(Autoregressive):
     kind = "cross"
     title = "Encoder-decoder", "Pretrained as one"
     cross_attends = True
+
+    def cache_layout(self, source: int, prefix: int, steps: int) -> tuple[int, ...]:
+        return (prefix,)
 
 
 class CrossPairing(Seq2Seq):

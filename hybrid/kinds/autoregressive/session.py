@@ -1,14 +1,12 @@
 """Decoding with a causal decoder and its KV cache."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from hybrid.kinds.autoregressive.network import AutoregressiveNetwork
-from hybrid.nn.layers import Block
 from hybrid.nn.rows import Rows, spans
 from hybrid.nn.stack import AttentionMasks
 from hybrid.runtime.kv_cache import KVCache
@@ -49,7 +47,7 @@ class AutoregressiveSession:
         self.column = workspace.full("column", (1, 1))  # and where
         # The row that wrote each slot of each row. Beams share most of their past, and it needn't be copied again.
         self.writers = torch.arange(self.rows)[:, None].repeat(1, self.slots)
-        self.masked = len(set(map(len, openings))) > 1 or bool(config.local_layers) or workspace.static
+        self.masked = len(set(map(len, openings))) > 1 or bool(config.local_layers) or self.cache.whole
 
         self.source: list[Tensor] | None = None
         self.source_end: Tensor | None = None  # None where no source is padded
@@ -57,10 +55,8 @@ class AutoregressiveSession:
             rows = Rows.padded(sources, network.device)
             hidden = network.bridge(network.encoder.read(rows).hidden)
             shape = 2, batch, config.kv_heads, width, config.head_size
-            self.source = [
-                workspace.hold(f"source {index}", block.cross.keys_and_values(hidden), shape)
-                for index, block in enumerate(cast(Sequence[Block], decoder.blocks))
-            ]
+            layers = enumerate(decoder.source_keys_and_values(hidden))
+            self.source = [workspace.hold(f"source {index}", kv, shape) for index, kv in layers]
             if len(set(map(len, sources))) > 1 or workspace.static:
                 self.source_end = workspace.hold("source end", rows.end[:, :1], (batch, 1))
 

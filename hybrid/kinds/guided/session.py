@@ -1,0 +1,60 @@
+"""Cached decoding with both halves."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from hybrid.kinds.aligned.decoder import TargetPlaces
+from hybrid.kinds.aligned.session import AlignedSession
+from hybrid.kinds.guided.network import GuidedNetwork, Halves
+from hybrid.kinds.guided.reading import Reading
+from hybrid.runtime.prefix_tree import PrefixTrees, Tree
+from hybrid.runtime.runtime import Runtime
+
+FORGET_AT = 1024  # slots of a text's tree beyond those that its beams read, which are of beams that were dropped
+
+
+class GuidedSession(AlignedSession):
+    def __init__(
+        self, runtime: Runtime[GuidedNetwork], sources: Sequence[Sequence[int]], beams: int, steps: int
+    ) -> None:
+        super().__init__(runtime, sources, beams, steps)
+        network = self.network = runtime.network
+        self.causal_cache = PrefixTrees(runtime, network.causal.decoder, len(sources))
+        self.readings = [each for source in sources for each in [Reading.start(network.vocabularies, source)] * beams]
+        self.halves: Halves | None = None  # of the last step, whose rows are `parents` of the readings
+        self.parents: Sequence[int] = range(self.rows)
+
+    def scores(self, hidden: Tensor, places: TargetPlaces) -> Tensor:
+        """The mixing reads Python's values, so it stays out of a step that may be replayed."""
+        return hidden
+
+    def step(self, tokens: Tensor | None) -> Tensor:
+        hidden = super().step(tokens)
+        if tokens is not None:
+            self.readings = list(map(self.after, self.readings, self.parents, tokens.tolist()))
+        nodes = [self.nodes(text) for text in range(self.rows // self.beams)]
+        self.halves, self.parents = self.network.halves(hidden, self.causal_cache.states(nodes)), range(self.rows)
+        for reading, expected in zip(self.readings, self.halves.expected, strict=True):
+            reading.add_pending(expected)
+        logprobs, end = self.network.mix(hidden, self.halves, self.readings)
+        return logprobs if self.continuing else torch.cat([logprobs, end[:, None]], 1)
+
+    def after(self, reading: Reading, parent: int, token: int) -> Reading:
+        assert self.halves is not None
+        if token == self.end:
+            return reading.next_blank()
+        pending = reading.left_pending(token, self.halves.causal[parent], self.halves.expected[parent])
+        return reading.write(token).expecting(pending)
+
+    def nodes(self, text: int) -> list[int]:
+        trees, readings = self.causal_cache.trees, self.readings[text * self.beams :][: self.beams]
+        if len(trees[text].tokens) > FORGET_AT + sum(len(reading.tokens) for reading in readings):
+            trees[text] = Tree()
+        return [trees[text].add(reading.tokens)[-1] for reading in readings]
+
+    def select(self, rows: Sequence[int]) -> None:
+        super().select(rows)
+        self.readings, self.parents = [self.readings[row] for row in rows], [self.parents[row] for row in rows]
+        self.causal_cache.keep([row // self.beams for row in rows[:: self.beams]])

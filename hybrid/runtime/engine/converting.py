@@ -1,0 +1,150 @@
+"""A stack's blocks, or a linear map, as a graph. It mirrors `nn/layers.py`, and reads the same modules."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hybrid.nn.layers import Block
+from hybrid.nn.linear import Linear
+from hybrid.nn.stack import Stack
+from hybrid.runtime.engine.graph import INDEX, Graph
+
+ROTATED = 64  # channels that are mixed before they are quantised
+ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "gelu": ("Gelu", {}),
+    "gelu_new": ("Gelu", {"approximate": "tanh"}),
+    "gelu_pytorch_tanh": ("Gelu", {"approximate": "tanh"}),
+    "relu": ("Relu", {}),
+    "silu": ("com.microsoft.QuickGelu", {"alpha": 1.0}),
+}
+
+
+class Converter:
+    """`bits` is the size of the linear maps' weights: 32 for float32, and 8 or 7 for int8. Rows are [B, L, W]."""
+
+    def __init__(self, graph: Graph, bits: int) -> None:
+        self.graph, self.bits = graph, bits
+
+    def linears(self, linears: Sequence[Linear]) -> None:
+        """From the input `x` to the outputs `y0`, `y1` and so on."""
+        x = self.graph.input("x")
+        for index, linear in enumerate(linears):
+            self.graph.output(f"y{index}", "Identity", self.linear(x, linear))
+
+    def stack(self, stack: Stack) -> None:
+        """From embedded rows `x` to `hidden`, the last states of the rows whose flat indices are `wanted`.
+
+        Layer n writes its keys and values into `keys n` and `values n`, [B, S, H·D], at `slots` [B, L, 2], and then
+        attends to them. `whole mask` and `local mask` are added to the scores.
+        """
+        graph, config = self.graph, stack.config
+        x, wanted = graph.input("x"), graph.input("wanted", INDEX)
+        graph.input("slots", INDEX)
+        for kind in sorted({"local" if block.local else "whole" for block in stack.blocks}):
+            graph.input(f"{kind} mask")
+            for part in ("cos", "sin") if config.positions == "rotary" else ():
+                graph.input(f"{kind} {part}")
+        if config.cross:
+            graph.input("source mask")
+            graph.input("by source", INDEX)
+            graph.input("by row", INDEX)
+
+        for index, block in enumerate(cast(Sequence[Block], stack.blocks)):
+            change = self.self_attention(self.before(x, block, block.attention_norm), stack, index)
+            x = self.add(x, change, block, block.attention_norm)
+            if config.cross:
+                change = self.cross_attention(self.before(x, block, block.cross_norm), stack, index)
+                x = self.add(x, change, block, block.cross_norm)
+            if index == config.layers - 1:
+                x = graph.op("Gather", self.reshape(x, 1, -1, config.width), wanted, axis=1)
+            x = self.add(x, self.mlp(self.before(x, block, block.mlp_norm), stack, index), block, block.mlp_norm)
+        graph.output("hidden", "Identity", self.norm(x, stack.final_norm))
+
+    def before(self, x: str, block: Block, norm: nn.Module) -> str:
+        return self.norm(x, norm) if block.pre_norm else x
+
+    def add(self, x: str, change: str, block: Block, norm: nn.Module) -> str:
+        x = self.graph.op("Add", x, change)
+        return x if block.pre_norm else self.norm(x, norm)
+
+    def norm(self, x: str, norm: nn.Module) -> str:
+        if isinstance(norm, nn.Identity):
+            return x
+        op = "RMSNormalization" if isinstance(norm, nn.RMSNorm) else "LayerNormalization"
+        return self.graph.op(op, x, *map(self.graph.constant, norm.parameters()), epsilon=norm.eps)
+
+    def self_attention(self, x: str, stack: Stack, index: int) -> str:
+        graph, config, block = self.graph, stack.config, cast(Block, stack.blocks[index])
+        kind, heads = "local" if block.local else "whole", (config.heads, config.kv_heads, config.kv_heads)
+        q, k, v = graph.split(self.linear(x, block.attention.qkv), [count * config.head_size for count in heads])
+        if config.positions == "rotary":
+            q = graph.op("RotaryEmbedding", q, f"{kind} cos", f"{kind} sin", num_heads=config.heads)
+            k = graph.op("RotaryEmbedding", k, f"{kind} cos", f"{kind} sin", num_heads=config.kv_heads)
+        # The caller binds each of these outputs to its input's memory, so the cache is written in place.
+        k = graph.output(f"new keys {index}", "ScatterND", graph.input(f"keys {index}"), "slots", k)
+        v = graph.output(f"new values {index}", "ScatterND", graph.input(f"values {index}"), "slots", v)
+        return self.linear(self.attend(q, k, v, f"{kind} mask", stack, block.attention.scale), block.attention.out)
+
+    def cross_attention(self, x: str, stack: Stack, index: int) -> str:
+        """A source's beams lie along the query axis, so that they share its keys."""
+        graph, cross = self.graph, cast(Block, stack.blocks[index]).cross
+        q = graph.op("Reshape", self.linear(x, cross.q), "by source")
+        k, v = graph.input(f"source keys {index}"), graph.input(f"source values {index}")
+        mixed = self.attend(q, k, v, "source mask", stack, cross.scale)
+        return self.linear(graph.op("Reshape", mixed, "by row"), cross.out)
+
+    def attend(self, q: str, k: str, v: str, mask: str, stack: Stack, scale: float | None) -> str:
+        heads = {"q_num_heads": stack.config.heads, "kv_num_heads": stack.config.kv_heads}
+        return self.graph.op("Attention", q, k, v, mask, **heads, scale=scale or stack.config.head_size**-0.5)
+
+    def mlp(self, x: str, stack: Stack, index: int) -> str:
+        graph, config, mlp = self.graph, stack.config, cast(Block, stack.blocks[index]).mlp
+        activation, attributes = ACTIVATIONS[config.activation]
+        x = self.linear(x, mlp.up)
+        if config.gated:
+            x, gate = graph.split(x, [config.inner] * 2)
+            return self.linear(graph.op("Mul", graph.op(activation, x, **attributes), gate), mlp.down)
+        return self.linear(graph.op(activation, x, **attributes), mlp.down)
+
+    def linear(self, x: str, linear: Linear) -> str:
+        graph, weight = self.graph, linear.folded()
+        y = graph.op("MatMul", x, graph.weight(weight.T)) if self.bits == 32 else self.quantised_product(x, weight)
+        return y if linear.bias is None else graph.op("Add", y, graph.constant(linear.bias))
+
+    def quantised_product(self, x: str, weight: Tensor) -> str:
+        """Each row of `x` has a scale of its own, so that no text's result depends on another's.
+
+        A transformer's outliers would leave the other channels no bits. So inputs and weights are both rotated, which
+        spreads an outlier over many channels (as in QuaRot, Ashkboos et al. 2024).
+        """
+        graph, rotation = self.graph, _hadamard(math.gcd(weight.shape[1], ROTATED))
+        x = graph.op("MatMul", self.reshape(x, 0, 0, -1, len(rotation)), graph.constant(rotation))
+        x = self.reshape(x, 0, 0, weight.shape[1])
+        sizes, zero = graph.op("ReduceMax", graph.op("Abs", x), graph.constant([-1])), graph.constant(np.uint8(128))
+        x = graph.op("QuantizeLinear", graph.op("Div", x, sizes), graph.constant(np.float32(1 / 127)), zero)
+
+        integers, scales = torch.empty_like(weight, dtype=torch.int8), torch.empty(len(weight))
+        for rows, row_integers, row_scales in zip(
+            *(each.split(1024) for each in (weight, integers, scales)), strict=True
+        ):
+            rows = (rows.reshape(-1, len(rotation)) @ rotation).view_as(rows)
+            row_scales.copy_(rows.abs().amax(1).clamp(min=1e-12) / (2 ** (self.bits - 1) - 1))
+            row_integers.copy_(rows.div_(row_scales[:, None]).round_())
+        weights = graph.weight(integers.T)
+        return graph.op("com.microsoft.MatMulIntegerToFloat", x, weights, sizes, graph.constant(scales / 127), zero)
+
+    def reshape(self, x: str, *shape: int) -> str:
+        """A 0 keeps that axis as it is."""
+        return self.graph.op("Reshape", x, self.graph.constant(shape))
+
+
+@cache
+def _hadamard(size: int) -> Tensor:
+    if size == 1:
+        return torch.ones(1, 1)
+    return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / math.sqrt(2), _hadamard(size // 2))

@@ -1,0 +1,198 @@
+"""A `Stack` whose blocks run in ONNX Runtime. Embeddings and masks stay in PyTorch.
+
+In int8 a difference in a sum's last bit can change how a value is rounded, and then grows with each layer. So a text's
+keys always stand in the same slots, alone or in a batch, and padding only ever follows them. Its sums then have one
+order, and its result is the same to the last bit.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybrid.nn.layers import Block, UpdateCache
+from hybrid.nn.rows import Rows
+from hybrid.nn.stack import AttentionMasks, Stack, StackOutput
+from hybrid.runtime.engine.linears import EngineLinears
+from hybrid.runtime.engine.sessions import LazySession
+from hybrid_kernels import Mask, RelativeBias
+
+HIDDEN = -1e30  # added to the score of a key that a row may not see
+MAX_PAIRS = 1024**2  # of a text's queries and keys. The engine holds all their scores, so past it PyTorch takes over
+PASS_TOKENS = 768  # whose activations still fit a processor's cache
+PADDING = 0.1  # the most that is added to a document for it to share a pass with a longer one
+
+
+class EngineStack(Stack):
+    """Keys and values have the usual shapes, but lie in memory as [B, S, H, D]: see `new_cache`."""
+
+    def __init__(self, stack: Stack, precision: str) -> None:
+        super().__setstate__(vars(copy.copy(stack)))  # the same modules, where the constructor would make new ones
+        parts = {"blocks": stack.blocks, "final_norm": stack.final_norm}
+        weights = {name: weight for part in parts.items() for name, weight in part[1].named_parameters(part[0])}
+        settings = stack.config, list(weights)
+        self.session = LazySession(lambda converter: converter.stack(stack), settings, weights.values(), precision)
+        blocks = cast(Sequence[Block], stack.blocks)
+        self.cross_kv = EngineLinears([block.cross.kv for block in blocks if stack.config.cross], precision)
+        self.kinds = {"local" if block.local else "whole" for block in blocks}
+
+    def new_cache(self, rows: int, slots: int, scratch: bool = False) -> Tensor:
+        """[layers, 2, B, H, S, D]. In a `scratch` one, which serves one pass, all layers use the same memory."""
+        config = self.config
+        shape = 2, rows, slots, config.kv_heads, config.head_size
+        return torch.zeros(1 if scratch else config.layers, *shape).expand(config.layers, *shape).transpose(3, 4)
+
+    def source_keys_and_values(self, source: Tensor) -> list[Tensor]:
+        split = cast(Block, self.blocks[0]).cross.split_heads
+        return [split(kv).transpose(2, 3).contiguous().transpose(2, 3) for kv in self.cross_kv(source)]
+
+    def read(
+        self, rows: Rows, keep: bool = False, types: Tensor | None = None, wanted: Tensor | None = None
+    ) -> StackOutput:
+        """Documents of like length share a pass, with a row each. Padding comes back as zeros."""
+        batch, length = rows.tokens.shape
+        opens = rows.columns == rows.start
+        starts, lengths = opens.flatten().nonzero()[:, 0], (rows.end - rows.start)[opens]
+        x = self.embed(rows.tokens, rows.positions, types).flatten(0, 1)
+        asked = torch.ones(len(x), dtype=torch.bool) if wanted is None else wanted.flatten()
+        hidden, kept = torch.zeros_like(x), self.new_cache(1, len(x) if keep else 0)[:, :, 0]
+
+        for group in like_lengths(lengths.tolist()):
+            ends = lengths[group, None]
+            columns = torch.arange(max(2, ends.max().item()))[None]  # one row alone is multiplied in another order
+            real, index = columns < ends, starts[group, None] + columns.minimum(ends - 1)
+            masks, finishing = self.masks(columns, torch.zeros_like(ends), ends), real & asked[index]
+            if columns.numel() ** 2 > MAX_PAIRS:
+                states, kv = super().forward(x[index], columns, masks, keep=keep, wanted=finishing)
+            else:
+                cache = self.new_cache(len(index), columns.numel(), scratch=not keep)
+                states, kv = self.extend(self.bind(cache), x[index], columns, masks, columns, finishing), list(cache)
+            hidden[index[finishing]] = states
+            for whole, part in zip(kept, kv, strict=True) if keep else ():
+                whole.transpose(1, 2)[:, index[real]] = part.transpose(2, 3)[:, real]
+
+        kv = list(kept.unflatten(3, (batch, length)).transpose(2, 3)) if keep else []
+        return StackOutput(hidden.view(batch, length, -1) if wanted is None else hidden[asked], kv)
+
+    def forward(
+        self,
+        x: Tensor,
+        positions: Tensor,
+        masks: AttentionMasks,
+        caches: Sequence[UpdateCache] | None = None,
+        source: Sequence[Tensor] | None = None,
+        keep: bool = False,
+        offset: Tensor | None = None,
+        wanted: Tensor | None = None,
+    ) -> StackOutput:
+        """A decoder's teacher-forced pass. Every entry of `source` is the encoder's output."""
+        keys = max(x.shape[1], source[0].shape[1] if source else 0)
+        if caches or keep or wanted is not None or x.shape[1] * keys > MAX_PAIRS:
+            return super().forward(x, positions, masks, caches, source, keep, offset, wanted)
+        cache = self.new_cache(len(x), x.shape[1], scratch=True)
+        binding = self.bind(cache, self.source_keys_and_values(source[0]) if source else None)
+        return StackOutput(self.extend(binding, x, positions, masks, torch.arange(x.shape[1])[None]), [])
+
+    def after(self, past: Sequence[Tensor], x: Tensor, positions: Tensor, masks: AttentionMasks) -> Tensor:
+        (batch, length, _), start = x.shape, past[0].shape[3]
+        if length * (start + length) > MAX_PAIRS:
+            return super().after(past, x, positions, masks)
+        cache = self.new_cache(batch, start + length)
+        for layer, kv in zip(cache, past, strict=True):
+            layer[..., :start, :] = kv
+        return self.extend(self.bind(cache), x, positions, masks, start + torch.arange(length)[None])
+
+    def bind(self, cache: Tensor, source: Sequence[Tensor] | None = None) -> "Binding":
+        return Binding(self.session(), cache, source or ())
+
+    def extend(
+        self,
+        binding: "Binding",
+        x: Tensor,
+        positions: Tensor,
+        masks: AttentionMasks,
+        slots: Tensor,
+        wanted: Tensor | None = None,
+    ) -> Tensor:
+        """Run rows [B, L, W], and keep their keys and values at `slots` [B, L]. Gives [N, W] for those `wanted`."""
+        (batch, length, _), keys, config = x.shape, binding.slots, self.config
+        rows = torch.arange(batch)[:, None]
+        inputs = {"x": x, "slots": torch.stack(torch.broadcast_tensors(rows, slots), 2)}
+        inputs["wanted"] = torch.arange(batch * length) if wanted is None else wanted.flatten().nonzero()[:, 0]
+        if not (count := len(inputs["wanted"])):
+            inputs["wanted"] = torch.zeros(1, dtype=torch.long)
+
+        bias = None
+        if config.positions == "relative":
+            bias = RelativeBias(self.distances.weight, not config.causal, config.max_distance, int(slots[0, 0]))
+        for kind, mask, theta in ("whole", masks.whole, config.theta), ("local", masks.local, config.local_theta):
+            if kind in self.kinds:
+                inputs[f"{kind} mask"] = _addend(mask, bias, length, keys)
+            if kind in self.kinds and config.positions == "rotary":
+                angles = self.angles(positions, theta).expand(batch, -1, -1)
+                inputs |= {f"{kind} cos": angles.cos(), f"{kind} sin": angles.sin()}
+        if binding.source:
+            sources, _, source_keys, _ = binding.source[0].shape[1:]
+            inputs["source mask"] = _addend(masks.source, None, batch * length // sources, source_keys)
+            inputs["by source"] = torch.tensor([sources, -1, config.heads * config.head_size])
+            inputs["by row"] = torch.tensor([batch, length, -1])
+
+        hidden = torch.empty(1, len(inputs["wanted"]), config.width)
+        binding.run(inputs, hidden)
+        return hidden.view_as(x) if wanted is None else hidden[0, :count]
+
+
+class Binding:
+    """A graph's hold on a KV cache, which it writes in place, and on a source's keys and values."""
+
+    def __init__(self, session: Any, cache: Tensor, source: Sequence[Tensor]) -> None:
+        self.session, self.cache, self.source, self.slots = session, cache, source, cache.shape[4]
+        self.io = session.io_binding()
+        for index, part in enumerate(("keys", "values")):
+            *place, first = _place(cache[0, index].transpose(1, 2).flatten(2))
+            for layer in range(len(cache)):
+                address = first + layer * cache.stride(0) * cache.itemsize
+                self.io.bind_input(f"{part} {layer}", *place, address)
+                self.io.bind_output(f"new {part} {layer}", *place, address)
+            for layer, kv in enumerate(source):
+                self.io.bind_input(
+                    f"source {part} {layer}", *_place(kv[index].transpose(1, 2).view(*kv.shape[1::2], -1))
+                )
+
+    def run(self, inputs: dict[str, Tensor], hidden: Tensor) -> None:
+        inputs = {name: tensor.contiguous() for name, tensor in inputs.items()}
+        for name, tensor in inputs.items():
+            self.io.bind_input(name, *_place(tensor))
+        self.io.bind_output("hidden", *_place(hidden))
+        self.session.run_with_iobinding(self.io)
+
+
+def like_lengths(lengths: Sequence[int]) -> Iterator[list[int]]:
+    """The indices of documents that can share a pass."""
+    group: list[int] = []
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        longest = lengths[group[0]] if group else 0
+        padding = (longest - lengths[index]) * len(group)  # a pass of few rows is bound by memory, and has room
+        if group and (longest * (len(group) + 1) > PASS_TOKENS or padding > PADDING * PASS_TOKENS):
+            yield group
+            group = []
+        group.append(index)
+    if group:
+        yield group
+
+
+def _place(tensor: Tensor) -> tuple[str, int, type, tuple[int, ...], int]:
+    """Where a tensor lies, as ONNX Runtime is told it. With only its address, any other layout would be misread."""
+    assert tensor.is_contiguous()
+    return "cpu", 0, {torch.float32: np.float32, torch.long: np.int64}[tensor.dtype], tensor.shape, tensor.data_ptr()
+
+
+def _addend(mask: Mask | Tensor | None, bias: RelativeBias | None, queries: int, keys: int) -> Tensor:
+    """What attention adds to its scores, [B or 1, H or 1, Lq, Lk]."""
+    addend = torch.zeros(1, 1, queries, keys) if bias is None else bias.dense(queries, keys)
+    if mask is None:
+        return addend
+    return addend.where(mask.dense(keys)[:, None] if isinstance(mask, Mask) else mask, HIDDEN)

@@ -1,0 +1,138 @@
+"""A causal decoder's KV cache as a tree of tokens for each text, so that no prefix is ever run twice.
+
+Beams and candidates are branches. Each token has one slot and sees its ancestors, so nothing is copied when beams are
+reordered, and a word that must be tokenised anew is just another branch.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybrid.nn.stack import Stack
+from hybrid.runtime.kv_cache import KVCache
+from hybrid.runtime.runtime import Prompt, Runtime
+from hybrid.runtime.workspace import Sizes, Workspace
+
+ROOT = -1
+GROWTH = 64  # slots
+SHARED, CHUNK = 32, 128  # the most new tokens of a text in a pass of all texts, and in one of its own
+REMEMBERED = 2048  # tokens of a prompt
+
+
+def shared_length(*sequences: Sequence[int]) -> int:
+    """How many tokens they all start with."""
+    columns = enumerate(zip(*sequences, strict=False))
+    return next((at for at, tokens in columns if len(set(tokens)) > 1), min(map(len, sequences)))
+
+
+class Tree:
+    """A node is its slot's index."""
+
+    def __init__(self) -> None:
+        self.children: dict[tuple[int, int], int] = {}  # by parent and token
+        self.tokens: list[int] = []
+        self.parents: list[int] = []
+        self.positions: list[int] = []
+        self.chains: list[int] = []  # where the run of slots starts in which each is the last one's child
+        self.done = 0  # nodes that have been run
+
+    def add(self, tokens: Sequence[int], node: int = ROOT) -> list[int]:
+        """The nodes of `tokens` after `node`."""
+        nodes = []
+        for token in tokens:
+            parent, node = node, self.children.setdefault((node, token), len(self.tokens))
+            if node == len(self.tokens):
+                self.tokens.append(token)
+                self.parents.append(parent)
+                self.positions.append(0 if parent == ROOT else self.positions[parent] + 1)
+                self.chains.append(self.chains[parent] if ROOT != parent == node - 1 else node)
+            nodes.append(node)
+        return nodes
+
+    def mark_ancestors(self, node: int, visible: np.ndarray) -> None:
+        while node != ROOT:
+            visible[self.chains[node] : node + 1] = True
+            node = self.parents[self.chains[node]]
+
+
+class PrefixTrees:
+    """Add tokens to `trees`, and then ask for their `states`.
+
+    Attention adds up a lone row in another order than it does several, so a pass has at least `fewest_rows`. That may
+    be 1 only if no text ever has more in a shared pass.
+    """
+
+    def __init__(self, runtime: Runtime, stack: Stack, texts: int, fewest_rows: int = 2) -> None:
+        self.runtime, self.stack, self.fewest_rows = runtime, stack, fewest_rows
+        self.trees, self.device = [Tree() for _ in range(texts)], stack.tokens.weight.device
+        self.cache, self.hidden = self._allocate(0)
+
+    def states(self, nodes: Sequence[Sequence[int]]) -> Tensor:
+        """The last hidden state [N, W] of each text's nodes, one text after another."""
+        self._make_room()
+        for index, tree in enumerate(self.trees):
+            if not tree.done:
+                self._open(index)
+            if len(tree.tokens) - tree.done > SHARED:
+                self._run_alone(index)
+        if most := max(len(tree.tokens) - tree.done for tree in self.trees):
+            self._run(slice(len(self.trees)), max(most, self.fewest_rows))
+        texts = [index for index, each in enumerate(nodes) for _ in each]
+        return self.hidden[texts, [node for each in nodes for node in each]]
+
+    def keep(self, texts: Sequence[int]) -> None:
+        """Go on with these texts only."""
+        for new, old in enumerate(texts):
+            if new != old:
+                self.cache.kv[:, :, new], self.hidden[new] = self.cache.kv[:, :, old], self.hidden[old]
+        self.trees = [self.trees[index] for index in texts]
+
+    def _open(self, index: int) -> None:
+        """Run a text's first tokens, less those that a recent prompt began with, as a draft does when it grows."""
+        tree, kv, hidden = self.trees[index], self.cache.kv[:, :, index], self.hidden[index]
+        prompt = tree.tokens[: min(tree.chains.count(0), REMEMBERED)]
+        for known in self.runtime.prompts.copy():
+            if (shared := shared_length(prompt, known.tokens)) > tree.done:
+                kv[..., :shared, :], hidden[:shared] = known.kv[..., :shared, :], known.hidden[:shared]
+                tree.done = shared
+        is_new = tree.done < len(prompt)
+        self._run_alone(index)
+        if is_new and len(self.trees) == 1:
+            self.runtime.prompts.append(
+                Prompt(prompt, kv[..., : len(prompt), :].clone(), hidden[: len(prompt)].clone())
+            )
+
+    def _run_alone(self, index: int) -> None:
+        tree = self.trees[index]
+        while waiting := len(tree.tokens) - tree.done:
+            self._run(slice(index, index + 1), max(2, min(waiting, CHUNK)))
+
+    def _run(self, texts: slice, rows: int) -> None:
+        """Run each text's next `rows` nodes. One that has fewer is padded, in slots that its later nodes will take."""
+        trees = self.trees[texts]
+        tokens, positions = np.zeros((2, len(trees), rows), np.int64)
+        slots = np.array([tree.done for tree in trees])[:, None] + np.arange(rows)
+        visible = slots[..., None] == np.arange(self.hidden.shape[1])
+        for index, tree in enumerate(trees):
+            first, tree.done = tree.done, min(tree.done + rows, len(tree.tokens))
+            for row, node in enumerate(range(first, tree.done)):
+                tokens[index, row], positions[index, row] = tree.tokens[node], tree.positions[node]
+                tree.mark_ancestors(node, visible[index, row])
+        ids, places, seen, at = (torch.from_numpy(each).to(self.device) for each in (tokens, positions, visible, slots))
+        hidden = self.cache.extend_rows(texts, self.stack.embed(ids, places), places, seen[:, None], at)
+        self.hidden[texts].scatter_(1, at[..., None].expand_as(hidden), hidden.float())
+
+    def _make_room(self) -> None:
+        waiting = max(min(len(tree.tokens) - tree.done, SHARED) for tree in self.trees)
+        needed, held = max(len(tree.tokens) for tree in self.trees) + max(waiting, 2), self.hidden.shape[1]
+        if needed > held:
+            cache, hidden = self._allocate(needed + max(GROWTH, needed // 8))
+            cache.kv[..., :held, :], hidden[:, :held] = self.cache.kv[:, :, : len(hidden)], self.hidden[: len(hidden)]
+            self.cache, self.hidden = cache, hidden
+
+    def _allocate(self, slots: int) -> tuple[KVCache, Tensor]:
+        texts = len(self.trees)
+        cache = KVCache(self.runtime, self.stack, Workspace(Sizes(texts, 0, slots), self.device), texts, slots)
+        return cache, torch.zeros(texts, slots, self.stack.config.width, device=self.device)

@@ -1,0 +1,161 @@
+"""The CPU engine, beside plain PyTorch. `test_against_transformers.py` holds it to transformers."""
+
+import copy
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from hybrid.nn import layers
+from hybrid.nn.rows import Rows
+from hybrid.runtime.engine import sessions, stack
+from hybrid.runtime.engine.converting import ACTIVATIONS
+
+TEXTS = [
+    "The",
+    "A class is an object that",
+    "Each statement in the block is run in turn, and the names that it binds stay bound until the end of the block or",
+    "If the",
+]
+BLANKED = ["___", "A ___ is an object that ___.", f"{TEXTS[2]} ___ of them.", "If the ___ is bound, it is used."]
+WRITERS = ["t5", "bart", "gpt2", "llama", "bert+cross", "bert+gpt2", "modernbert+aligned", "modernbert+llama"]
+
+
+def in_int8(model):
+    model.bundle.precision = "int8"
+    return model
+
+
+@pytest.fixture
+def graphs_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HYBRID_CACHE", str(tmp_path))
+    return lambda: sorted((tmp_path / "graphs").glob("[!.]*"))
+
+
+def test_it_has_every_activation():
+    assert ACTIVATIONS.keys() == layers.ACTIVATIONS.keys()
+
+
+@pytest.mark.parametrize("name", ["bert", "electra", "modernbert", "t5-encoder"])
+@pytest.mark.parametrize("longest", [1024, 20])
+@torch.inference_mode()
+def test_it_reads_as_pytorch_does(name, longest, open_tiny, monkeypatch):
+    monkeypatch.setattr(stack, "MAX_PAIRS", longest**2)
+    bundle = open_tiny(name).bundle
+    engine, plain = bundle.runtime().network.encoder, bundle.network.encoder
+    assert isinstance(engine, stack.EngineStack)
+    documents = [list(range(5, 5 + length)) for length in (1, 90, 7, 8, 30)]
+    for rows in Rows.joined(documents, bundle.device), Rows.padded(documents, bundle.device):
+        real = rows.columns < rows.end
+        ours, theirs = engine.read(rows, keep=True), plain.read(rows, keep=True)
+        torch.testing.assert_close(ours.hidden[real], theirs.hidden[real], atol=1e-4, rtol=1e-4)
+        for one, other in zip(ours.kv, theirs.kv, strict=True):
+            torch.testing.assert_close(*(kv.transpose(2, 3)[:, real] for kv in (one, other)), atol=1e-4, rtol=1e-4)
+        wanted = real & (rows.tokens == 20)
+        torch.testing.assert_close(engine.read(rows, wanted=wanted).hidden, theirs.hidden[wanted], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_it_writes_as_pytorch_does_and_warns_of_nothing(name, open_tiny):
+    engine, plain = open_tiny(name), open_tiny(name, backend="sdpa")
+    assert engine.bundle.runtime().on_engine and not plain.bundle.runtime().on_engine
+    with warnings.catch_warnings(action="error"):
+        for settings in {"temperature": 0}, {"beams": 3}:
+            assert engine.generate(TEXTS, max_tokens=8, **settings) == plain.generate(TEXTS, max_tokens=8, **settings)
+        scores = [model.score(" is bound to it", given="The name").logprob for model in (engine, plain)]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_in_int8_a_text_gets_the_same_alone_and_in_a_batch(name, open_tiny):
+    model = in_int8(open_tiny(name))
+    for settings in {"temperature": 1.0, "seed": 0}, {"beams": 3}:
+        alone = [model.generate(text, max_tokens=12, **settings) for text in TEXTS]
+        assert model.generate(TEXTS, max_tokens=12, **settings) == alone
+    assert torch.equal(model.embed(TEXTS), torch.stack([model.embed(text) for text in TEXTS]))
+    if model.bundle.fills:
+        for together, text in zip(model.fill(BLANKED, max_tokens=4), BLANKED, strict=True):
+            [alone] = model.fill(text, max_tokens=4)
+            assert (together[0].text, together[0].logprob) == (alone.text, pytest.approx(alone.logprob, abs=1e-4))
+
+
+@pytest.mark.parametrize("bits", [8, 7])
+def test_int8_stays_near_float32(bits, open_tiny, monkeypatch):
+    exact = open_tiny("modernbert").embed(TEXTS)
+    monkeypatch.setattr(sessions, "weight_bits", lambda _: bits)
+    rough = in_int8(open_tiny("modernbert")).embed(TEXTS)
+    assert 0 < (rough - exact).norm() / exact.norm() < 0.05
+
+
+def test_a_draft_that_grows_is_not_read_again(open_tiny, monkeypatch):
+    model, rows, real = in_int8(open_tiny("llama")), [], stack.EngineStack.extend
+    longer = f"{TEXTS[2]} the next one"
+    expected = copy.deepcopy(model).generate(longer, max_tokens=8, temperature=1.0, seed=0)
+    model.generate(TEXTS[2], max_tokens=1)
+    monkeypatch.setattr(stack.EngineStack, "extend", lambda *given: rows.append(given[2].shape[1]) or real(*given))
+    assert model.generate(longer, max_tokens=8, temperature=1.0, seed=0) == expected
+    assert rows[0] == len(model.bundle.tokenizer.encode_piece(" the next one"))
+
+
+@pytest.mark.parametrize("name", ["t5", "modernbert+llama"])
+def test_threads_can_share_a_model(name, open_tiny):
+    model, serial = in_int8(open_tiny(name)), in_int8(open_tiny(name))
+
+    def work(model, at):
+        return model.generate(TEXTS[at], max_tokens=6, temperature=0), model.fill(BLANKED[at], max_tokens=3)[0].text
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, [model] * 8, [0, 1, 2, 3] * 2)) == [work(serial, at) for at in range(4)] * 2
+
+
+def test_it_follows_the_number_of_threads(open_tiny):
+    model, before = open_tiny("bert"), torch.get_num_threads()
+    try:
+        for threads in 1, 2:
+            torch.set_num_threads(threads)
+            session = model.bundle.runtime().network.encoder.session()
+            assert session.get_session_options().intra_op_num_threads == threads
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_graph_is_converted_once_and_again_if_it_is_damaged(open_tiny, graphs_folder, monkeypatch):
+    expected, real, written = open_tiny("bert").embed(TEXTS), sessions.LazySession._write, []
+    monkeypatch.setattr(sessions.LazySession, "_write", lambda *given: written.append(1) or real(*given))
+    assert torch.equal(open_tiny("bert").embed(TEXTS), expected) and not written
+
+    weights = graphs_folder()[0] / sessions.WEIGHTS
+    weights.write_bytes(bytes(weights.stat().st_size))
+    assert torch.equal(open_tiny("bert").embed(TEXTS), expected) and len(written) == 1
+
+    changed = open_tiny("bert")
+    changed.network.encoder.blocks[1].mlp.up.weight.data[3, 5] += 1
+    assert not torch.equal(changed.embed(TEXTS), expected) and len(graphs_folder()) == 2
+
+
+def test_the_graph_that_was_used_longest_ago_makes_room(open_tiny, graphs_folder, monkeypatch):
+    open_tiny("bert").embed("a")
+    [oldest] = graphs_folder()
+    os.utime(oldest, (0, 0))
+    open_tiny("roberta").embed("a")
+    size = sum(file.stat().st_size for file in oldest.iterdir())
+    monkeypatch.setattr(sessions, "MAX_BYTES", 2.5 * size)
+    open_tiny("distilbert").embed("a")
+    assert len(graphs_folder()) == 2 and not oldest.exists()
+
+
+def test_a_conversion_that_fails_leaves_nothing(open_tiny, graphs_folder, monkeypatch):
+    monkeypatch.setattr(sessions, "_checksum", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        open_tiny("bert").embed("a")
+    assert graphs_folder() == []
+
+
+def test_it_runs_without_a_cache_folder_and_says_so(open_tiny, tmp_path, monkeypatch, caplog):
+    expected = open_tiny("bert").embed(TEXTS)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HYBRID_CACHE", str(tmp_path / "file"))
+    assert torch.equal(open_tiny("bert").embed(TEXTS), expected)
+    assert "Set HYBRID_CACHE" in caplog.text
