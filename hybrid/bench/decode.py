@@ -21,7 +21,7 @@ import transformers
 
 import hybrid
 from hybrid.bench import decode_contenders, random_models
-from hybrid.bench.decode_contenders import COMPILED, EAGER, GPT2, INT8, SHIPPED, Entry, Result, run, warm_up
+from hybrid.bench.decode_contenders import COMPILED, EAGER, INT8, LLAMA_CPP, PEERS, SHIPPED, Entry, Result, run, warm_up
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.linear import Linear
 from hybrid_kernels.bench import command, harness
@@ -38,8 +38,8 @@ TOLERANCE = {"cpu": 1e-3, "cuda": 0.1}  # for float32 and bfloat16
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("hybrid bench decode", description=__doc__)
     add = parser.add_argument
-    models = ["google-t5/t5-small", "facebook/bart-base", SHIPPED]
-    kinds = f"T5s, BARTs or GPT-2s; '{SHIPPED}' is the shipped one beside GPT-2"
+    models = ["google-t5/t5-small", "facebook/bart-base", *PEERS]
+    kinds = f"T5s, BARTs or causal models; '{SHIPPED}' is the default model, and shipped:small is timed beside GPT-2"
     add("--models", nargs="+", default=models, help=f"{kinds}; {', '.join(random_models.NAMES)} need no download")
     add("--batches", nargs="+", type=positive, default=[1, 16], help="texts at once (default: %(default)s)")
     add("--beams", nargs="+", type=positive, default=[1, 4], help="(default: %(default)s)")
@@ -51,6 +51,7 @@ def main(argv: Sequence[str]) -> None:
         help="the cases of each model in which transformers also runs with eager attention, and compiled with a static "
         "cache (default: first on a GPU, none on a CPU)",
     )
+    add("--gguf", help=f"the causal half of '{SHIPPED}' as a GGUF file, to time llama.cpp's llama-bench beside it")
     add("--patience", type=positive, default=600, help="seconds allowed for loading and compiling (default: 600)")
     add("--jobs", type=positive, default=1, help="models that load and compile at once, before any is timed")
     add("--device", choices=["cuda", "cpu"], help="default: the GPU, if there is one")
@@ -126,11 +127,12 @@ class _Worker:
 
 
 def _entries(model: str, args: argparse.Namespace) -> list[Entry]:
-    libraries = [OURS] + ["CTranslate2"] * (model != SHIPPED and bool(importlib.util.find_spec("ctranslate2")))
+    libraries = [OURS] + ["CTranslate2"] * (model not in PEERS and bool(importlib.util.find_spec("ctranslate2")))
     precisions = ["", INT8] if args.device == "cpu" else [""]
     variants = [""] if args.variants == "none" else ["", EAGER, COMPILED]
     entries = [Entry(library, model, args.device, precision) for library in libraries for precision in precisions]
-    entries += [Entry("transformers", GPT2 if model == SHIPPED else model, args.device, each) for each in variants]
+    entries += [Entry("transformers", PEERS.get(model, model), args.device, each) for each in variants]
+    entries += [Entry(LLAMA_CPP, args.gguf, args.device)] if args.gguf and model == SHIPPED else []
     names = chosen([entry.name for entry in entries], args.only, args.skip)
     return [entry for entry in entries if entry.name in names]
 
@@ -141,7 +143,7 @@ class _Benchmark:
     def __init__(self, name: str, args: argparse.Namespace, stack: ExitStack) -> None:
         self.name, self.args = name, args
         self.model = stack.enter_context(tempfile.TemporaryDirectory()) if name in random_models.NAMES else name
-        self.shapes = [(1, 1)] if name == SHIPPED else list(product(args.batches, args.beams))
+        self.shapes = [(1, 1)] if name in PEERS else list(product(args.batches, args.beams))
         self.workers = [_Worker(entry, args) for entry in _entries(self.model, args)]
         for worker in self.workers:
             stack.callback(worker.pool.shutdown, wait=False)  # each takes a second or two to exit
@@ -159,7 +161,7 @@ class _Benchmark:
         """The work that isn't timed, and so may run beside the warm-up."""
         self.weights = _weights_a_token(self.model)
         for worker in self.workers:
-            if worker.entry.name == OURS and self.name != SHIPPED:
+            if worker.entry.name == OURS and self.name not in PEERS:
                 try:
                     self.error = _logit_error(self.model, _sources(self.name, 1)[0], self.args.device)
                 except Exception as error:
@@ -178,7 +180,7 @@ class _Benchmark:
             }
             if batch == beams == 1:
                 contenders["memory's limit"] = partial(_memory_limit, self.weights, self.args)
-            search = "default settings" if self.name == SHIPPED else "greedy" if beams == 1 else f"{beams} beams"
+            search = "default settings" if self.name in PEERS else "greedy" if beams == 1 else f"{beams} beams"
             yield Case(f"{self.name}, {search}", batch, contenders, TOLERANCE[self.args.device], wall_clock=True)
             self.workers = [worker for worker in self.workers if not worker.problem]
             if self.args.variants == "first":
@@ -261,7 +263,8 @@ def _forced_logits(bundle: Bundle, source: list[int], target: list[int]) -> torc
 
 def _weights_a_token(model: str) -> int:
     """The size of the matrices that one token passes through."""
-    network = hybrid.load(None if model == SHIPPED else model, "cpu").network
+    bundle = hybrid.load(None if model == SHIPPED else model, "cpu").bundle
+    network = (bundle.causal_half() or bundle).network
     return sum(
         module.weight.numel()
         for name, module in network.named_modules()

@@ -1,5 +1,7 @@
 """The decoders that `hybrid bench decode` times. Each runs in a process of its own, so that its memory is its own."""
 
+import json
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,9 +13,12 @@ import torch
 import transformers
 
 import hybrid
+from hybrid.storage.shipped import SMALL
 from hybrid_kernels.bench.records import OURS
 
-SHIPPED, GPT2 = "pairing", "openai-community/gpt2"
+SHIPPED, GPT2, LLAMA_CPP = "pairing", "openai-community/gpt2", "llama.cpp"
+# The causal model that each shipped pairing is timed beside: a guided one's own.
+PEERS = {SHIPPED: "HuggingFaceTB/SmolLM2-360M", SMALL: GPT2}
 INT8, EAGER, COMPILED = "int8", "with eager attention", "compiled"
 AS_WRITTEN: dict[str, Any] = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
 
@@ -52,6 +57,8 @@ def warm_up(entry: Entry, threads: int, texts: list[str], beams: int, tokens: in
 
 
 def run(entry: Entry, threads: int, texts: list[str], beams: int, tokens: int) -> Result:
+    if entry.library == LLAMA_CPP:
+        return _llama_bench(entry.model, threads, texts, tokens)
     generate = _open(entry, threads)
     start = time.perf_counter()
     written = generate(texts, beams, tokens)  # text, so the device has finished
@@ -77,11 +84,24 @@ def _open(entry: Entry, threads: int) -> Generate:
 
 
 def _ours(entry: Entry) -> Generate:
-    name = None if entry.model == SHIPPED else entry.model
-    model = hybrid.load(name, entry.device, quantize=entry.variant or None)
-    if name:  # the peers have no penalties either
+    model = hybrid.load(None if entry.model == SHIPPED else entry.model, entry.device, quantize=entry.variant or None)
+    if entry.model not in PEERS:  # the peers have no penalties either
         model.bundle.defaults = {key: value for key, value in model.bundle.defaults.items() if key == "first_token"}
-    return lambda texts, beams, tokens: model.generate(texts, beams=beams, min_tokens=tokens, max_tokens=tokens)
+
+    def generate(texts: list[str], beams: int, tokens: int) -> list[str]:
+        written = model.generate(texts, beams=beams, min_tokens=tokens, max_tokens=tokens)
+        model.bundle.runtime(writing=True).prompts.clear()  # the peers read each prompt anew
+        return list(written)
+
+    return generate
+
+
+def _llama_bench(file: str, threads: int, texts: list[str], tokens: int) -> Result:
+    """llama.cpp's own timing, which leaves out tokenising and sampling. Its prompt has a random token for each word."""
+    sizes = {"-p": 0, "-n": 0, "-pg": f"{len(texts[0].split())},{tokens}", "-t": threads, "-r": 1, "-o": "json"}
+    options = [str(word) for option in sizes.items() for word in option]
+    [record] = json.loads(subprocess.run(["llama-bench", "-m", file, *options], capture_output=True, check=True).stdout)
+    return Result(record["avg_ns"] / 1e9, texts, 0)
 
 
 def _transformers(entry: Entry) -> Generate:

@@ -34,10 +34,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with command.plain_errors():
+        named_dtype = args.dtype is not None  # without one, a shipped pairing writes in int8 on a CPU
         command.settle_device(args)
         texts = [each.text for each in read_passages(args.passages)] if args.passages else _from_python_docs()
         texts = texts[:: max(1, len(texts) // args.texts)][: args.texts]
-        model = hybrid.load(args.model, args.device, args.dtype)
+        model = hybrid.load(args.model, args.device, args.dtype if named_dtype else "auto")
 
         def passes(fill: Callable[[Blanked], object]) -> dict[str, Pass]:
             return {"all texts": Pass(lambda: list(map(fill, texts)), sample=partial(fill, texts[0]))}

@@ -43,6 +43,8 @@ class Template:
     other_ending: int | None = None  # closes the last blank as its literal does
     temperature: float = 0.0  # above 0, each beam is a sample of its own
     seed: int | None = None
+    needed: int | None = None  # fills past this many are wanted only if they are within `margin` of the best
+    margin: float = math.inf
 
     @cached_property
     def steps(self) -> int:
@@ -115,6 +117,8 @@ def _advance(search: _Search, scores: Tensor, width: int, top: int) -> list[int]
     # Scores only fall, so a beam that is already behind the last fill wanted can't catch up.
     best = search.best(top)
     bar = best[-1][1] if len(best) == top else -math.inf
+    if (needed := search.template.needed) and len(best) >= needed:
+        bar = max(bar, min(best[needed - 1][1], best[0][1] - search.template.margin))
     kept = [option for option in unfinished[:width] if option[0].logprob > bar]
     search.live = [beam for beam, _ in kept]
     return [parent for _, parent in kept]

@@ -1,24 +1,32 @@
 """Fills that are sampled. The likeliest string is short and dull, so beam search alone can't write a sentence."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
+from hybrid.inference.echoes import echoes, stems
 from hybrid.inference.fill_search import Found, Plan, search
+from hybrid.inference.reading_on import read_on
 from hybrid.inference.rescoring import reweighed
 from hybrid.inference.running import TooLong
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
 
-DRAWS, ROUNDS = 8, 3
+DRAWS, ROUNDS = 12, 3
 TEMPERATURE = 0.7
-SHARPNESS = 5.0  # turns a lead of 0.2 nats a token into e times the probability
+NEAR = 20  # words on either side of a blank that a fill shouldn't restate
+REACH = 16  # tokens after it that a causal half reads
+
+# The weights of a draw's log-probability, of that a token, of its repeated words, and of the share that are echoes.
+# They were fitted on 160 drawn sentences that a language model labelled.
+WEIGHTS = [0.14, 1.8, -1.0, -3.5]
+READING_ON = 0.55  # and that of the following text's log-probability
 
 
 def draw(bundle: Bundle, text: Blanked, settings: Plan) -> Found | TooLong:
-    """Distinct fills, by their probability a token. Each round that finds too few is followed by a hotter one.
-
+    """Distinct fills, best first. Each round that finds too few is followed by a hotter one.
     With no temperature and no seed the draws are seeded from the text, so that a result repeats.
     """
     repeatable = settings.seed is None and not settings.temperature
@@ -34,13 +42,19 @@ def draw(bundle: Bundle, text: Blanked, settings: Plan) -> Found | TooLong:
         found |= dict(drawn)
         if len(found) >= wanted:
             break
-    return _by_token(bundle, list(found.items()))
+    return _ranked(bundle, text, list(found.items()), settings.rescore)
 
 
-def _by_token(bundle: Bundle, found: Found) -> Found:
+def _ranked(bundle: Bundle, text: Blanked, found: Found, rescore: bool) -> Found:
     if not found:
         return []
-    fills, logprobs = zip(*found, strict=True)
-    before = torch.tensor(logprobs, dtype=torch.float64)
-    tokens = before.new_tensor([sum(len(run) + 1 for run in bundle.tokenizer.encode(each)) for each in fills])
-    return sorted(reweighed(found, SHARPNESS * before / tokens), key=lambda each: -each[1])
+    table = torch.tensor([_signs(bundle, text, fills, logprob) for fills, logprob in found], dtype=torch.float64)
+    scores = table @ table.new_tensor(WEIGHTS)
+    if rescore and (causal := bundle.causal_half()):
+        scores += READING_ON * read_on(causal, text, [fills for fills, _ in found], REACH)[:, 1]
+    return sorted(reweighed(found, scores), key=lambda each: -each[1])
+
+
+def _signs(bundle: Bundle, text: Blanked, fills: Sequence[str], logprob: float) -> tuple[float, ...]:
+    tokens, words = sum(len(run) + 1 for run in bundle.tokenizer.encode(fills)), stems(" ".join(fills))
+    return logprob, logprob / tokens, len(words) - len(set(words)), echoes(text, fills, NEAR) / max(1, len(set(words)))

@@ -27,6 +27,7 @@ from hybrid.text.blanks import Blanked
 from hybrid.text.tokenizer import Tokenizer
 
 BEAMS, JOINT_BEAMS = 4, 8  # for one blank, and for several, whose first fills must survive the later ones
+BEHIND = 4.0  # nats: a fill that is further behind the best isn't re-scored
 
 Found = list[tuple[tuple[str, ...], float]]  # a string for each blank, and their log-probability; best first
 
@@ -83,6 +84,7 @@ class Plan(Filling):
     """The settings for one text."""
 
     lengths: Sequence[Length] = ()  # for each blank; with none, any string will do
+    needed: int | None = None  # where the rest of the `top` fills are only candidates for re-scoring
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,8 @@ def _request(bundle: Bundle, text: Blanked, settings: Plan, logit_masks: dict[bo
         masks, spell = (logit_masks[spaced], logit_masks[None]), partial(_spell, tokenizer, rules)
         viable = partial(_viable, tokenizer, rules)
         blanks.append(Blank(*masks, settings.min_tokens, longest, spell, allowed or None, echo, viable))
-    template = Template(blanks, literals, format.other_ending(text.count), settings.temperature, settings.seed)
+    ending = format.other_ending(text.count)
+    template = Template(blanks, literals, ending, settings.temperature, settings.seed, settings.needed, BEHIND)
 
     longest_blank = max(Template([blank], []).steps for blank in blanks)
     check_fit(bundle, len(source))

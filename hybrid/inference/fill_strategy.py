@@ -59,15 +59,17 @@ def _searched(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]]) -> list[Fou
     """Beam search, for more fills than are wanted wherever they will be ranked anew. Long blanks get a stopgap."""
     requests = []
     for text, plan in texts:
-        top = plan.wanted(text.count)
-        top = max(top, CANDIDATES) if _heals(bundle, text, plan) or _rescores(bundle, text, plan) else top
-        requests.append((text, replace(plan, top=top, lengths=[ANY if each.drawn else each for each in plan.lengths])))
+        plan = replace(plan, lengths=[ANY if each.drawn else each for each in plan.lengths])
+        wanted, heals = plan.wanted(text.count), _heals(bundle, text, plan)
+        if heals or _rescores(bundle, text, plan):
+            plan = replace(plan, top=max(wanted, CANDIDATES), needed=None if heals or text.count > 1 else wanted)
+        requests.append((text, plan))
     results = search(bundle, requests)
     for index, ((text, plan), found) in enumerate(zip(texts, results, strict=True)):
         if found and not isinstance(found, TooLong):
             if _heals(bundle, text, plan):
                 results[index] = heal(bundle, text, found, replace(plan, lengths=()))
-            elif _rescores(bundle, text, plan):
+            elif _rescores(bundle, text, plan) and not _will_be_drawn(text, plan, found):
                 results[index] = rescore(bundle, text, found)
     return results
 
@@ -79,7 +81,14 @@ def _heals(bundle: Bundle, text: Blanked, plan: Plan) -> bool:
 
 
 def _rescores(bundle: Bundle, text: Blanked, plan: Plan) -> bool:
-    return plan.rescore and bundle.writes and bundle.has_mlm_head and not any(plan.choices_for(text.count))
+    judged = bundle.has_mlm_head or bundle.causal_half() is not None
+    return plan.rescore and bundle.writes and judged and not any(plan.choices_for(text.count))
+
+
+def _will_be_drawn(text: Blanked, plan: Plan, short: Found) -> bool:
+    """Whether a lone blank gets a sentence, so that the order of its short fills doesn't matter."""
+    free = list(plan.lengths) in ([ANY], [ENDING]) and plan.longest(SENTENCE) >= SHORTEST_SENTENCE
+    return free and could_be_a_sentence(text, 0) and not _is_sure(short)
 
 
 def _completed(bundle: Bundle, text: Blanked, asked: Asked, plan: Plan, short: Found | TooLong) -> Found | TooLong:
@@ -123,6 +132,10 @@ def _is_short(bundle: Bundle, text: Blanked, at: int, plan: Plan, short: Found) 
         alone = text.only(at, short[0][0] if short else ["…"] * text.count)
         [found] = search(bundle, [(alone, Plan(CANDIDATES, min_tokens=plan.min_tokens, lengths=[ANY]))])
         short = [] if isinstance(found, TooLong) else found
+    return _is_sure(short)
+
+
+def _is_sure(short: Found) -> bool:
     return sum(math.exp(logprob) for _, logprob in short) > SURE
 
 

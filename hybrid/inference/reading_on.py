@@ -7,7 +7,8 @@ from torch import Tensor
 
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.guided.window import Window
-from hybrid.runtime.prefix_tree import PrefixTrees, shared_length
+from hybrid.runtime.prefix_tree import PrefixTrees
+from hybrid.runtime.prompt_cache import shared_length
 from hybrid.text.blanks import Blanked
 
 FLOOR = -14.0  # nats for a token, so that no one surprise decides

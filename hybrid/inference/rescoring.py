@@ -1,96 +1,45 @@
-"""Let an aligned pairing's encoder rank the decoder's best fills anew.
+"""Rank a search's best fills anew, now that each is whole.
 
-The decoder starts a fill without knowing its length. The encoder is then asked two things that it was pretrained on:
-how likely the fill is at its own length, and how likely the tokens on each side are with the fill in place.
+A guided pairing's causal model reads each fill and on into the text after it. An aligned pairing has only its encoder
+to ask. Asking both was no better than asking the causal model alone.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import torch
+from torch import Tensor
 
-from hybrid.inference.fill_search import Found
-from hybrid.inference.running import CHARACTERS_A_TOKEN
+from hybrid.inference.echoes import echoes
+from hybrid.inference.encoder_evidence import evidence
+from hybrid.inference.fill_search import BEHIND, Found
+from hybrid.inference.reading_on import read_on
 from hybrid.kinds.bundle import Bundle
-from hybrid.nn.rows import Rows
 from hybrid.text.blanks import Blanked
-from hybrid.text.tokenizer import Tokenizer
 
 CANDIDATES = 8
-BEHIND = 4.0  # nats: a fill that is further behind the best keeps its place
-FLOOR = -12.0  # nats for a token, so that no one surprise decides
-BATCH = 64
+NEAR = 6  # words on either side of a blank that its fill shouldn't echo
+REACH = 5  # tokens after a blank that the causal model reads
 
-# Fitted on blanks cut from the training text. The decoder's log-probability has the weight 1.
-FILL, NEIGHBOURS, TOKEN = 0.35, 0.4, 0.5
-# Tokens that the encoder reads on each side. Fills of one length share the first pass, so it can afford more.
-AROUND_FILL, AROUND_NEIGHBOURS = 32, 14
-
-
-class _Question(NamedTuple):
-    tokens: tuple[int, ...]
-    hidden: tuple[int, ...]  # places
+# These weights were fitted on blanks cut from the training text.
+# With the encoder: the search's log-probability, the fill's at its own length, its neighbours', and its tokens.
+WITH_ENCODER = [1.0, 0.35, 0.4, 0.5]
+# With the causal model: the search's, the fill's, the following text's, its words, and its echoes.
+WITH_CAUSAL = [0.72, 0.22, 0.5, 0.4, -0.6]
 
 
 def rescore(bundle: Bundle, text: Blanked, found: Found) -> Found:
     """Fills that are far behind the best keep their log-probabilities."""
     near = [each for each in found[:CANDIDATES] if each[1] > found[0][1] - BEHIND]
     candidates, logprobs = zip(*near, strict=True)
-    before = torch.tensor(logprobs, dtype=torch.float64)
-    gains = evidence(bundle, text, candidates) @ before.new_tensor([FILL, NEIGHBOURS, TOKEN])
-    return sorted(reweighed(near, before + gains) + found[len(near) :], key=lambda each: -each[1])
+    if causal := bundle.causal_half():
+        counts = torch.tensor([(len(" ".join(fills).split()), echoes(text, fills, NEAR)) for fills in candidates])
+        signs, weights = [read_on(causal, text, candidates, REACH), counts], WITH_CAUSAL
+    else:
+        signs, weights = [evidence(bundle, text, candidates)], WITH_ENCODER
+    table = torch.cat([torch.tensor(logprobs, dtype=torch.float64)[:, None], *signs], 1)
+    return sorted(reweighed(near, table @ table.new_tensor(weights)) + found[len(near) :], key=lambda each: -each[1])
 
 
-def reweighed(found: Found, scores: torch.Tensor) -> Found:
+def reweighed(found: Found, scores: Tensor) -> Found:
     """The same fills with the same total probability, which the softmax of `scores` now shares among them."""
     fills, logprobs = zip(*found, strict=True)
     total = scores.new_tensor(logprobs).logsumexp(0)
     return list(zip(fills, (scores.log_softmax(0) + total).tolist(), strict=True))
-
-
-def evidence(bundle: Bundle, text: Blanked, candidates: Sequence[Sequence[str]]) -> torch.Tensor:
-    """[N, 3]: the log-probabilities of each candidate's fills and of their neighbours, and its number of tokens.
-
-    A blank whose surroundings are the same in all of them is left out.
-    """
-    tokenizer, blanks = bundle.tokenizer.plain, range(text.count)
-    asked = [[_questions(tokenizer, text, fills, at) for fills in candidates] for at in blanks]
-    asked = [pairs for pairs in asked if len(set(pairs)) > 1]
-    answers = _answers(bundle, [question for pairs in asked for pair in pairs for question in pair])
-    table = [[(answers[fill], answers[beside], len(fill.hidden)) for fill, beside in pairs] for pairs in asked]
-    return torch.tensor(table, dtype=torch.float64).view(len(asked), len(candidates), 3).sum(0)
-
-
-def _questions(tokenizer: Tokenizer, text: Blanked, fills: Sequence[str], at: int) -> tuple[_Question, _Question]:
-    reach = CHARACTERS_A_TOKEN * AROUND_FILL
-    before, after = text.only(at, fills).pieces
-    before, after = before[-reach:], after[:reach]
-    left, opening = tokenizer.encode([before.removesuffix(" "), fills[at]])
-    fill = tokenizer.encode_piece(" " * before.endswith(" ") + fills[at]) if before else opening
-    right = tokenizer.encode_piece(after)
-
-    def question(around: int, hidden: Sequence[int]) -> _Question:
-        tokens, start = (*left[-around:], *fill, *right[:around]), len(left[-around:])
-        return _Question(tokens, tuple(start + place for place in hidden if 0 <= start + place < len(tokens)))
-
-    return question(AROUND_FILL, range(len(fill))), question(AROUND_NEIGHBOURS, (-1, len(fill)))
-
-
-@torch.inference_mode()
-def _answers(bundle: Bundle, questions: Sequence[_Question]) -> dict[_Question, float]:
-    """Each question's hidden tokens' log-probability. Fills of one length share a pass."""
-    network, tokenizer, answers = bundle.runtime(writing=True).network, bundle.tokenizer, {}
-    assert tokenizer.mask is not None
-    sharing: dict[tuple[int, ...], list[_Question]] = {}
-    for question in questions:
-        masked = [tokenizer.mask if at in question.hidden else token for at, token in enumerate(question.tokens)]
-        sharing.setdefault(tuple(tokenizer.wrap(masked)), []).append(question)
-    for start in range(0, len(sharing), BATCH):
-        texts = list(sharing)[start : start + BATCH]
-        rows = Rows.joined(texts, bundle.device)
-        logprobs = network.head(network.encoder.read(rows, wanted=rows.tokens == tokenizer.mask).hidden).log_softmax(1)
-        for text, table in zip(texts, logprobs.split([text.count(tokenizer.mask) for text in texts]), strict=True):
-            for question in sharing[text]:
-                true = [question.tokens[at] for at in question.hidden]
-                answers[question] = table[range(len(true)), true].clamp(min=FLOOR).sum().item()
-    return answers

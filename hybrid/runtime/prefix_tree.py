@@ -12,19 +12,13 @@ from torch import Tensor
 
 from hybrid.nn.stack import Stack
 from hybrid.runtime.kv_cache import KVCache
-from hybrid.runtime.runtime import Prompt, Runtime
+from hybrid.runtime.prompt_cache import Prompt
+from hybrid.runtime.runtime import Runtime
 from hybrid.runtime.workspace import Sizes, Workspace
 
 ROOT = -1
 GROWTH = 64  # slots
 SHARED, CHUNK = 32, 128  # the most new tokens of a text in a pass of all texts, and in one of its own
-REMEMBERED = 2048  # tokens of a prompt
-
-
-def shared_length(*sequences: Sequence[int]) -> int:
-    """How many tokens they all start with."""
-    columns = enumerate(zip(*sequences, strict=False))
-    return next((at for at, tokens in columns if len(set(tokens)) > 1), min(map(len, sequences)))
 
 
 class Tree:
@@ -92,17 +86,14 @@ class PrefixTrees:
     def _open(self, index: int) -> None:
         """Run a text's first tokens, less those that a recent prompt began with, as a draft does when it grows."""
         tree, kv, hidden = self.trees[index], self.cache.kv[:, :, index], self.hidden[index]
-        prompt = tree.tokens[: min(tree.chains.count(0), REMEMBERED)]
-        for known in self.runtime.prompts.copy():
-            if (shared := shared_length(prompt, known.tokens)) > tree.done:
-                kv[..., :shared, :], hidden[:shared] = known.kv[..., :shared, :], known.hidden[:shared]
-                tree.done = shared
+        prompt = tree.tokens[: tree.chains.count(0)]
+        if known := self.runtime.prompts.longest_start(prompt):
+            tree.done = len(known.tokens)
+            kv[..., : tree.done, :], hidden[: tree.done] = known.kv, known.hidden
         is_new = tree.done < len(prompt)
         self._run_alone(index)
-        if is_new and len(self.trees) == 1:
-            self.runtime.prompts.append(
-                Prompt(prompt, kv[..., : len(prompt), :].clone(), hidden[: len(prompt)].clone())
-            )
+        if is_new:
+            self.runtime.prompts.add(Prompt(tree.tokens, kv, hidden).first(len(prompt)))
 
     def _run_alone(self, index: int) -> None:
         tree = self.trees[index]

@@ -1,9 +1,8 @@
 """A network made ready for inference. The network itself holds none of this, and is only ever read."""
 
 import copy
-from collections import deque
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,21 +12,16 @@ from hybrid.nn.layers import Block
 from hybrid.nn.linear import Linear
 from hybrid.nn.network import Network
 from hybrid.nn.stack import Stack
+from hybrid.runtime.digests import sample
 from hybrid.runtime.engine.linears import EngineLinears
 from hybrid.runtime.engine.stack import EngineStack
+from hybrid.runtime.prompt_cache import PromptCache
 from hybrid_kernels.backends import resolve
 
 N = TypeVar("N", bound=Network, covariant=True)
 M = TypeVar("M", bound=nn.Module)
 
-SAMPLES = 16  # values of each weight that are compared
 LARGE = 2**20  # weights of a float32 linear map that is worth a graph of its own
-
-
-class Prompt(NamedTuple):
-    tokens: list[int]
-    kv: Tensor  # [layers, 2, H, L, D]
-    hidden: Tensor  # [L, W]
 
 
 class Runtime(Generic[N]):
@@ -43,10 +37,10 @@ class Runtime(Generic[N]):
             _cast_linears(self.network, getattr(torch, precision))
         self.dtype: torch.dtype = torch.float32 if precision == "int8" else getattr(torch, precision)  # of a KV cache
         self.workspaces: dict[int, Any] = {}  # KV caches with their CUDA graphs, between sessions
-        self.prompts: deque[Prompt] = deque(maxlen=2)  # the latest that a causal model has read
+        self.prompts = PromptCache()
 
         self._stamp = _stamp(original, precision)
-        self._watched = [_spread(weight) for weight in self.network.parameters()]
+        self._watched = [sample(weight) for weight in self.network.parameters()]
         self._values = torch.cat(self._watched).view(torch.uint8)
 
     def part(self, name: str) -> "Runtime[Any]":
@@ -96,12 +90,6 @@ def _cast_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
 def _stamp(network: Network, precision: str) -> tuple[object, ...]:
     weights = [(weight.data_ptr(), weight._version) for weight in network.parameters()]
     return precision, network.backend, torch.get_num_threads(), weights
-
-
-def _spread(weight: Tensor) -> Tensor:
-    """A view of a few values, in different rows and columns."""
-    values = weight.flatten()
-    return values[:: len(values) // SAMPLES + 1]
 
 
 def _twin(module: M, twins: dict[int, Any]) -> M:

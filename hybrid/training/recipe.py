@@ -66,7 +66,7 @@ def read_recipe(config: str | None, flags: Mapping[str, Any]) -> list[Stage]:
             inapplicable.add("decoder")
         below, above = ({key: layer[key] for key in layer.keys() - inapplicable} for layer in (shared, flags))
         values = _layer(below, table, above)
-        if number == 1 and pairs_later and "encoder" in values:
+        if number == 1 and pairs_later and "encoder" in values and "decoder" not in table:
             values["model"] = values.pop("encoder")
         stages.append(_stage(values, f"{where}, stage {number}"))
     if len({stage.start.name for stage in stages} - {""}) < len(stages):

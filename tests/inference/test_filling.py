@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybrid import HybridError
-from hybrid.inference import rescoring
+from hybrid.inference import encoder_evidence, fill_search, rescoring
 from hybrid.objectives import pack
 
 WRITERS = ["modernbert+aligned", "bert+aligned", "roberta+cross", "t5", "bart"]
@@ -121,7 +121,9 @@ def test_fills_that_spell_the_same_string_merge(pairing):
 
 
 def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(pairing, tiny, monkeypatch):
-    monkeypatch.setattr(rescoring, "BEHIND", math.inf)
+    for module in rescoring, fill_search:
+        monkeypatch.setattr(module, "BEHIND", math.inf)
+    _, of_fill, of_neighbours, of_token = rescoring.WITH_ENCODER
     theirs = transformers.AutoModelForMaskedLM.from_pretrained(tiny("modernbert")).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("modernbert"))
 
@@ -130,10 +132,10 @@ def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(p
         runs = tokenizer(["The name", f" {fill}", " in it."], add_special_tokens=False).input_ids
         true = torch.tensor([tokenizer.bos_token_id, *itertools.chain(*runs), tokenizer.eos_token_id])
         start = 1 + len(runs[0])
-        total, end = rescoring.TOKEN * len(runs[1]), start + len(runs[1])
-        for weight, at in (rescoring.FILL, [*range(start, end)]), (rescoring.NEIGHBOURS, [start - 1, end]):
+        total, end = of_token * len(runs[1]), start + len(runs[1])
+        for weight, at in (of_fill, [*range(start, end)]), (of_neighbours, [start - 1, end]):
             logits = theirs(true.index_fill(0, torch.tensor(at), tokenizer.mask_token_id)[None]).logits[0]
-            total += weight * logits.log_softmax(1)[at, true[at]].clamp(min=rescoring.FLOOR).sum().item()
+            total += weight * logits.log_softmax(1)[at, true[at]].clamp(min=encoder_evidence.FLOOR).sum().item()
         return total
 
     plain, ranked = (

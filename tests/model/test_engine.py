@@ -10,6 +10,7 @@ import torch
 
 from hybrid.nn import layers
 from hybrid.nn.rows import Rows
+from hybrid.runtime import disk_cache
 from hybrid.runtime.engine import sessions, stack
 from hybrid.runtime.engine.converting import ACTIVATIONS
 
@@ -31,7 +32,7 @@ def in_int8(model):
 @pytest.fixture
 def graphs_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HYBRID_CACHE", str(tmp_path))
-    return lambda: sorted((tmp_path / "graphs").glob("[!.]*"))
+    return lambda: sorted(file.parent for file in tmp_path.glob(f"converted/*/{sessions.WEIGHTS}"))
 
 
 def test_it_has_every_activation():
@@ -141,15 +142,16 @@ def test_the_graph_that_was_used_longest_ago_makes_room(open_tiny, graphs_folder
     os.utime(oldest, (0, 0))
     open_tiny("roberta").embed("a")
     size = sum(file.stat().st_size for file in oldest.iterdir())
-    monkeypatch.setattr(sessions, "MAX_BYTES", 2.5 * size)
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", 2.9 * size)
     open_tiny("distilbert").embed("a")
     assert len(graphs_folder()) == 2 and not oldest.exists()
 
 
 def test_a_conversion_that_fails_leaves_nothing(open_tiny, graphs_folder, monkeypatch):
-    monkeypatch.setattr(sessions, "_checksum", lambda _: 1 / 0)
+    model = open_tiny("bert")
+    monkeypatch.setattr(disk_cache, "_checksum", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        open_tiny("bert").embed("a")
+        model.embed("a")
     assert graphs_folder() == []
 
 

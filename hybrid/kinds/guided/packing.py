@@ -10,7 +10,7 @@ from hybrid.kinds.guided.window import Tokens
 from hybrid.nn.network import IGNORED
 from hybrid.nn.rows import spans
 from hybrid.nn.stack import AttentionMasks, Stack
-from hybrid.runtime.prefix_tree import shared_length
+from hybrid.runtime.prompt_cache import shared_length
 
 BRANCH = 8  # the most tokens of a branch. A sequence that differs by more, as when the window has moved, is a trunk
 

@@ -1,12 +1,16 @@
 """How the encoder's tokens and the causal model's spell each other."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hybrid.kinds.guided.window import Window
+from hybrid.runtime.disk_cache import cached
 from hybrid.text.tokenizer import Tokenizer
+
+FILE = "spellings.npz"
 
 
 class Spellings(NamedTuple):
@@ -27,11 +31,22 @@ class Vocabularies:
 
     @cached_property
     def spellings(self) -> Spellings:
+        def write(folder: Path) -> None:
+            np.savez(folder / FILE, **self._spell()._asdict())
+
+        def read(folder: Path) -> Spellings:
+            with np.load(folder / FILE) as arrays:
+                return Spellings(**arrays)
+
+        key = self.encoder.fingerprint, sorted(self.encoder.special), self.causal.fingerprint, self.end
+        return cached(key, write, read)
+
+    def _spell(self) -> Spellings:
         in_causal, in_encoder = _respelled(self.encoder, self.causal), _respelled(self.causal, self.encoder)
         first_pieces = np.array([tokens[0] if tokens else -1 for tokens in in_causal])
         first_pieces[list(self.encoder.special)] = self.end
         longer = [token for token, pieces in enumerate(in_encoder) if len(pieces) > 1]
-        longer_pieces = np.full((len(longer), max(2, *map(len, in_encoder))), -1, np.int32)
+        longer_pieces = np.full((len(longer), max(2, *map(len, in_encoder))), -1, np.int32, order="F")
         for row, token in zip(longer_pieces, longer, strict=True):
             row[: len(in_encoder[token])] = in_encoder[token]
         broken = [token for token, piece in enumerate(self.causal.pieces) if "\ufffd" in piece]
