@@ -43,7 +43,7 @@ class Template:
     other_ending: int | None = None  # closes the last blank as its literal does
     temperature: float = 0.0  # above 0, each beam is a sample of its own
     seed: int | None = None
-    needed: int | None = None  # fills past this many are wanted only if they are within `margin` of the best
+    needed: int | None = None  # draws stop at this many fills, and beams that are `margin` behind the best
     margin: float = math.inf
 
     @cached_property
@@ -139,6 +139,8 @@ def _draw(search: _Search, scores: Tensor) -> list[int]:
             going.append((child, parent))
         else:
             search.found[child.fills] = child.logprob
+    if template.needed and len(search.found) >= template.needed:
+        going = []
     search.live = [beam for beam, _ in going]
     return [parent for _, parent in going]
 

@@ -15,6 +15,7 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
 
 DRAWS, ROUNDS = 12, 3
+AWAITED = 8  # of the draws. The last to end are the longest, which take most of the time and are seldom the best
 TEMPERATURE = 0.7
 NEAR = 20  # words on either side of a blank that a fill shouldn't restate
 REACH = 16  # tokens after it that a causal half reads
@@ -36,6 +37,7 @@ def draw(bundle: Bundle, text: Blanked, settings: Plan) -> Found | TooLong:
         temperature = (settings.temperature or TEMPERATURE) * 1.3**hotter
         draws = max(wanted, 1 if settings.temperature and not hotter else DRAWS)
         each = replace(settings, top=draws, beams=draws, temperature=temperature, seed=rng.getrandbits(62))
+        each = replace(each, needed=max(wanted, AWAITED))
         [drawn] = search(bundle, [(text, each)])
         if isinstance(drawn, TooLong):
             return drawn

@@ -84,7 +84,7 @@ class Plan(Filling):
     """The settings for one text."""
 
     lengths: Sequence[Length] = ()  # for each blank; with none, any string will do
-    needed: int | None = None  # where the rest of the `top` fills are only candidates for re-scoring
+    needed: int | None = None  # where the rest of the `top` fills are only candidates, and not worth waiting for
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,9 @@ class AlignedSession:
             self.starts, self.following, self.source_end = (
                 workspace.select(table, staying) for table in (self.starts, self.following, self.source_end)
             )
-        if self.beams > 1:
+        if moved := [row for row, old in enumerate(rows) if (row - old) % self.beams]:
             slots = self.cache.kv[:, :, : len(order), :, self.width :].unflatten(4, (self.beams, self.steps))
             written = slots[..., : self.written, :].movedim((2, 4), (0, 1))
-            written[:] = written[torch.arange(len(order), device=order.device)[:, None], order % self.beams]
+            new = send(moved, order.device)
+            source, old = new // self.beams, order.flatten()[new] % self.beams
+            written[source, new % self.beams] = written[source, old]
