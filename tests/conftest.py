@@ -60,7 +60,7 @@ def tiny_tokenizer(kind):
 def tiny_model(family):
     import transformers as t
 
-    kinds = dict.fromkeys(("bert", "distilbert", "electra"), "wordpiece") | {"gpt2": "gpt2", "llama": "gpt2"}
+    kinds = dict.fromkeys(("bert", "distilbert", "electra", "mpnet"), "wordpiece") | {"gpt2": "gpt2", "llama": "gpt2"}
     kinds |= dict.fromkeys(("xlmr", "camembert"), "xlmr")
     kinds |= dict.fromkeys(("t5", "flan", "mt5", "t5-encoder"), "unigram")
     tokenizer = tiny_tokenizer(kinds.get(family, "bpe"))
@@ -77,6 +77,8 @@ def tiny_model(family):
         model = t.XLMRobertaForMaskedLM(t.XLMRobertaConfig(**bert))
     elif family == "camembert":
         model = t.CamembertForMaskedLM(t.CamembertConfig(**bert))
+    elif family == "mpnet":
+        model = t.MPNetForMaskedLM(t.MPNetConfig(**bert))
     elif family == "llama":
         grouped = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "rope_theta": 500.0}
         model = t.LlamaForCausalLM(t.LlamaConfig(**bert | grouped, bos_token_id=2, eos_token_id=2))
@@ -126,8 +128,8 @@ def corpus_cache(tmp_path_factory):
 def tiny(tmp_path_factory):
     """tiny(family) is the folder of a model. Don't write in it.
 
-    The families: bert, roberta, xlmr, camembert, distilbert, electra, modernbert, t5, t5-encoder, flan, mt5, bart,
-    gpt2 and llama.
+    The families: bert, roberta, xlmr, camembert, distilbert, electra, modernbert, mpnet, t5, t5-encoder, flan, mt5,
+    bart, gpt2 and llama.
     """
 
     @cache

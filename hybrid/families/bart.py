@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from hybrid.families.family import MASKED_SPECIALS, Family, Names
+from hybrid.families.family import MASKED_SPECIALS, Family, HeadLayout, Names
+from hybrid.families.keys import keys
 from hybrid.nn.config import Config
 
 
@@ -22,6 +23,7 @@ def _settings(c: Any, side: str) -> Config:
         position_offset=2,
         embedding_scale=c.d_model**0.5 if c.scale_embedding else 1.0,
         head_transform=False,
+        tied=c.tie_word_embeddings,
         dropout=c.dropout,
         attention_dropout=c.attention_dropout,
         inner_dropout=c.activation_dropout,
@@ -54,8 +56,28 @@ FAMILY = Family(
     {"out": "lm_head", "out.bias": "final_logits_bias"},
     encoder=lambda c: _settings(c, "encoder"),
     decoder=lambda c: _settings(c, "decoder"),
+    keys=keys("""
+        d_model max_position_embeddings activation_function scale_embedding dropout attention_dropout activation_dropout
+        encoder_layers encoder_attention_heads encoder_ffn_dim decoder_layers decoder_attention_heads decoder_ffn_dim
+        forced_eos_token_id force_bos_token_to_be_generated
+    """),
+    inert_keys=keys("init_std encoder_layerdrop decoder_layerdrop classif_dropout"),
+    # Pegasus, Marian and mBART once had the type "bart", and differed from it by these.
+    undeclared={
+        "normalize_before": False,
+        "normalize_embedding": True,
+        "add_final_layer_norm": False,
+        "add_bias_logits": False,
+        "static_position_embeddings": False,
+        "do_blenderbot_90_layernorm": False,
+        "extra_pos_embeddings": 2,
+    },
     encoder_names=_names("encoder"),
     decoder_names=_names("decoder"),
+    copies={"model.shared.weight": ("model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight")},
+    inert_tensors=(r"\.version$",),
+    tasks=("classify",),
+    classifier=HeadLayout("classification_head.out_proj", "classification_head.dense", pooling="lasttoken"),
     specials=MASKED_SPECIALS,
     token_aliases={"decoder_start_token_id": "eos_token_id", "forced_eos_token_id": "eos_token_id"},
 )

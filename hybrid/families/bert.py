@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from transformers import AutoConfig
-
 from hybrid.families.family import MASKED_SPECIALS, Family, HeadLayout, Names
+from hybrid.families.keys import keys, with_defaults
 from hybrid.nn.config import Config
 
 
@@ -28,7 +27,7 @@ def settings(c: Any) -> Config:
 
 def _as_electra(config: dict[str, Any]) -> dict[str, Any]:
     """A BERT with a detector is transformers' ELECTRA, whose defaults aren't BERT's."""
-    config = AutoConfig.for_model(**config).to_diff_dict()
+    config = with_defaults(config)
     electra = {"model_type": "electra", "architectures": ["ElectraForPreTraining"]}
     return config | electra | {"embedding_size": config["hidden_size"]}
 
@@ -60,7 +59,17 @@ FAMILY = Family(
         "out.bias": "cls.predictions.bias",
     },
     encoder=settings,
+    keys=keys("""
+        hidden_size num_hidden_layers num_attention_heads intermediate_size max_position_embeddings type_vocab_size
+        layer_norm_eps hidden_act hidden_dropout_prob attention_probs_dropout_prob
+    """),
+    inert_keys=keys("""
+        directionality pooler_type pooler_fc_size pooler_num_fc_layers pooler_num_attention_heads pooler_size_per_head
+    """),
     encoder_names=NAMES,
+    copies={"cls.predictions.bias": ("cls.predictions.decoder.bias",)},
+    # With no encoder, transformers skips a decoder's cross-attention.
+    inert_tensors=(r"\bpooler\.", r"\bseq_relationship\.", r"\.(position|token_type)_ids$", r"\.crossattention\."),
     causal_architecture="BertLMHeadModel",
     classifier=HeadLayout("classifier", "bert.pooler.dense"),
     with_detector=_as_electra,

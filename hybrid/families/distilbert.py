@@ -3,6 +3,7 @@
 from typing import Any
 
 from hybrid.families.family import Family, HeadLayout
+from hybrid.families.keys import keys
 from hybrid.nn.config import Config
 
 
@@ -29,6 +30,8 @@ FAMILY = Family(
     "distilbert.",
     {"dense": "vocab_transform", "norm": "vocab_layer_norm", "out": "vocab_projector"},
     encoder=_settings,
+    keys=keys("dim n_layers n_heads hidden_dim max_position_embeddings activation dropout attention_dropout"),
+    inert_keys=keys("sinusoidal_pos_embds qa_dropout seq_classif_dropout tie_weights_"),  # sinusoids are stored too
     encoder_names={
         "tokens": "embeddings.word_embeddings",
         "positions": "embeddings.position_embeddings",
@@ -44,5 +47,6 @@ FAMILY = Family(
         "blocks.#.mlp.down": "transformer.layer.#.ffn.lin2",
         "blocks.#.mlp_norm": "transformer.layer.#.output_layer_norm",
     },
+    inert_tensors=(r"\.position_ids$",),
     classifier=HeadLayout("classifier", "pre_classifier", "relu"),
 )

@@ -15,6 +15,13 @@ from hybrid.text.vocabulary import Specials
 # several of their matrices, their names are listed in order.
 Names = dict[str, str | list[str]]
 
+# How the name of each task's class in transformers ends.
+TASK_CLASSES = {
+    "classify": "ForSequenceClassification",
+    "tag": "ForTokenClassification",
+    "answer": "ForQuestionAnswering",
+    "detect": "ElectraForPreTraining",
+}
 MASKED_SPECIALS = Specials(opens=True, closes=True, mask=True)
 
 
@@ -37,15 +44,25 @@ class Family:
     base: str  # the prefix of the stacks' weights, which headless checkpoints leave out
     head: Names  # the language-model head's
 
-    # Each takes a transformers config. The keys that it reads are those that the family honours.
+    # Each takes a config.json with its defaults, as attributes.
     encoder: Callable[[Any], Config] | None = None
     decoder: Callable[[Any], Config] | None = None
+
+    # With those of keys.py, all that a config may set. Any other of transformers' keys must have its default.
+    keys: frozenset[str] = frozenset()  # honoured
+    inert_keys: frozenset[str] = frozenset()  # they can't change a result, though some would change training's noise
+    undeclared: Mapping[str, Any] = field(default_factory=dict)  # as in keys.py
+
     encoder_names: Names = field(default_factory=dict)
     decoder_names: Names = field(default_factory=dict)
     transposed: bool = False  # whether its blocks' matrices are stored [inputs, outputs]
+    # Tensors that transformers ties to another, and then computes with. A file may hold any of them.
+    copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    inert_tensors: tuple[str, ...] = ()  # patterns of those that can't change a result; any other must be read
 
     encoder_architecture: str | None = None  # the class of a seq2seq model's encoder, if that can stand alone
     causal_architecture: str | None = None  # of a masked model with `is_decoder`, if it isn't …ForCausalLM
+    tasks: tuple[str, ...] = ("classify", "tag", "answer")  # whose heads open as transformers saves them
     classifier: HeadLayout = HeadLayout("classifier")
     every_task_head: Callable[[dict[str, Any]], HeadLayout] | None = None  # where all tasks have one layout
     with_detector: Callable[[dict[str, Any]], dict[str, Any]] = dict  # its config.json under ELECTRA's head
@@ -57,11 +74,19 @@ class Family:
     # For `create`, which needs `specials`.
     specials: Specials | None = None
     token_aliases: Mapping[str, str] = field(default_factory=dict)  # config keys that repeat another token's id
+    inherited_keys: Mapping[str, str] = field(default_factory=dict)  # unless they are given, they follow another
     any_head_size: bool = False  # whether heads × head size may differ from the width
 
     def encoder_alone(self) -> "Family":
         assert self.encoder_architecture is not None
-        return replace(self, architecture=self.encoder_architecture, head={}, decoder=None)
+        return replace(
+            self,
+            architecture=self.encoder_architecture,
+            head={},
+            decoder=None,
+            keys=self.keys | {"is_encoder_decoder"},
+            inert_tensors=(*self.inert_tensors, r"^(decoder|lm_head)\."),
+        )
 
     def as_causal(self) -> "Family":
         """A masked model's stack as a causal model, which is what `is_decoder` asks for."""
@@ -73,6 +98,7 @@ class Family:
             encoder=None,
             decoder=lambda c: replace(settings(c), causal=True),
             decoder_names=self.encoder_names,
+            tasks=(),
         )
 
 

@@ -4,15 +4,14 @@ from typing import Any
 
 from hybrid.errors import HybridError
 from hybrid.families.family import Family
+from hybrid.families.keys import keys
+from hybrid.families.rope import read_rope
 from hybrid.nn.config import Config
 from hybrid.text.vocabulary import Specials
 
 
 def _settings(c: Any) -> Config:
-    if (scaling := c.rope_parameters["rope_type"]) != "default":
-        raise HybridError(f"Hybrid can't run a Llama whose rope_type is {scaling!r}. Use one without, such as SmolLM2.")
-    if c.attention_bias != c.mlp_bias:
-        raise HybridError("Hybrid can't run a Llama with only one of attention_bias and mlp_bias. Use another model.")
+    theta, scaling = read_rope(c.rope_parameters, ("default", "linear", "llama3"))
     if c.num_attention_heads % c.num_key_value_heads:
         raise HybridError("num_attention_heads must be a multiple of num_key_value_heads. Change one.")
     return Config(
@@ -32,8 +31,10 @@ def _settings(c: Any) -> Config:
         activation=c.hidden_act,
         gated=True,
         bias=c.attention_bias,
+        mlp_bias=c.mlp_bias,
         positions="rotary",
-        theta=c.rope_parameters["rope_theta"],
+        theta=theta,
+        rope_scaling=scaling,
         head_transform=False,
         head_bias=False,
         tied=c.tie_word_embeddings,
@@ -47,6 +48,12 @@ FAMILY = Family(
     "model.",
     {"out": "lm_head"},
     decoder=_settings,
+    keys=keys("""
+        hidden_size num_hidden_layers num_attention_heads num_key_value_heads head_dim intermediate_size hidden_act
+        max_position_embeddings rms_norm_eps rope_parameters attention_bias mlp_bias attention_dropout
+    """),
+    inert_keys=keys("pretraining_tp is_llama_config max_sequence_length"),
+    undeclared={"rope_interleaved": False},
     decoder_names={
         "tokens": "embed_tokens",
         "blocks.#.attention.qkv": [f"layers.#.self_attn.{part}_proj" for part in "qkv"],
@@ -57,6 +64,8 @@ FAMILY = Family(
         "blocks.#.mlp_norm": "layers.#.post_attention_layernorm",
         "final_norm": "norm",
     },
+    inert_tensors=(r"\.rotary_emb\.inv_freq$",),
+    tasks=(),
     specials=Specials(opens=True),
     any_head_size=True,
 )

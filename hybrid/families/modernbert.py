@@ -3,10 +3,13 @@
 from typing import Any
 
 from hybrid.families.family import MASKED_SPECIALS, Family, HeadLayout
+from hybrid.families.keys import keys
+from hybrid.families.rope import read_rope
 from hybrid.nn.config import Config
 
 
 def _settings(c: Any) -> Config:
+    theta, local_theta = (read_rope(c.rope_parameters[kind])[0] for kind in ("full_attention", "sliding_attention"))
     return Config(
         c.vocab_size,
         c.hidden_size,
@@ -23,9 +26,12 @@ def _settings(c: Any) -> Config:
         activation=c.hidden_activation,
         gated=True,
         bias=c.attention_bias,
+        mlp_bias=c.mlp_bias,
         positions="rotary",
-        theta=c.rope_parameters["full_attention"]["rope_theta"],
-        local_theta=c.rope_parameters["sliding_attention"]["rope_theta"],
+        theta=theta,
+        local_theta=local_theta,
+        head_activation=c.classifier_activation,
+        head_dense_bias=c.classifier_bias,
         head_bias=c.decoder_bias,
         tied=c.tie_word_embeddings,
         attention_dropout=c.attention_dropout,
@@ -50,6 +56,17 @@ FAMILY = Family(
     "model.",
     {"dense": "head.dense", "norm": "head.norm", "out": "decoder"},
     encoder=_settings,
+    keys=keys("""
+        hidden_size num_hidden_layers num_attention_heads intermediate_size max_position_embeddings hidden_activation
+        local_attention layer_types global_attn_every_n_layers rope_parameters norm_eps norm_bias attention_bias
+        mlp_bias decoder_bias classifier_bias classifier_activation classifier_pooling attention_dropout mlp_dropout
+    """),
+    # Published configs have a layer_norm_eps and a position_embedding_type, which ModernBERT has never read.
+    inert_keys=keys("""
+        initializer_cutoff_factor embedding_dropout deterministic_flash_attn sparse_prediction sparse_pred_ignore_index
+        reference_compile repad_logits_with_grad layer_norm_eps position_embedding_type
+    """),
+    undeclared={"head_dim": None},
     encoder_names={
         "tokens": "embeddings.tok_embeddings",
         "embedding_norm": "embeddings.norm",
@@ -67,5 +84,10 @@ FAMILY = Family(
     },
     every_task_head=_task_head,
     specials=MASKED_SPECIALS,
+    inherited_keys={
+        "mlp_bias": "attention_bias",
+        "classifier_bias": "attention_bias",
+        "classifier_activation": "hidden_activation",
+    },
     token_aliases={"cls_token_id": "bos_token_id", "sep_token_id": "eos_token_id"},
 )

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from hybrid.families.family import Family, HeadLayout, Names
+from hybrid.families.keys import keys
 from hybrid.nn.config import Config
 from hybrid.text.vocabulary import Specials
 
@@ -74,8 +75,16 @@ FAMILY = Family(
     {"out": "lm_head"},
     encoder=encoder_settings,
     decoder=_decoder_and_head,
+    keys=keys("""
+        d_model d_kv d_ff num_layers num_decoder_layers num_heads layer_norm_epsilon dropout_rate scale_decoder_outputs
+        feed_forward_proj dense_act_fn is_gated_act relative_attention_num_buckets relative_attention_max_distance
+    """),
+    inert_keys=keys("initializer_factor n_positions"),
     encoder_names=_names("encoder", mlp=1),
     decoder_names=_names("decoder", mlp=2),
+    copies={"shared.weight": ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight")},
+    inert_tensors=(r"\.EncDecAttention\.relative_attention_bias\.",),  # old files have one that was never used
+    tasks=(),
     encoder_architecture="T5EncoderModel",
     classifier=HeadLayout("classifier", pooling="mean"),  # ours: transformers classifies with both of T5's halves
     overflows_float16=True,

@@ -23,6 +23,7 @@ def empty_bundle(
     name: str, config: dict[str, Any], tokenizer: Tokenizer, writing: Tokenizer | None = None, mlm_head: bool = True
 ) -> Bundle:
     """Its weights have shapes but no storage. `writing` is the decoder's tokenizer, if it has one of its own."""
+    config = Architecture(config).with_inherited_keys()
     architecture = Architecture(config)
     encoder, decoder = architecture.stacks.get("encoder"), architecture.stacks.get("decoder")
     length = min(stack.max_length for stack in architecture.stacks.values())

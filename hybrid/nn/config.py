@@ -1,7 +1,18 @@
 """The settings of a stack of transformer layers."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
+
+
+class RopeScaling(NamedTuple):
+    """Llama 3's: a frequency that turns under `low` times in the original length is divided by `factor`, one that
+    turns over `high` times is kept, and those between are blended. With no original length it is linear scaling.
+    """
+
+    factor: float
+    original_length: int = 0
+    low: float = 1.0
+    high: float = 4.0
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,7 @@ class Config:
     cross: bool = False  # whether each layer also attends to a source
     query_groups: int = 1  # query heads for each head of keys and values
     score_scale: float | None = None  # None is 1 / sqrt(head_size)
+    scale_by_depth: bool = False  # whether layer n, counted from 1, also divides its scores by n
     window: int = 0  # how far a local layer sees to either side
     local_layers: tuple[int, ...] = ()
 
@@ -32,11 +44,14 @@ class Config:
     activation: str = "gelu"
     gated: bool = False
     bias: bool = True
+    mlp_bias: bool | None = None  # None is as `bias`
 
     positions: Literal["learned", "rotary", "relative"] = "learned"
+    learned_positions_too: bool = False  # beside relative ones
     position_offset: int = 0
     theta: float = 10_000.0
     local_theta: float = 10_000.0
+    rope_scaling: RopeScaling | None = None
     buckets: int = 32
     max_distance: int = 128
     token_types: int = 0
@@ -44,6 +59,8 @@ class Config:
     embedding_width: int | None = None  # where it isn't `width`, a linear map follows the embeddings
 
     head_transform: bool = True  # a dense layer and a norm before the output layer
+    head_activation: str | None = None  # of that layer; None is as `activation`
+    head_dense_bias: bool | None = None  # None is as `bias`
     head_bias: bool = True
     head_scale: float = 1.0
     tied: bool = True
@@ -56,3 +73,7 @@ class Config:
     @property
     def kv_heads(self) -> int:
         return self.heads // self.query_groups
+
+    @property
+    def learns_positions(self) -> bool:
+        return self.positions == "learned" or self.learned_positions_too

@@ -22,6 +22,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "silu": F.silu,
 }
+# transformers' other names for them.
+ALIASES = {"swish": "silu", "gelu_python": "gelu"}
+ALIASES |= dict.fromkeys(("gelu_fast", "gelu_accurate", "gelu_python_tanh"), "gelu_new")
+ACTIVATIONS |= {alias: ACTIVATIONS[name] for alias, name in ALIASES.items()}
 
 # Takes a layer's new keys and values, [2, B, H, L, D], and gives all those that its rows may attend to.
 UpdateCache = Callable[[Tensor], Tensor]
@@ -144,9 +148,10 @@ class Mlp(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.gated, self.activation = config.gated, ACTIVATIONS[config.activation]
-        self.up = Linear(config.width, config.inner * (2 if config.gated else 1), config.bias)
+        bias = config.bias if config.mlp_bias is None else config.mlp_bias
+        self.up = Linear(config.width, config.inner * (2 if config.gated else 1), bias)
         self.dropout = Dropout(config.inner_dropout)
-        self.down = Linear(config.inner, config.width, config.bias)
+        self.down = Linear(config.inner, config.width, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.up(x)
@@ -171,6 +176,9 @@ class Block(nn.Module):
         self.mlp = Mlp(config)
         self.mlp_norm = make_norm(config)
         self.dropout = Dropout(config.dropout)
+        if config.scale_by_depth:
+            for each in (self.attention, self.cross) if config.cross else (self.attention,):
+                each.scale = (config.score_scale or config.head_size**-0.5) / (index + 1)
 
     def forward(
         self,

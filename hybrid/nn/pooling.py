@@ -1,6 +1,7 @@
 """From token vectors to a text's, as in Sentence-BERT (Reimers and Gurevych 2019)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,16 @@ MODES: dict[str, Callable[[Tensor, int], Tensor]] = {
     "weightedmean": _by_position,
     "lasttoken": lambda tokens, skip: tokens[-1],
 }
+# Of two vectors, by sentence-transformers' names. Nearer is higher.
+SIMILARITIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "cosine": lambda a, b: F.cosine_similarity(a, b, 0),
+    "dot": torch.dot,
+    "dot_product": torch.dot,
+    "euclidean": lambda a, b: -torch.dist(a, b),
+    "manhattan": lambda a, b: -torch.dist(a, b, 1),
+}
+# The names that a prompt for each side of a search may have.
+SEARCH_PROMPTS = ("query",), ("document", "passage", "corpus")
 
 
 def _pool_packed(mode: str, hidden: Tensor, lengths: Tensor, skip: int) -> Tensor:
@@ -67,12 +78,23 @@ class Pooling(nn.Module):
         steps: Sequence[Projection | Normalise] = (),
         max_length: int | None = None,  # None is as many tokens as the model and its tokenizer allow
         lowercase: bool = False,
-        prompt: str = "",
         pools_prompt: bool = True,
+        settings: Mapping[str, Any] | None = None,  # its config_sentence_transformers.json
     ) -> None:
         super().__init__()
         self.width, self.modes, self.steps = width, tuple(modes), nn.Sequential(*steps)
-        self.max_length, self.lowercase, self.prompt, self.pools_prompt = max_length, lowercase, prompt, pools_prompt
+        self.max_length, self.lowercase, self.pools_prompt = max_length, lowercase, pools_prompt
+        self.settings = dict(settings or {})
+        self.prompts: dict[str, str] = self.settings.get("prompts") or {}
+        self.prompt = self.prompts.get(self.settings.get("default_prompt_name") or "") or ""
+        self.truncate_dim: int | None = self.settings.get("truncate_dim")
+        self.similarity: str = self.settings.get("similarity_fn_name") or "cosine"
+
+    @property
+    def search_prompts(self) -> tuple[str, str]:
+        """A query's and a document's. A model that has neither reads both after its default prompt."""
+        query, document = (next(filter(None, map(self.prompts.get, names)), "") for names in SEARCH_PROMPTS)
+        return (query, document) if query or document else (self.prompt, self.prompt)
 
     @property
     def size(self) -> int:

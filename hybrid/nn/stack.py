@@ -1,5 +1,6 @@
 """The transformer: embeddings, a stack of blocks, and the head that turns its output into logits."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple, cast
@@ -39,7 +40,7 @@ class Stack(nn.Module):
         self.checkpointing = False
         width = config.embedding_width or config.width
         self.tokens = nn.Embedding(config.vocabulary, width)
-        if config.positions == "learned":
+        if config.learns_positions:
             self.positions = nn.Embedding(config.max_length + config.position_offset, width)
         if config.positions == "relative":
             self.distances = nn.Embedding(config.buckets, config.heads)
@@ -56,7 +57,7 @@ class Stack(nn.Module):
         x = _scaled(self.tokens(tokens), self.config.embedding_scale)
         if self.config.token_types:
             x = x + (self.types.weight[0] if types is None else self.types(types))
-        if self.config.positions == "learned":
+        if self.config.learns_positions:
             x = x + self.positions(positions + self.config.position_offset)
         return self.widening(self.dropout(self.embedding_norm(x))).to(x.dtype)
 
@@ -164,7 +165,12 @@ class Stack(nn.Module):
     def angles(self, positions: Tensor, theta: float) -> Tensor:
         """[B, L] → [B, L, D / 2]"""
         size = self.config.head_size
-        return positions[..., None] * (1 / theta ** (torch.arange(0, size, 2, device=positions.device) / size))
+        rates = 1 / theta ** (torch.arange(0, size, 2, device=positions.device) / size)
+        if scaling := self.config.rope_scaling:
+            turns = rates * scaling.original_length / math.tau
+            kept = ((turns - scaling.low) / (scaling.high - scaling.low)).clamp(0, 1)
+            rates = rates * (kept + (1 - kept) / scaling.factor)
+        return positions[..., None] * rates
 
 
 class Head(nn.Module):
@@ -173,7 +179,8 @@ class Head(nn.Module):
         config = self.config = stack.config
         width = config.embedding_width or config.width
         if config.head_transform:
-            self.dense = Linear(config.width, width, config.bias)
+            bias = config.bias if config.head_dense_bias is None else config.head_dense_bias
+            self.dense = Linear(config.width, width, bias)
             self.norm = make_norm(config, width)
         self.out = Linear(width, config.vocabulary, config.head_bias)
         if config.tied:
@@ -182,7 +189,8 @@ class Head(nn.Module):
     def features(self, hidden: Tensor) -> Tensor:
         """What the output layer reads. The loss takes these, and never holds all the logits."""
         if self.config.head_transform:
-            hidden = self.norm(ACTIVATIONS[self.config.activation](self.dense(hidden)).to(hidden.dtype))
+            activation = ACTIVATIONS[self.config.head_activation or self.config.activation]
+            hidden = self.norm(activation(self.dense(hidden)).to(hidden.dtype))
         return _scaled(hidden, self.config.head_scale)
 
     def forward(self, hidden: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ def slow(name):
     return pytest.param(name, marks=[pytest.mark.hub, pytest.mark.slow])
 
 
-TINY_ENCODERS = ["bert", "roberta", "xlmr", "camembert", "distilbert", "electra", "modernbert"]
+TINY_ENCODERS = ["bert", "roberta", "xlmr", "camembert", "distilbert", "electra", "modernbert", "mpnet"]
 ENCODERS = [*TINY_ENCODERS, real("answerdotai/ModernBERT-base"), real("distilbert/distilroberta-base")]
 ENCODERS += [real("google-bert/bert-base-cased"), slow("distilbert/distilbert-base-uncased")]
 ENCODERS += [slow("FacebookAI/xlm-roberta-base")]
