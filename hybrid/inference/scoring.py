@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import torch
 from torch.nn import functional as F
 
 from hybrid.errors import HybridError
 from hybrid.inference.generating import writer_for
-from hybrid.inference.running import check_fit, check_lm_head, check_texts, in_batches, warn_of_unknowns
+from hybrid.inference.running import check_fit, check_lm_head, check_texts, in_batches
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.rows import Rows
 from hybrid.objectives import Example, pack
+from hybrid.text.segmentation import at_boundaries
+from hybrid.text.unspellable import Unspellable
 
 log = logging.getLogger("hybrid")
 
@@ -38,9 +41,8 @@ class Score:
     def words(self) -> list[ScoredToken]:
         """The tokens joined into words. What a word expected is what its first token did."""
         words: list[ScoredToken] = []
-        for token in self.tokens:
-            before = words[-1].text if words else None
-            if before is not None and (not token.text or before.isspace() or (before[-1:] + token.text[0]).isalnum()):
+        for token, starts in zip(self.tokens, at_boundaries([token.text for token in self.tokens]), strict=True):
+            if words and (not starts or words[-1].text.isspace()):
                 last = words.pop()
                 token = ScoredToken(last.text + token.text, last.logprob + token.logprob, last.expected)
             words.append(token)
@@ -64,11 +66,13 @@ def score(
         )
     tokenizer = bundle.tokenizer.plain
     documents, masked = tokenizer.encode(texts), []
-    for document in documents:
+    unspellable = Unspellable(tokenizer, bundle.name)
+    for text, document in zip(texts, documents, strict=True):
+        unspellable.note(text, document)
         check_fit(bundle, len(tokenizer.wrap(document)))
         starts = [*tokenizer.word_starts(document).tolist(), True]
         masked += [(document, at, starts.index(True, at + 1) if whole_words else at + 1) for at in range(len(document))]
-    warn_of_unknowns(bundle, *documents)
+    unspellable.warn()
     if (longest := max(map(len, documents), default=0)) > SLOW:
         log.warning("A text of %d tokens takes as many passes to score. Its sentences would be much quicker.", longest)
     results = iter(in_batches(masked, lambda each: len(each[0]), lambda batch: _predict(bundle, batch)))
@@ -97,6 +101,8 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
     bundle, settings = writer_for(bundle, {})
     tokenizer, format = bundle.tokenizer, bundle.format
     stretches, outputs = [], []
+    read = Unspellable(format.source_tokenizer, bundle.name)
+    to_write = Unspellable(tokenizer, bundle.name, written=True)
     for text, source in zip(texts, given, strict=True):
         if settings.mode == "continue":
             spaced = " " * source.endswith(" ")
@@ -110,13 +116,21 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
             prompt, tokens = tokenizer.encode([source])[0], answer_tokens(bundle, text)
             stretches.append((format.answer(prompt, tokens), len(tokens)))
         outputs.append(tokens)
+        read.note(source)
+        to_write.note(text, tokens)
+    read.warn()
+    to_write.warn()
     for example, count in stretches:
         source_length, prefix_length = len(example.source), len(example.target) - count
         check_fit(bundle, max(source_length, sum(bundle.positions(source_length, prefix_length, count))))
     scored = in_batches(stretches, lambda each: sum(map(len, each[0])), lambda batch: _forced(bundle, batch))
     logprobs = (logprob for stretch in scored for logprob in stretch)
-    pieces = [*tokenizer.pieces, ""]
-    return [Score([ScoredToken(pieces[min(t, tokenizer.size)], next(logprobs)) for t in tokens]) for tokens in outputs]
+    # An aligned decoder's end is past the vocabulary. It spells nothing.
+    spelled = (tokenizer.texts_of([token for token in tokens if token < tokenizer.size]) for tokens in outputs)
+    return [
+        Score([ScoredToken(text, next(logprobs)) for _, text in zip_longest(tokens, texts, fillvalue="")])
+        for tokens, texts in zip(outputs, spelled, strict=True)
+    ]
 
 
 def answer_tokens(bundle: Bundle, text: str) -> list[int]:

@@ -41,7 +41,8 @@ def resolve_objective(spec: Spec | None, format: BlankFormat, max_length: int) -
 
 def format_for(spec: Spec, tokenizer: Tokenizer, max_length: int) -> BlankFormat:
     """How the objective is spelled when there is a tokenizer but no model."""
-    objective, end = build_objective(spec), next(iter(tokenizer.closing), tokenizer.raw.eos_token_id)
+    objective = build_objective(spec)
+    end: Any = next(iter(tokenizer.closing), tokenizer.eos)
     kinds: list[type[BlankFormat]] = [Sentinels] if tokenizer.sentinels else []
     kinds += [Rewrite, OneMask] if tokenizer.mask is not None else []
     formats = [kind(tokenizer, max_length, end) for kind in (*kinds, Plain) if end is not None or kind is OneMask]

@@ -17,6 +17,7 @@ from hybrid.objectives.examples import Example, Sampler, pack
 from hybrid.objectives.formats import BlankFormat, Detection
 from hybrid.objectives.masking import Rtd
 from hybrid.text.tokenizer import Tokenizer
+from hybrid.text.unspellable import Unspellable
 
 log = logging.getLogger("hybrid")
 
@@ -41,6 +42,7 @@ class Collator:
             raise HybridError("rtd needs a generator, which this model hasn't got. hybrid.pretrain adds one.")
         self.rng = None if seed is None else random.Random(seed)
         self.skipped, self.device = 0, torch.device("cpu")
+        self.unspellable = Unspellable(format.tokenizer, "The tokenizer")
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]:
         device = "cpu" if torch.utils.data.get_worker_info() else self.device
@@ -49,7 +51,10 @@ class Collator:
     def examples(self, rows: Sequence[Row]) -> list[Example]:
         if isinstance(rows, str | Mapping):
             raise HybridError(f"A batch is a list of texts or rows, not a {type(rows).__name__}. Put it in a list.")
+        warned = self.unspellable.count > 0
         usable = [tokens for tokens in map(self.tokens, rows) if len(tokens) >= 2]
+        if not warned:
+            self.unspellable.warn()
         if not usable:
             raise HybridError("The batch has no text of 2 tokens or more, so nothing to hide. Filter out such rows.")
         if len(usable) < len(rows) and not self.skipped:
@@ -64,7 +69,10 @@ class Collator:
     def tokens(self, row: Any) -> list[int]:
         tokenizer = self.format.tokenizer
         if not isinstance(row, Mapping) or ("text" in row and "input_ids" not in row):
-            return tokenizer.encode([row["text"] if isinstance(row, Mapping) else row])[0]
+            text = row["text"] if isinstance(row, Mapping) else row
+            [tokens] = tokenizer.encode([text])
+            self.unspellable.note(text, tokens)
+            return tokens
         if "input_ids" not in row:
             raise HybridError(
                 f"A row has the keys {list(row)}, and needs 'text' or 'input_ids'. transformers' Trainer drops "
@@ -97,7 +105,7 @@ class Denoiser(Collator):
             )
         ours = Tokenizer(tokenizer)
         # A model with sentinels has relative positions, so the length that its tokenizer states is no limit.
-        room = 1 << 30 if ours.sentinels and ours.mask is None else int(tokenizer.model_max_length)
+        room = 1 << 30 if ours.sentinels and ours.mask is None else ours.max_length
         super().__init__(format_for(objective, ours, room), objective, max_length, seed)
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from hybrid.objectives.sentences import sentences
 from hybrid.text.sentences import LIST_MARKER, ends_sentence
 from hybrid.text.tokenizer import Tokenizer
@@ -25,10 +27,11 @@ class Sentence(NamedTuple):
 
 def layout(document: Sequence[int], tokenizer: Tokenizer) -> list[Sentence]:
     """No sentence runs over a line's end, so a heading is one."""
-    pieces, found = [tokenizer.pieces[token] for token in document], []
+    pieces, found = tokenizer.texts_of(document), []
+    inside = ~tokenizer.word_starts(document) & tokenizer.unicode_words
     for is_break, run in groupby(range(len(document)), lambda at: "\n" in pieces[at]):
         line = list(run)
-        words = [] if is_break else _words(pieces, line[0], line[-1] + 1)
+        words = [] if is_break else _words(pieces, inside, line[0], line[-1] + 1)
         listed = len(words) > 1 and bool(LIST_MARKER.fullmatch("".join(pieces[words[0].start : words[0].end])))
         if not (words := words[listed:]):
             continue
@@ -43,11 +46,15 @@ def layout(document: Sequence[int], tokenizer: Tokenizer) -> list[Sentence]:
     return found
 
 
-def _words(pieces: Sequence[str], start: int, end: int) -> list[Word]:
+def _words(pieces: Sequence[str], inside: np.ndarray, start: int, end: int) -> list[Word]:
+    """`inside` marks the tokens that go on with a word. A vowel sign does, though it is no letter."""
     starts = [at for at in range(start, end) if at == start or pieces[at][:1].isspace()]
     words = []
     for first, last in pairwise([*starts, end]):
         if "".join(pieces[first:last]).strip():
             lettered = (at + 1 for at in range(first, last) if any(map(str.isalnum, pieces[at])))
-            words.append(Word(first, max(lettered, default=last), last))
+            bare_end = max(lettered, default=last)
+            while bare_end < last and inside[bare_end]:
+                bare_end += 1
+            words.append(Word(first, bare_end, last))
     return words

@@ -12,6 +12,7 @@ from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
 from hybrid.objectives.span import Span, check_rates
+from hybrid.text.segmentation import starts_unspaced_word
 
 APART = 4  # words
 
@@ -35,7 +36,7 @@ class Phrases:
 
     @property
     def span(self) -> Span:
-        """The nearest span corruption, for a document that has no spaced words."""
+        """The nearest span corruption, for a document that has no room for a phrase."""
         return Span(self.density, (1 + self.max_words) / 2, whole_words=True)
 
     def check(self, format: BlankFormat, max_length: int) -> None:
@@ -57,8 +58,11 @@ class Phrases:
         """Where the phrases start and end."""
         tokenizer = format.tokenizer
         starts = [*np.flatnonzero(tokenizer.word_starts(document)).tolist(), len(document)]
-        pieces = [tokenizer.pieces[document[start]] for start in starts[:-1]]
+        texts = tokenizer.texts_of(document)
+        pieces = [texts[start] for start in starts[:-1]]
         free = [piece[1:2].isalnum() if piece[:1] == " " else not at for at, piece in enumerate(pieces)]
+        if tokenizer.unicode_words:
+            free = [spaced or starts_unspaced_word(piece) for spaced, piece in zip(free, pieces, strict=True)]
         edges = []
         for _ in range(max(1, round(len(free) * self.density / self.span.mean_span))):
             size = rng.randint(1, self.max_words)

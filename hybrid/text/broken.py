@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hybrid.errors import HybridError
+from hybrid.flags import setting
 
 NAMED = 10  # skipped rows that are named; the rest are only counted
 
@@ -12,7 +13,9 @@ log = logging.getLogger(__name__)
 
 
 def refuse(message: str) -> None:
-    raise HybridError(f"{message} Mend it, or give --skip-broken to count such rows and go on.") from None
+    raise HybridError(
+        f"{message} Mend it, or give {setting('skip_broken', True)} to count such rows and go on."
+    ) from None
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """ROUGE (Lin 2004), by Google's rouge-score, with stemming."""
 
-import re
 from collections.abc import Sequence
 
 from hybrid.errors import HybridError
 from hybrid.extras import imported
+from hybrid.text.segmentation import words
 
 KINDS = ("rouge1", "rouge2", "rougeL")
-WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")  # each Chinese or Japanese character counts as one
 
 
 def rouge(predictions: Sequence[str], references: Sequence[str | Sequence[str]]) -> list[dict[str, float]]:
@@ -29,4 +28,4 @@ class _Words:
         self.english = imported("rouge_score.tokenizers").DefaultTokenizer(use_stemmer=True)
 
     def tokenize(self, text: str) -> list[str]:
-        return [self.english.tokenize(word)[0] if word.isascii() else word for word in WORD.findall(text.lower())]
+        return [self.english.tokenize(word)[0] if word.isascii() else word for word in words(text.lower())]

@@ -2,6 +2,10 @@
 
 import re
 
+import regex
+
+from hybrid.text.segmentation import spaced_words
+
 ENDING = re.compile(r"[.!?…。！？][\"'”’»)\]]*$")
 TITLE = re.compile(r"\b(Mrs?|Ms|Dr|St|Prof|Fig|al|vs|[A-HJ-Z]|e\.g|i\.e)\.$")
 LIST_MARKER = re.compile(r"[ \t]*([-*•–]|\d{1,2}[.)])")
@@ -14,5 +18,5 @@ def ends_sentence(text: str) -> bool:
 
 def runs_of_four(text: str) -> list[tuple[str, ...]]:
     """Each four words in a row, in lower case. Two texts that share one have seldom done so by chance."""
-    words = re.findall(r"[\w'’]+", text.lower())
+    words = regex.findall(r"[\w'’]+", " ".join(spaced_words(text.lower())))  # this library's \w has vowel signs
     return [tuple(words[at : at + 4]) for at in range(len(words) - 3)]

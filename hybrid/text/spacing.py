@@ -23,20 +23,23 @@ NO_SPACE_AFTER = "([{$£€#“‘’'-–—/\n"
 
 def for_writing(tokenizer: Tokenizer) -> Tokenizer:
     """A tokenizer whose tokens spell their text's spaces and line ends."""
-    return Spacing(tokenizer.raw) if isinstance(tokenizer.backend.model, WordPiece) else tokenizer
+    return (
+        Spacing(tokenizer.raw, tokenizer.description) if isinstance(tokenizer.backend.model, WordPiece) else tokenizer
+    )
 
 
 class Spacing(Tokenizer):
     """A run of spaces or tabs becomes one space, and a mark's own character in a text is read as unknown."""
 
-    def __init__(self, raw: Any) -> None:
-        self._plain, vocabulary = Tokenizer(raw), raw.get_vocab()
+    def __init__(self, raw: Any, description: dict[str, Any] | None = None) -> None:
+        self._plain = Tokenizer(raw, description)
+        vocabulary = self._plain.backend.get_vocab()
         marks = [vocabulary[mark] for mark in MARKS if mark in vocabulary]
         if len(marks) < 2:
             raise HybridError(f"To write spaces, a WordPiece vocabulary needs two of {MARKS}. Pair another encoder.")
         self.line_end, self.exception = marks[:2]
         self.names = {token: name for name, token in vocabulary.items()}
-        super().__init__(raw)
+        super().__init__(raw, self._plain.description)
         self.fingerprint += "-spacing"
 
     @property
@@ -52,7 +55,7 @@ class Spacing(Tokenizer):
     def _marked(self, text: str, tokens: list[int], offsets: list[tuple[int, int]]) -> list[int]:
         marked, last, read = [], "\n", 0
         for token, (start, end) in zip(tokens, offsets, strict=True):
-            token = self.raw.unk_token_id if token in (self.line_end, self.exception) else token
+            token = self.unk if self.unk is not None and token in (self.line_end, self.exception) else token
             gap, name = text[read:start], self.names[token]
             if "\n" in gap:
                 marked += [self.line_end] * gap.count("\n")
@@ -61,6 +64,10 @@ class Spacing(Tokenizer):
             marked.append(token)
             last, read = name, end
         return marked + [self.line_end] * text.count("\n", read)
+
+    def unknown_characters(self, text: str) -> list[str]:
+        marks = (self.names[token] for token in (self.line_end, self.exception))
+        return self.plain.unknown_characters(text) + [mark for mark in marks if mark in text]
 
     def decode(self, tokens: Sequence[int]) -> str:
         parts, last, excepted = [], "\n", False

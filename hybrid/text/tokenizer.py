@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,39 +15,74 @@ import numpy as np
 import tokenizers
 
 from hybrid.errors import HybridError
+from hybrid.text.segmentation import at_boundaries
 
 SENTINEL = "<extra_id_{}>"
 # Letters too rare to merge with what follows. One stands before a piece so that the piece isn't read as a text's start.
 ANCHORS = "ŋжø"
+PART = "\ufffd"  # what a part of a character decodes to
+
+
+def describe(raw: Any) -> dict[str, Any]:
+    """All that a Tokenizer needs of transformers' to encode and decode, as plain JSON."""
+    added = raw.get_added_vocab()
+    sentinels: list[int] = []
+    while (name := SENTINEL.format(len(sentinels))) in added:
+        sentinels.append(added[name])
+    single, pair = raw("a"), raw("a", "a")
+    flagged = (token for token, entry in raw.added_tokens_decoder.items() if entry.special)
+    # A special token with no role, added after the vocabulary was learned, is a marker that the model was tuned to
+    # read or write, such as <hl>. It is an ordinary token here.
+    roles = {raw.unk_token_id, raw.mask_token_id, raw.pad_token_id, raw.bos_token_id, raw.eos_token_id}
+    roles |= {*sentinels, *pair["input_ids"]}
+    learned = raw.backend_tokenizer.get_vocab_size(with_added_tokens=False)
+    special = {token for token in (*raw.all_special_ids, *flagged, *sentinels) if token in roles or token < learned}
+    return {
+        "spec": _without_specials(json.loads(raw.backend_tokenizer.to_str()), special),
+        "size": len(raw),
+        "max_length": int(raw.model_max_length),
+        "unk": raw.unk_token_id,
+        "mask": raw.mask_token_id,
+        "pad": raw.pad_token_id or 0,
+        "eos": raw.eos_token_id,
+        "sentinels": sentinels,
+        "special": sorted(special),
+        "single": single["input_ids"],  # the tokens of the text "a", and of a pair of them
+        "pair": pair["input_ids"],
+        "pair_types": pair.get("token_type_ids", []),
+    }
 
 
 class Tokenizer:
     """Wraps a transformers tokenizer, `raw`. Here a text is always just text: it never spells a special token."""
 
-    def __init__(self, raw: Any) -> None:
+    unicode_words = True  # False under the rule of release 0.1.0, by which only letters and digits join in a word
+
+    def __init__(self, raw: Any, description: dict[str, Any] | None = None) -> None:
         self.raw = raw
-        self.size: int = len(raw)
-        self.unk: int | None = raw.unk_token_id
-        self.mask: int | None = raw.mask_token_id
-        self.pad: int = raw.pad_token_id or 0
+        self.description = described = description or describe(raw)
+        self.size: int = described["size"]
+        self.max_length: int = described["max_length"]
+        self.unk: int | None = described["unk"]
+        self.mask: int | None = described["mask"]
+        self.pad: int = described["pad"]
+        self.eos: int | None = described["eos"]
+        self.sentinels: list[int] = described["sentinels"]
+        self.special: frozenset[int] = frozenset(described["special"])
 
-        added = raw.get_added_vocab()
-        self.sentinels: list[int] = []
-        while (name := SENTINEL.format(len(self.sentinels))) in added:
-            self.sentinels.append(added[name])
-        marked = (token for token, entry in raw.added_tokens_decoder.items() if entry.special)
-        self.special: frozenset[int] = frozenset([*raw.all_special_ids, *marked, *self.sentinels])
-
-        spec = _without_specials(json.loads(raw.backend_tokenizer.to_str()), self.special)
-        self.fingerprint = hashlib.sha256(spec.encode()).hexdigest()[:16]
-        self.backend = tokenizers.Tokenizer.from_str(spec)
+        self.fingerprint = hashlib.sha256(described["spec"].encode()).hexdigest()[:16]
+        self.backend = tokenizers.Tokenizer.from_str(described["spec"])
         self.backend.encode_special_tokens = True
 
+        # What the model expects before a text, after it, and between two, and the last token of the first one's type.
         self.probe = self.encode(["a"])[0]
-        wrapped = raw("a")["input_ids"]
-        opening = wrapped.index(self.probe[0])
-        self.opening: list[int] = wrapped[:opening]
-        self.closing: list[int] = wrapped[opening + len(self.probe) :]
+        single, pair, types = described["single"], described["pair"], described["pair_types"]
+        start = single.index(self.probe[0])
+        end = start + len(self.probe)
+        self.opening: list[int] = single[:start]
+        self.closing: list[int] = single[end:]
+        self.middle: list[int] = pair[end : len(pair) - len(self.probe) - len(self.closing)]
+        self.separator: int | None = pair[types.index(1) - 1] if 1 in types else None
 
     def __reduce__(self) -> tuple[type[Tokenizer], tuple[Any]]:
         return type(self), (self.raw,)
@@ -91,6 +127,16 @@ class Tokenizer:
         ends = list(accumulate((end for _, end in self.backend.encode(text, add_special_tokens=False).offsets), max))
         return [text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)])] if ends else []
 
+    def unknown_characters(self, text: str) -> list[str]:
+        """Those that it has no token for. WordPiece reads a whole word as unknown for one of them."""
+        if self.unk is None:
+            return []
+        encoding = self.backend.encode(text, add_special_tokens=False)
+        unknown = (text[a:b] for token, (a, b) in zip(encoding.ids, encoding.offsets, strict=True) if token == self.unk)
+        suspects = list(dict.fromkeys("".join("".join(unknown).split())))
+        alone = zip(suspects, self.encode(suspects), strict=True)
+        return [character for character, tokens in alone if self.unk in tokens] or suspects
+
     def wrap(self, tokens: Sequence[int]) -> list[int]:
         """Add what the model expects around a text, such as CLS and SEP."""
         return [*self.opening, *tokens, *self.closing]
@@ -127,19 +173,42 @@ class Tokenizer:
 
     @cached_property
     def starts_word(self) -> np.ndarray:
-        """Tokens that start with a space or a punctuation mark, which counts as a word."""
+        """Tokens that start with no letter or digit. A long text is cut before one."""
         return np.array([not _inside_word(piece[:1]) for piece in self.pieces])
 
-    @cached_property
-    def ends_word(self) -> np.ndarray:
-        return np.array([not _inside_word(piece[-1:]) and piece != " " for piece in self.pieces])
+    def texts_of(self, tokens: Sequence[int]) -> list[str]:
+        """Their `pieces`, except that a character in several tokens is spelled by the first, and the rest are empty."""
+        texts = [self.pieces[token] for token in tokens]
+        first = 0  # of the tokens that spell the latest character
+        for at in range(1, len(texts)) if self.unicode_words else ():
+            if texts[at].startswith(PART) and texts[first].endswith(PART):
+                texts[first], texts[at] = self.decode_piece(tokens[first : at + 1]), ""
+            else:
+                first = at
+        return texts
 
     def word_starts(self, tokens: Sequence[int]) -> np.ndarray:
-        ids = np.asarray(tokens, dtype=np.int64)
-        starts = self.starts_word[ids]
-        starts[1:] |= self.ends_word[ids[:-1]]
+        """Which tokens start a word or a punctuation mark. A lone space starts the word after it."""
+        pieces = [self.pieces[token] for token in tokens]
+        if self.unicode_words:
+            # A special token, such as the unknown one, has no piece, and stands alone.
+            texts = [text if piece else "\0" for piece, text in zip(pieces, self.texts_of(tokens), strict=True)]
+            starts = np.array(at_boundaries(texts), bool)
+            starts[[at for at in range(1, len(texts)) if texts[at - 1] == " " and texts[at][:1].isalnum()]] = False
+        else:
+            starts = self.starts_word[np.asarray(tokens, np.int64)]
+            starts[1:] |= np.array([not _inside_word(piece[-1:]) and piece != " " for piece in pieces[:-1]], bool)
         starts[:1] = True
         return starts
+
+    @contextmanager
+    def word_rule(self, unicode_words: bool) -> Iterator[None]:
+        """For resuming a run under the rule that it began with."""
+        before, self.unicode_words = self.unicode_words, unicode_words
+        try:
+            yield
+        finally:
+            self.unicode_words = before
 
 
 def check_text(text: object) -> None:
@@ -152,12 +221,14 @@ def check_text(text: object) -> None:
 
 
 def _inside_word(character: str) -> bool:
-    return character.isalnum() or character == "\ufffd"  # the second is a part of a character
+    return character.isalnum() or character == PART
 
 
-def _without_specials(spec: dict[str, Any], special: frozenset[int]) -> str:
+def _without_specials(spec: dict[str, Any], special: set[int]) -> str:
     """A Unigram model holds its special tokens as ordinary pieces, and would match them. Respell those with a space."""
     spec |= {"truncation": None, "padding": None}
+    for token in spec["added_tokens"]:
+        token["special"] &= token["id"] in special
     if spec["model"]["type"] == "Unigram":
         vocabulary = spec["model"]["vocab"]
         respelled = {token for token in special if token < len(vocabulary)}

@@ -20,11 +20,11 @@ from typing import Any
 
 import tokenizers
 from tokenizers.pre_tokenizers import ByteLevel
-from transformers import PreTrainedTokenizerFast
 
 from hybrid.atomic import write_cached
 from hybrid.checksums import checksum
 from hybrid.errors import HybridError
+from hybrid.flags import setting
 from hybrid.text.files import Corpus, read_texts
 from hybrid.text.paths import cache_root, corpus_files, file_stamps
 from hybrid.text.tokenizer import SENTINEL, Tokenizer, check_text
@@ -89,7 +89,7 @@ def learn_pieces(corpus: Corpus, count: int, cache: Path | None = None, **readin
         return [(piece, score) for piece, score in json.loads(path.read_bytes())]
     except OSError as error:
         raise HybridError(
-            f"Can't cache the vocabulary in {root}: {error}. Make room, or choose another --cache."
+            f"Can't cache the vocabulary in {root}: {error}. Make room, or choose another {setting('cache')}."
         ) from None
 
 
@@ -105,6 +105,8 @@ def _is_intact(path: Path) -> bool:
 
 def make_tokenizer(pieces: Pieces, specials: Specials, max_length: int) -> Tokenizer:
     """Special tokens come first, and sentinels count down from the last id, as T5's do."""
+    from transformers import PreTrainedTokenizerFast
+
     in_bytes = ByteLevel(add_prefix_space=False, use_regex=False)
     scores = {in_bytes.pre_tokenize_str(piece)[0][0]: score for piece, score in pieces}
     rare = min(scores.values(), default=0.0) - 10  # SentencePiece's own score for a character that it lacks
@@ -131,7 +133,9 @@ def _learn(sample: list[str], count: int) -> Pieces:
 
     model = io.BytesIO()
     if not sample:
-        raise HybridError("The corpus has no text to learn a vocabulary from. Check its path, and --column.")
+        raise HybridError(
+            f"The corpus has no text to learn a vocabulary from. Check its path, and {setting('column')}."
+        )
     log.info("Learning a vocabulary from %s characters of the corpus.", f"{sum(map(len, sample)):,}")
     try:
         sentencepiece.SentencePieceTrainer.train(

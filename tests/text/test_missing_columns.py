@@ -16,7 +16,7 @@ def test_a_missing_column_has_its_own_error(tmp_path, name, content, on_broken):
 
 
 def test_so_has_one_in_rows_from_python_and_it_keeps_the_cure():
-    with pytest.raises(MissingColumnError, match=r"Row 1 has no column 'label'.*--skip-broken"):
+    with pytest.raises(MissingColumnError, match=r"Row 1 has no column 'label'.*skip_broken=True"):
         list(read_rows([{"text": "hello"}], {"label": "label"}, dict, None, refuse))
 
 

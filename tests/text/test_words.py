@@ -1,0 +1,131 @@
+"""The one rule for words, in scoring, masking, tagging and ROUGE."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import regex
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hybrid
+from hybrid.finetuning.reader import Reader
+from hybrid.objectives import Mlm, Phrases, Sampler
+from hybrid.objectives.formats import Rewrite
+from hybrid.text.rouge import rouge
+from hybrid.text.segmentation import segments, spaced_words, words
+from hybrid.text.words import word_tokenizer
+
+HINDI = "मछुआरों ने नौकाओं को किनारे लगाया"
+SCRIPTS = {
+    "Hindi": (HINDI, HINDI.split()),
+    "Arabic": ("ذَهَبَ الوَلَدُ إلى المدرسة", ["ذَهَبَ", "الوَلَدُ", "إلى", "المدرسة"]),
+    "Persian": ("من می\u200cخواهم بروم", ["من", "می\u200cخواهم", "بروم"]),
+    "Thai": ("ฉันกินข้าว", ["ฉั", "น", "กิ", "น", "ข้", "า", "ว"]),
+    "Chinese": ("我在2024年买了iPhone", ["我", "在", "2024", "年", "买", "了", "iPhone"]),
+    "Japanese": ("私はコーヒーを飲む", ["私", "は", "コーヒー", "を", "飲", "む"]),
+    "Korean": ("나는 학교에 간다", ["나는", "학교에", "간다"]),
+}
+every_script = pytest.mark.parametrize(("text", "expected"), SCRIPTS.values(), ids=SCRIPTS)
+english = st.text(st.sampled_from("ab Z9_.,'-\n\t(%"))
+
+
+@pytest.fixture(scope="module")
+def model(tiny):
+    """Its vocabulary is English, so any other character is two or three tokens of a byte each."""
+    return hybrid.load(tiny("roberta"), device="cpu")
+
+
+@every_script
+def test_words_are_unicodes(text, expected):
+    between_boundaries = [part for part in regex.split(r"(?V1w)\b", text) if part.strip()]
+    assert words(text) == spaced_words(text) == between_boundaries == expected
+
+
+@given(st.text())
+def test_nothing_is_lost(text):
+    assert "".join(segments(text)) == text
+    assert "".join(spaced_words(text)) == "".join(text.split())
+
+
+@given(english)
+def test_english_words_are_as_they_were(model, text):
+    assert words(text) == re.findall(r"[^\W_]+", text)
+    assert spaced_words(f"“é{text}”") == f"“é{text}”".split()
+    tokenizer = model.bundle.tokenizer
+    [tokens] = tokenizer.encode([text])
+    with tokenizer.word_rule(unicode_words=False):
+        before = tokenizer.word_starts(tokens)
+    assert tokenizer.word_starts(tokens).tolist() == before.tolist()
+
+
+@every_script
+def test_scoring_masking_and_tagging_agree(model, text, expected):
+    tokenizer = model.bundle.tokenizer
+    [tokens] = tokenizer.encode([text])
+    units = np.split(tokens, np.flatnonzero(tokenizer.word_starts(tokens))[1:])
+    assert [tokenizer.decode(unit.tolist()).strip() for unit in units] == expected
+    assert [word.text.strip() for word in model.score(text, whole_words=True).words] == expected
+    assert [text[word.start : word.end] for word in Reader(model.bundle).words(text)[1]] == expected
+    own = word_tokenizer(text)
+    assert [own.pieces[token].strip() for token in own.encode([text])[0]] == expected
+
+    for _, target in Mlm(0.4, "word")([tokens] * 8, range(8), model.bundle.format, Sampler()):
+        hidden = np.split(np.array(target[1:-1]) >= 0, np.cumsum([len(unit) for unit in units])[:-1])
+        assert all(word.all() or not word.any() for word in hidden) and 0 < sum(map(all, hidden)) < len(expected)
+
+
+def test_phrases_are_hidden_anywhere_in_an_unspaced_text(model):
+    format, text = Rewrite(model.bundle.tokenizer, 256, 2), "渔民们把船拖上岸然后回家吃饭休息"
+    documents = format.tokenizer.encode([text] * 30)
+    sources = [format.tokenizer.raw.decode(each.source) for each in Phrases()(documents, range(30), format, Sampler())]
+    assert len({source.index("<mask>") for source in sources}) > 5 and "\ufffd" not in "".join(sources)
+
+
+def test_rouge_counts_whole_words():
+    unlike, half, thai = rouge(["दिल मिला काम", "दिल मिला", "กิน"], ["दाल माली कीमा", "दिल माली", "กัน"])
+    assert (unlike["rouge1"], half["rouge1"], thai["rouge1"]) == (0, 50, 50)
+
+
+class Stop(Exception):
+    pass
+
+
+def test_a_run_keeps_the_rule_that_it_began_with(open_tiny, tmp_path):
+    """A run whose record says nothing of words is one of release 0.1.0, which found a word at each vowel sign."""
+    counts = []
+
+    def count_words(tokens, rng, format):
+        counts.append(int(format.tokenizer.word_starts(tokens).sum()))
+        if interrupted:
+            raise Stop
+        return Mlm()([tokens], [0], format, Sampler())[0]
+
+    def run():
+        counts.clear()
+        hybrid.pretrain(model, ["我在家吃饭"] * 4, out=tmp_path, objective=count_words, steps=1, quiet=True)
+
+    model, interrupted = open_tiny("roberta"), True
+    with pytest.raises(Stop):
+        run()
+    assert set(counts) == {5}
+    record = json.loads((tmp_path / "run.json").read_text())
+    del record["words"]
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    interrupted = False
+    run()
+    assert set(counts) == {1} and model.bundle.tokenizer.unicode_words
+
+
+def test_a_tagger_keeps_the_rule_that_it_was_tuned_under(open_tiny, tmp_path, monkeypatch):
+    rows = [{"tokens": ["ฉัน", "กิน"], "tags": ["B-X", "O"]}]
+
+    def words_of(out):
+        tuned = hybrid.finetune(open_tiny("roberta"), rows, "tag", out=tmp_path / out, steps=1, quiet=True)
+        return len(Reader(tuned.bundle).words("ฉัน กิน")[1])
+
+    with monkeypatch.context() as patch:
+        patch.setattr("hybrid.finetuning.finetuning.word_rule", lambda _: {})
+        assert words_of("old") == 2
+    assert (words_of("old"), words_of("new")) == (2, 4)
