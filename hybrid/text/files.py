@@ -8,19 +8,12 @@ from typing import Any, Literal, TextIO
 
 from hybrid.charset import open_text
 from hybrid.errors import HybridError
+from hybrid.flags import setting
+from hybrid.text import misreading
+from hybrid.text.frames import is_frame, rows_of
+from hybrid.text.json_files import OBJECT, json_rows, start_of, whole_json
 from hybrid.text.paths import corpus_files, format_of, one_file
-from hybrid.text.tables import (
-    LONGEST_LINE,
-    Broken,
-    MissingColumnError,
-    Rows,
-    csv_rows,
-    json_rows,
-    lines,
-    parquet_rows,
-    plain,
-    whole_json,
-)
+from hybrid.text.tables import LONGEST_LINE, Broken, MissingColumnError, Rows, arrow_rows, csv_rows, lines, plain
 
 Corpus = str | Path | Iterable[Any]
 Unit = Literal["line", "paragraph", "file"]
@@ -56,14 +49,23 @@ def read_texts(
     """Stream the texts of a corpus. An empty cell gives an empty text, so that texts stay in step with rows.
 
     Args:
-        corpus: A file, folder or pattern, a list of them, or an iterable of texts or records.
+        corpus: A file, folder or pattern, a list of them, a DataFrame, or an iterable of texts or records.
         column: The column that holds a table's text. By default it is one with a usual name, such as "text".
         encoding: The files' encoding. By default it is detected.
         unit: What makes one text in a plain file: a "line", a "paragraph" or the whole "file".
         on_broken: Takes the message about each broken row, which is then skipped. Without it, the row is an error.
     """
-    placed = placed_texts(corpus, column=column, encoding=encoding, unit=unit, on_broken=on_broken)
+    placed = placed_texts(corpus, column=column, encoding=encoding, unit=unit, on_broken=on_broken, prose=True)
     return (text for _, text in placed)
+
+
+def texts_in(texts: Iterable[str]) -> Iterable[str]:
+    """For what takes many texts, and no path: of a DataFrame, those of its text column."""
+    if not is_frame(texts):
+        return texts
+    return (
+        text for _, text in _texts(_numbered(rows_of(texts), "Row"), None, None, "Pass the one that holds the text.")
+    )
 
 
 def placed_texts(
@@ -73,26 +75,46 @@ def placed_texts(
     encoding: str | None = None,
     unit: Unit = "line",
     on_broken: OnBroken = None,
+    prose: bool = False,
 ) -> Placed:
-    """The texts of `read_texts`, each after its place."""
-    files = corpus_files(corpus)
+    """The texts of `read_texts`, each after its place. With `prose`, it warns of the first file that looks wrapped."""
+    files, which = corpus_files(corpus), f"Say which holds the text with {setting('column')}."
     if files is None:
+        corpus = rows_of(corpus)
         if not isinstance(corpus, Iterable) or isinstance(corpus, Mapping | bytes):
             raise HybridError(
                 f"A corpus is a path, a list of paths or an iterable of texts, not a {type(corpus).__name__}. "
                 "Of a data set with splits, pass one split."
             )
-        yield from _texts(((f"The corpus's item {n}", item) for n, item in enumerate(corpus, 1)), column, on_broken)
+        yield from _texts(_numbered(corpus, "The corpus's item"), column, on_broken, which)
         return
     wanted = [plain(column)] if column else TEXT_COLUMNS
-    advice = f"names a column {' or '.join(map(repr, wanted))}. Name the text's column with --column."
+    advice = f"names a column {' or '.join(map(repr, wanted))}. Name the text's column with {setting('column')}."
     for path in files:
-        if format_of(path) in ("text", None):
-            with open_text(path, encoding) as file:
-                yield from plain_texts(file, path, unit)
-        else:
-            rows = _rows(path, encoding, wanted, lambda names: any(name in names for name in wanted), advice)
-            yield from _texts(rows, column, on_broken)
+        format = format_of(path) or ("json" if column and _opens_object(path, encoding) else "text")
+        if format != "text":
+            rows = _rows(path, format, encoding, wanted, lambda names: any(name in names for name in wanted), advice)
+            yield from _texts(rows, column, on_broken, which)
+            continue
+        with open_text(path, encoding) as file:
+            texts = plain_texts(file, path, unit)
+            top = list(itertools.islice(texts, misreading.SAMPLE if prose and unit == "line" else 1))
+            if top:
+                misreading.warn_if_json(top[0][1], path)
+                prose = prose and not misreading.warn_if_wrapped([text for _, text in top], path)
+            yield from itertools.chain(top, texts)
+
+
+def _opens_object(path: Path, encoding: str | None) -> bool:
+    """Whether a file is JSON, whatever its name. A pipe can't be read twice, and holds plain text."""
+    if not path.is_file():
+        return False
+    with open_text(path, encoding) as file:
+        return bool(OBJECT.match(start_of(file)))
+
+
+def _numbered(items: Iterable[Any], name: str) -> Rows:
+    return ((f"{name} {number}", item) for number, item in enumerate(items, 1))
 
 
 def read_records(
@@ -106,7 +128,7 @@ def read_records(
     """Stream a table's rows, keyed by their columns. Values from CSV are strings; JSON and Parquet keep their types.
 
     Args:
-        path: A .jsonl, .json, .csv, .tsv or .parquet file, or a folder or pattern of them.
+        path: A .jsonl, .json, .csv, .tsv, .parquet or .arrow file, or a folder or pattern of them.
         columns: The columns that every row must have. Case and spacing in a name don't count.
         optional: Columns that are read from the rows that have them.
         encoding: The files' encoding. By default it is detected.
@@ -115,11 +137,14 @@ def read_records(
     advice = f"names the columns {', '.join(columns)}. Check its header."
     wanted = [plain(column) for column in (*columns, *optional)]
     for file in corpus_files(Path(path)) or ():
-        if format_of(file) in ("text", None):
+        format = format_of(file) or ("json" if _opens_object(file, encoding) else "text")
+        if format == "text":
             raise HybridError(
                 f"{file} should be a .jsonl, .json, .csv, .tsv or .parquet table of {', '.join(columns)}."
             )
-        for place, row in _rows(file, encoding, wanted, set(wanted[: len(columns)]).issubset, advice, trim=False):
+        for place, row in _rows(
+            file, format, encoding, wanted, set(wanted[: len(columns)]).issubset, advice, trim=False
+        ):
             try:
                 row = _as_record(row)
                 names = {plain(key) for key in row}
@@ -145,20 +170,25 @@ def read_json(path: str | Path, *, encoding: str | None = None) -> Any:
 
 def _rows(
     path: Path,
+    format: str,
     encoding: str | None,
     wanted: Collection[str],
     is_header: Callable[[Collection[str]], bool],
     advice: str,
     trim: bool = True,
 ) -> Rows:
-    if format_of(path) == "parquet":
+    if format in ("parquet", "arrow"):
         # With the wanted columns missing, read them all, so that the message can list them.
-        yield from parquet_rows(
-            path, lambda names: [n for n in names if plain(n) in wanted] if is_header([*map(plain, names)]) else names
+        yield from arrow_rows(
+            path,
+            format == "parquet",
+            lambda names: [n for n in names if plain(n) in wanted] if is_header([*map(plain, names)]) else names,
         )
         return
     with open_text(path, encoding) as file:
-        yield from json_rows(file, path) if format_of(path) == "json" else csv_rows(file, path, is_header, advice, trim)
+        yield from (
+            json_rows(file, path, is_header) if format == "json" else csv_rows(file, path, is_header, advice, trim)
+        )
 
 
 def plain_texts(file: TextIO, name: Path | str, unit: Unit = "line") -> Placed:
@@ -173,29 +203,34 @@ def plain_texts(file: TextIO, name: Path | str, unit: Unit = "line") -> Placed:
             size += len(line)
             if size > LONGEST_LINE:
                 raise HybridError(
-                    f"{name}, line {number} ends a {unit} of over {LONGEST_LINE:,} characters. Use --unit line."
+                    f"{name}, line {number} ends a {unit} of over {LONGEST_LINE:,} characters. "
+                    f"Use {setting('unit', 'line')}."
                 )
         # Within a paragraph a line end is only wrapping.
         if text := "".join(parts).strip() if unit == "file" else " ".join(map(str.strip, parts)).strip():
             yield f"{name}, line {number - len(parts) + 1}", text
 
 
-def _texts(rows: Rows, column: str | None, on_broken: OnBroken) -> Placed:
+def _texts(rows: Rows, column: str | None, on_broken: OnBroken, which: str) -> Placed:
+    """`which` says what to do if it isn't plain which column holds the text."""
     named = column
     for place, row in rows:
         try:
             if row is not None and not isinstance(row, str):
                 record = _as_record(row)
-                column = named or _text_column(record, place, column)
+                column = named or _text_column(record, place, column, which)
                 row = record[_key(record, column)]
             if isinstance(row, bool) or not isinstance(row, str | int | float | None):
                 raise Broken(f"has a {type(row).__name__} in '{column}', where text should be")
-            yield place, "" if row is None else str(row)
+            yield (
+                place,
+                "" if row is None or row != row else str(row),
+            )  # the second is NaN, which pandas has for nothing
         except Broken as fault:
             report_broken(place, fault, on_broken)
 
 
-def _text_column(record: Mapping[str, Any], place: str, earlier: str | None) -> str:
+def _text_column(record: Mapping[str, Any], place: str, earlier: str | None, which: str) -> str:
     """The first record decides, unless it had to guess and a later one has a likelier column."""
     likely = [key for key in record if plain(key) in TEXT_COLUMNS]
     if earlier and (plain(earlier) in TEXT_COLUMNS or not likely):
@@ -204,7 +239,7 @@ def _text_column(record: Mapping[str, Any], place: str, earlier: str | None) -> 
     likely = likely or [key for key, value in record.items() if isinstance(value, str | None)]
     if len(likely) != 1:
         names = ", ".join(repr(key) for key in likely or record)
-        raise HybridError(f"{place} has the columns {names}. Say which holds the text with --column.")
+        raise HybridError(f"{place} has the columns {names}. {which}")
     return likely[0]
 
 

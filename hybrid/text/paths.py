@@ -1,11 +1,13 @@
 """Which files a corpus names, and what format each is in."""
 
 import glob
+import json
 import logging
 import os
 from pathlib import Path
 from typing import Any
 
+from hybrid.charset import COMPRESSED
 from hybrid.errors import HybridError
 
 FORMATS = {
@@ -18,12 +20,14 @@ FORMATS = {
     ".csv": "csv",
     ".tsv": "csv",
     ".parquet": "parquet",
+    ".arrow": "arrow",
 }
 
 
 def format_of(path: str | os.PathLike[str]) -> str | None:
-    """The format that a file's extension names, gzipped or not."""
-    return FORMATS.get(Path(os.fspath(path).lower().removesuffix(".gz")).suffix)
+    """The format that a file's extension names, compressed or not."""
+    name = Path(os.fspath(path).lower())
+    return FORMATS.get(Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix)
 
 
 def corpus_files(corpus: Any) -> list[Path] | None:
@@ -48,7 +52,8 @@ def _are_paths(items: list[Any] | tuple[Any, ...]) -> bool:
     if not all(isinstance(item, str | os.PathLike) for item in items):
         return False
     return all(map(_looks_like_path, items)) or any(
-        isinstance(item, os.PathLike) or (item.lower().endswith((*FORMATS, ".gz")) and _exists(item)) for item in items
+        isinstance(item, os.PathLike) or (item.lower().endswith((*FORMATS, *COMPRESSED)) and _exists(item))
+        for item in items
     )
 
 
@@ -78,6 +83,13 @@ def _walk(folder: Path) -> list[Path]:
     files: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+        if "dataset_dict.json" in names and folders:
+            raise HybridError(
+                f"{parent} holds the splits {', '.join(folders)} of a data set. Name one, such as "
+                f"{Path(parent, 'train' if 'train' in folders else folders[0])}."
+            )
+        if "dataset_info.json" in names and "state.json" in names:
+            names = _shards(Path(parent, "state.json"))
         files += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
     readable = [file for file in files if format_of(file)]
     if not readable:
@@ -87,6 +99,14 @@ def _walk(folder: Path) -> list[Path]:
             "Left out %d of the files in %s for their extension, such as %s.", len(others), folder, others[0].name
         )
     return readable
+
+
+def _shards(state: Path) -> list[str]:
+    """The files with the rows of a data set that `save_to_disk` wrote. Its folder also has notes and caches."""
+    try:
+        return [Path(each["filename"]).name for each in json.loads(state.read_bytes())["_data_files"]]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise HybridError(f"{state} doesn't list its data set's files ({error!r}). Save the data set again.") from None
 
 
 def _refuse(error: OSError) -> None:

@@ -1,21 +1,18 @@
-"""The rows of a CSV, JSON or Parquet file, one at a time."""
+"""The rows of a CSV, Parquet or Arrow file, one at a time."""
 
 import csv
 import itertools
-import json
-import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from hybrid.charset import FENCE, unfenced
+from hybrid.charset import FENCE
 from hybrid.errors import HybridError
+from hybrid.text.quoting import is_quoted
 
 LONGEST_LINE = 16_000_000  # characters
-LONGEST_ARRAY = 256_000_000  # characters; one JSON array is parsed whole
 HEADER_WITHIN = 50  # lines
 SEPARATORS = ",;\t|"
-_BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
 
 # A row comes with its place ("papers.csv, line 7"). One that can't be parsed is a Broken.
 Rows = Iterator[tuple[str, Any]]
@@ -43,58 +40,6 @@ def lines(file: TextIO, path: Path | str) -> Iterator[str]:
         yield line.removeprefix("\ufeff")
 
 
-def json_rows(file: TextIO, path: Path) -> Rows:
-    """The values of JSON Lines or of one JSON array, whichever the file holds."""
-    if not _opens_array(file):
-        for number, line in enumerate(lines(file, path), 1):
-            if line.strip() and not FENCE.match(line):
-                yield f"{path}, line {number}", _parse_json(line.rstrip())
-        return
-    text = _whole(file, path)
-    items = json_document(text, path)
-    # The parser keeps no positions, so each item is passed over once more to count the lines above it.
-    decoder, end, counted, line_number = json.JSONDecoder(strict=False), text.index("["), 0, 1
-    for number, item in enumerate(items, 1):
-        begin = end + len(_BEFORE_ITEM.match(text, end)[0])  # type: ignore[index]
-        line_number += text.count("\n", counted, begin)
-        counted, end = begin, decoder.raw_decode(text, begin)[1]
-        yield f"{path}, line {line_number}, item {number}", item
-
-
-def _opens_array(file: TextIO) -> bool:
-    start = unfenced(file.read(4096).removeprefix("\ufeff"))
-    file.seek(0)
-    return start.lstrip().startswith("[")
-
-
-def whole_json(file: TextIO, path: Path) -> Any:
-    return json_document(_whole(file, path), path)
-
-
-def json_document(text: str, path: Path) -> Any:
-    document = _parse_json(text)
-    if isinstance(document, Broken):
-        raise HybridError(f"{path} {document}.")
-    return document
-
-
-def _whole(file: TextIO, path: Path) -> str:
-    text = file.read(LONGEST_ARRAY + 1)
-    if len(text) > LONGEST_ARRAY:
-        raise HybridError(f"{path} is one JSON document of over {LONGEST_ARRAY:,} characters. Save it as JSON Lines.")
-    return unfenced(text.removeprefix("\ufeff"))
-
-
-def _parse_json(text: str) -> Any:
-    try:
-        return json.loads(text, strict=False)
-    except json.JSONDecodeError as error:
-        line = f"line {error.lineno}, " if "\n" in text else ""
-        return Broken(f"is not valid JSON ({error.msg}: {line}column {error.colno})")
-    except (RecursionError, ValueError):
-        return Broken("holds JSON that is nested too deeply, or a number that is too long")
-
-
 def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bool], advice: str, trim: bool) -> Rows:
     """The rows below the header, which is the first row whose plain names satisfy `is_header`.
 
@@ -105,7 +50,7 @@ def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bo
     top = list(itertools.islice(rest, HEADER_WITHIN))
     if not any(line.strip() for line in top):
         return
-    found = _find_header(top, is_header)
+    found = _find_header(top, is_header, "\t" + SEPARATORS if ".tsv" in path.name.lower() else SEPARATORS)
     if found is None:
         shown = [repr(line.strip()[:80]) for line in top if line.strip(SEPARATORS + " \n")][:3]  # a title may be first
         start = ", then ".join(shown) or "empty cells"
@@ -113,7 +58,15 @@ def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bo
     separator, above, header = found
     closing = ["```"] if any(map(FENCE.match, top[:above])) else None
     trim = trim or f"{separator} " in top[above - 1]
-    reader = csv.reader(itertools.chain(top[above:], rest), delimiter=separator, skipinitialspace=trim, strict=True)
+    body: Iterator[str] = itertools.chain(top[above:], rest)
+    quoted = True
+    if separator == "\t" and '"' not in top[above - 1] and file.seekable():
+        quoted = is_quoted(body, len(header), path, above)
+        file.seek(0)
+        body = itertools.islice(lines(file, path), above, None)
+    reader = csv.reader(
+        body, delimiter=separator, quotechar='"' if quoted else None, skipinitialspace=trim, strict=True
+    )
     while True:
         place = f"{path}, line {above + reader.line_num + 1}"
         try:
@@ -130,13 +83,16 @@ def csv_rows(file: TextIO, path: Path, is_header: Callable[[Collection[str]], bo
             yield place, dict(zip(header, itertools.chain(cells, itertools.repeat("")), strict=False))
 
 
-def _find_header(top: list[str], is_header: Callable[[Collection[str]], bool]) -> tuple[str, int, list[str]] | None:
+def _find_header(
+    top: list[str], is_header: Callable[[Collection[str]], bool], separators: str
+) -> tuple[str, int, list[str]] | None:
     """The separator, the number of lines down to the header's last, and the header.
 
-    Sniffing a dialect fails on prose, which is full of commas. The wanted column's name is surer.
+    Sniffing a dialect fails on prose, which is full of commas. The wanted column's name is surer. Of `separators` that
+    fit equally well, the first is taken.
     """
     best = None
-    for separator in SEPARATORS:
+    for separator in separators:
         reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
         try:
             header = next((row for row in reader if is_header([plain(cell) for cell in row])), None)
@@ -155,17 +111,22 @@ def _distinct(header: list[str]) -> list[str]:
     return [name + " " * header[:index].count(name) for index, name in enumerate(header)]
 
 
-def parquet_rows(path: Path, pick: Callable[[list[str]], list[str]]) -> Rows:
-    """The rows of a Parquet file, with only the columns that `pick` chooses from its names."""
+def arrow_rows(path: Path, parquet: bool, pick: Callable[[list[str]], list[str]]) -> Rows:
+    """The rows of a Parquet file or an Arrow stream, with only the columns that `pick` chooses from its names."""
     try:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
         raise HybridError(f"Reading {path} needs pyarrow: pip install pyarrow") from None
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            batches = file.iter_batches(batch_size=1024, columns=pick(file.schema_arrow.names))
+        with pyarrow.OSFile(str(path)) as source:
+            if parquet:
+                file = pyarrow.parquet.ParquetFile(source)
+                batches = file.iter_batches(batch_size=1024, columns=pick(file.schema_arrow.names))
+            else:
+                stream = pyarrow.ipc.open_stream(source)
+                batches = (batch.select(pick(stream.schema.names)) for batch in stream)
             for number, row in enumerate(itertools.chain.from_iterable(batch.to_pylist() for batch in batches), 1):
                 yield f"{path}, row {number}", row
     except (pyarrow.ArrowException, OSError) as error:
-        raise HybridError(f"Can't read {path} as Parquet: {error}") from None
+        raise HybridError(f"Can't read {path} as {'Parquet' if parquet else 'an Arrow stream'}: {error}") from None

@@ -155,14 +155,14 @@ def test_an_empty_cell_keeps_its_place(write):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "text,body\none,two", "'text', 'body'. Say which holds the text with --column"),
-        ("a.jsonl", '{"title": "t", "abstract": "a"}', "'title', 'abstract'. Say which holds the text with --column"),
+        ("a.csv", "text,body\none,two", "'text', 'body'. Say which holds the text with column="),
+        ("a.jsonl", '{"title": "t", "abstract": "a"}', "'title', 'abstract'. Say which holds the text with column="),
         ("a.jsonl", '{"label": "a"}\n{"label": "b", "text": "c"}', "line 2 has the columns 'label', 'text'. Say"),
-        ("a.csv", "title,abstract\nt,a", "starts with 'title,abstract'.*--column"),
-        ("a.csv", "My notes;\n;\nNr;Satz\n1;a", "starts with 'My notes;', then 'Nr;Satz'.*--column"),
+        ("a.csv", "title,abstract\nt,a", "starts with 'title,abstract'.*column="),
+        ("a.csv", "My notes;\n;\nNr;Satz\n1;a", "starts with 'My notes;', then 'Nr;Satz'.*column="),
         ("a.json", '[{"text": "a"},\n{"text": }]', "a.json is not valid JSON.*line 2"),
         ("a.jsonl", '{"text": ' + "[" * 100_000, "nested too deeply"),
-        ("a.txt", b"\x89PNG\r\n\x1a\n" + bytes(64), "doesn't look like text.*--encoding"),
+        ("a.txt", b"\x89PNG\r\n\x1a\n" + bytes(64), "doesn't look like text.*encoding="),
         ("a.txt.gz", gzip.compress(b"some text", mtime=0)[:-6], "not a whole gzip file"),
     ],
     ids=lambda value: str(value)[:24],
@@ -199,12 +199,12 @@ def test_the_encoding_can_be_named(write, monkeypatch, caplog):
     russian = write("ru.txt", "Привет, мир".encode("cp1251"))
     assert list(read_texts(russian, encoding="cp1251")) == ["Привет, мир"]
     list(read_texts(russian))
-    assert "as Windows-1252. If it isn't, give --encoding" in caplog.text
+    assert "as Windows-1252. If it isn't, give encoding=" in caplog.text
     with pytest.raises(HybridError, match="'klingon' is not a known encoding"):
         list(read_texts(russian, encoding="klingon"))
 
     monkeypatch.setattr(charset, "SAMPLE_BYTES", 100)
-    with pytest.raises(HybridError, match=r"is not all utf-8.*--encoding"):
+    with pytest.raises(HybridError, match=r"is not all utf-8.*encoding="):
         list(read_texts(write("late.txt", b"plain words\n" * 20 + "café\n".encode("cp1252"))))
 
 
