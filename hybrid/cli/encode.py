@@ -74,6 +74,7 @@ def embed(
     json: Json = False,
     out: Annotated[Path | None, typer.Option(help="Save the vectors as one .npy file, a row each.")] = None,
     instruction: Instruction = None,
+    prompt_name: Annotated[str | None, typer.Option(help="One of a sentence model's prompts, such as query.")] = None,
     model: ModelName = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
@@ -81,7 +82,7 @@ def embed(
     quantize: Quantize = None,
 ) -> None:
     """Print a vector for each text: a sentence model's own, or the mean of any other model's output."""
-    from hybrid.inference.embedding import Embedder
+    from hybrid.inference.embedding import Embedder, named_prompt
     from hybrid.text.vectors import save_vectors
 
     texts = Texts(text, file, column, encoding, skip_broken)
@@ -89,7 +90,8 @@ def embed(
         raise HybridError(f"--out is {out}, but the vectors are saved in NumPy's format. End its name with .npy.")
     if out and not out.parent.is_dir():
         raise HybridError(f"There is no folder {out.parent} to save {out.name} in. Make it first.")
-    with Embedder(hybrid.load(model, device, dtype, backend, quantize).bundle, instruction) as embedder:
+    bundle = hybrid.load(model, device, dtype, backend, quantize).bundle
+    with Embedder(bundle, instruction, named_prompt(bundle, prompt_name, instruction)) as embedder:
         if out:
             shape = save_vectors(out, (vector.numpy() for _, vector in texts.run(embedder)))
             return log.info("Wrote %s, of %d × %d.", out, *shape)
@@ -116,12 +118,11 @@ def search(
     backend: Backend = "auto",
     quantize: Quantize = None,
 ) -> None:
-    """Print the texts nearest the query in meaning, best first, each after its cosine."""
-    from hybrid.inference.embedding import Embedder
-    from hybrid.inference.similarity import nearest
+    """Print the texts nearest the query in meaning, best first, each after its similarity."""
+    from hybrid.inference.similarity import document_embedder, nearest
 
     texts = Texts(None, file, column, encoding, skip_broken)
-    with Embedder(hybrid.load(model, device, dtype, backend, quantize).bundle, instruction) as embedder:
+    with document_embedder(hybrid.load(model, device, dtype, backend, quantize).bundle, instruction) as embedder:
         hits = nearest(embedder, query, texts.run(embedder), top, query_instruction)
     for hit in hits:
         if json:

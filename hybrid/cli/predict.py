@@ -116,7 +116,11 @@ def _line(task: str, source: str, result: Any) -> str:
         return " ".join(f"{value:.6g}" for value in result)
     if task == "seq2seq":
         return str(result)
-    return f"{result:.6g}" if isinstance(result, float) else f"{result}\t{result.score:.3f}"
+    if isinstance(result, float):
+        return f"{result:.6g}"
+    if task == "classify" and list(result.scores) == ["LABEL_0"]:  # a reranker's one output, which has no name
+        return f"{result.score:.6g}"
+    return f"{result}\t{result.score:.3f}"
 
 
 def _marked(source: str, notes: list[tuple[TextSpan, str]]) -> str:

@@ -25,13 +25,14 @@ def search(session: Session, hypotheses: Sequence[Hypothesis], rules: Rules, ste
     searches = [
         _Search(hypothesis, [hypothesis] * width, [0.0] + [-torch.inf] * (width - 1)) for hypothesis in hypotheses
     ]
+    kept_each_step = max(2, 1 + len(rules.ends)) * width  # so that enough go on, however many end
     tokens = None
     for length in range(1, steps + 1):
         scores = session.step(tokens)
         rules.apply(torch.log_softmax(scores, 1, out=scores), [beam for each in searches for beam in each.live])
-        scores, candidates = scores.topk(min(2 * width, scores.shape[1]))
+        scores, candidates = scores.topk(min(kept_each_step, scores.shape[1]))
         scores += send([each.totals for each in searches], scores.device, scores.dtype).view(-1, 1)
-        totals, picks = scores.view(len(searches), -1).topk(2 * width)
+        totals, picks = scores.view(len(searches), -1).topk(kept_each_step)
         parents, children = picks // scores.shape[1], candidates.view(len(searches), -1).gather(1, picks)
         # One wait for the device. A float32 holds any row or token exactly.
         ranked = torch.stack([totals, parents.float(), children.float()], 2).tolist()
@@ -42,7 +43,7 @@ def search(session: Session, hypotheses: Sequence[Hypothesis], rules: Rules, ste
             kept: list[tuple[float, Hypothesis, int]] = []
             for rank, (total, *pick) in enumerate(options):
                 row, token = map(int, pick)
-                parent, ends = each.live[row], token == rules.end
+                parent, ends = each.live[row], token in rules.ends
                 child = replace(parent, done=True) if ends else replace(parent, tokens=[*parent.tokens, token])
                 if (ends or length == steps) and rank < width:
                     each.finished.append((total / norm, child))

@@ -3,12 +3,14 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hybrid.decoding.settings import Decoding
+from hybrid.errors import HybridError
 from hybrid.runtime.transfer import send
 
 
@@ -23,6 +25,14 @@ class Hypothesis:
     settled: int = 0  # how many of `tokens` are indexed
     distinct: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # the indexed tokens, once each
     ngrams: dict[tuple[int, ...], set[int]] = field(default_factory=dict)  # last tokens, by the tokens before them
+    prompt: list[int] = field(default_factory=list)  # the first `context`
+
+    def __post_init__(self) -> None:
+        self.prompt = self.prompt or self.context
+
+    def last(self, count: int) -> tuple[int, ...]:
+        """That many of its latest tokens, the prompt's included."""
+        return (*self.prompt[-count:], *self.tokens[-count:])[-count:]
 
     @property
     def recent(self) -> list[int]:
@@ -52,17 +62,54 @@ class Rules:
     end: int | None  # the token that ends a text, if it can end
     banned: Tensor  # token ids
 
+    @cached_property
+    def ends(self) -> tuple[int, ...]:
+        return () if self.end is None else self.settings.end_tokens or (self.end,)
+
+    @cached_property
+    def never(self) -> Tensor:
+        """The tokens that are barred wherever they would stand. A bad word that is just an end isn't."""
+        words = self.settings.bad_words_ids
+        alone = [word[0] for word in words if len(word) == 1 and word[0] not in self.ends]
+        own = [*alone, *self.settings.suppress_tokens]
+        return torch.cat([self.banned, send(own, self.banned.device)]) if own else self.banned
+
+    @cached_property
+    def bad_endings(self) -> dict[int, dict[tuple[int, ...], list[int]]]:
+        """The last tokens of the longer bad words, by how many tokens come before, and then by those."""
+        endings: dict[int, dict[tuple[int, ...], list[int]]] = {}
+        for *start, last in self.settings.bad_words_ids:
+            if start:
+                endings.setdefault(len(start), {}).setdefault(tuple(start), []).append(last)
+        return endings
+
+    @cached_property
+    def token_range(self) -> tuple[int, int]:
+        ids = self.settings.token_ids
+        return min(ids, default=0), max(ids, default=0)
+
+    def barred_after(self, hypothesis: Hypothesis) -> list[int]:
+        settings, written = self.settings, len(hypothesis.tokens)
+        barred = hypothesis.repeating(settings.no_repeat_ngram)
+        for count, endings in self.bad_endings.items():
+            barred += endings.get(hypothesis.last(count), ())
+        if written < settings.min_tokens:
+            barred += self.ends
+        if written == (0 if settings.first_token is None else 1):
+            barred += settings.begin_suppress_tokens
+        return barred
+
     def apply(self, scores: Tensor, hypotheses: Sequence[Hypothesis]) -> Tensor:
         """Change the scores [B, V] of each hypothesis's next token, in place."""
         settings = self.settings
-        if len(self.banned):
-            scores.index_fill_(1, self.banned, -torch.inf)
+        lowest, highest = self.token_range
+        if lowest < 0 or highest >= scores.shape[1]:
+            wrong = lowest if lowest < 0 else highest
+            raise HybridError(f"A setting names the token {wrong}. This model's are 0 to {scores.shape[1] - 1}.")
+        if len(self.never):
+            scores.index_fill_(1, self.never, -torch.inf)
         # Rows and tokens, gathered so that a rule costs a device the same few launches for any number of hypotheses.
-        barred: list[tuple[int, int]] = []
-        for row, hypothesis in enumerate(hypotheses):
-            barred += [(row, token) for token in hypothesis.repeating(settings.no_repeat_ngram)]
-            if self.end is not None and len(hypothesis.tokens) < settings.min_tokens:
-                barred.append((row, self.end))
+        barred = [(row, token) for row, hypothesis in enumerate(hypotheses) for token in self.barred_after(hypothesis)]
         if settings.repetition_penalty != 1:
             places, factor = send(_seen(hypotheses), scores.device).unbind(), settings.repetition_penalty
             old = scores[places]

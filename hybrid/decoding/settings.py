@@ -40,6 +40,11 @@ class Decoding:
     mode: Literal["continue", "answer"] | None = None  # None is what the model was trained to do
     first_token: int | None = None  # forced, as BART needs
     last_token: int | None = None  # forced at `max_tokens`
+    end_tokens: tuple[int, ...] = ()  # those that end a text, if they aren't just the model's own
+    # As in transformers: runs of tokens that are never completed, tokens never written, and those never written first.
+    bad_words_ids: tuple[tuple[int, ...], ...] = ()
+    suppress_tokens: tuple[int, ...] = ()
+    begin_suppress_tokens: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         check_lengths(self.min_tokens, self.max_tokens)
@@ -54,6 +59,15 @@ class Decoding:
             raise HybridError("Beam search doesn't sample. Use either beams above 1 or a temperature above 0.")
         if "" in self.stops:
             raise HybridError("A stop string is empty, which would stop at once. Leave it out.")
+        if () in self.bad_words_ids:
+            raise HybridError("One of bad_words_ids is empty. Leave it out.")
+
+    @property
+    def token_ids(self) -> list[int]:
+        """Every token that a setting names."""
+        forced = (token for token in (self.first_token, self.last_token) if token is not None)
+        bad = (token for word in self.bad_words_ids for token in word)
+        return [*forced, *bad, *self.end_tokens, *self.suppress_tokens, *self.begin_suppress_tokens]
 
     @property
     def stops(self) -> tuple[str, ...]:

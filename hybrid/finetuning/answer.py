@@ -18,6 +18,7 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.task_head import add_head
 from hybrid.objectives import Example
 from hybrid.text.files import Record
+from hybrid.text.segmentation import spaced_words
 from hybrid.text.tables import Broken
 
 INPUTS, OUTPUTS = ("question", "context"), ("answers",)
@@ -148,4 +149,4 @@ def _best(context: str, words: Sequence[Word], window: Window, logits: Tensor) -
 
 def _words(answer: str) -> list[str]:
     bare = answer.lower().translate(str.maketrans("", "", string.punctuation))
-    return re.sub(r"\b(a|an|the)\b", " ", bare).split()
+    return spaced_words(re.sub(r"\b(a|an|the)\b", " ", bare))

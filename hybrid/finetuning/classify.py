@@ -7,17 +7,20 @@ import statistics
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from torch import Tensor
 
 from hybrid.errors import HybridError
 from hybrid.extras import imported
 from hybrid.finetuning.reader import Reader
 from hybrid.finetuning.rows import Input, LabeledRow, check_known, inputs, text
 from hybrid.finetuning.settings import Options
+from hybrid.flags import setting
 from hybrid.kinds.bundle import Bundle
-from hybrid.kinds.task_head import add_head
+from hybrid.kinds.task_head import add_head, score_activation
 from hybrid.objectives import Example
 from hybrid.text.files import Record
 
@@ -28,7 +31,7 @@ NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 @dataclass(frozen=True)
 class Label:
     label: str
-    score: float  # its probability
+    score: float  # its probability, or a reranker's score
     scores: dict[str, float]  # every label's, best first
 
     def __str__(self) -> str:
@@ -70,15 +73,25 @@ def examples(reader: Reader, row: LabeledRow) -> list[Example]:
 def predict(reader: Reader, texts: Sequence[Input]) -> list[Any]:
     """A Label each or, from a regression, a number."""
     logits = [each[0] for each in reader.logits([reader.document(each) for each in texts])]
+    activation = _activation(reader.bundle)
     if regresses(reader.bundle):
-        return [each[0].item() for each in logits]
-    apart = len(reader.labels) == 1 or reader.bundle.config.get("problem_type") == "multi_label_classification"
+        return [activation(each).item() for each in logits]
     labels = []
     for each in logits:
-        scores = zip(reader.labels, (each.sigmoid() if apart else each.softmax(0)).tolist(), strict=True)
+        scores = zip(reader.labels, activation(each).tolist(), strict=True)
         ranked = sorted(scores, key=lambda score: -score[1])
         labels.append(Label(*ranked[0], dict(ranked)))
     return labels
+
+
+def _activation(bundle: Bundle) -> Callable[[Tensor], Tensor]:
+    """From a text's logits to its scores, as in transformers' pipeline or, for a reranker, in sentence-transformers."""
+    problem, single = bundle.config.get("problem_type"), len(bundle.labels) == 1
+    if single and (stated := score_activation(bundle.config)):
+        return stated
+    if problem == "regression":
+        return lambda logits: logits
+    return Tensor.sigmoid if single or problem == "multi_label_classification" else lambda logits: logits.softmax(0)
 
 
 def measure(reader: Reader, rows: Sequence[LabeledRow]) -> dict[str, float]:
@@ -98,7 +111,8 @@ def measure(reader: Reader, rows: Sequence[LabeledRow]) -> dict[str, float]:
 
 
 def regresses(bundle: Bundle) -> bool:
-    return bundle.config.get("problem_type") == "regression"
+    """Whether it gives one number. Several come as the scores of a Label."""
+    return bundle.config.get("problem_type") == "regression" and len(bundle.labels) == 1
 
 
 def _is_regression(names: Sequence[str]) -> bool:
@@ -110,7 +124,7 @@ def _number(row: LabeledRow) -> float:
     if not NUMBER.fullmatch(row.wanted) or "," in row.wanted or abs(float(row.wanted)) > 1e15:
         raise HybridError(
             f"{row.place} has the label {row.wanted!r}, and a regression needs a number such as 3.5, below 1e15. "
-            "Mend it or, if the labels are classes, give --no-regression."
+            f"Mend it or, if the labels are classes, give {setting('regression', False)}."
         )
     return float(row.wanted)
 

@@ -14,14 +14,17 @@ from hybrid.finetuning.predicting import TASKS
 from hybrid.finetuning.reader import Reader
 from hybrid.finetuning.rows import LabeledRow, read_rows, split
 from hybrid.finetuning.settings import Options, choose, read_settings
+from hybrid.flags import setting
+from hybrid.inference.running import CHARACTERS_A_TOKEN
 from hybrid.kinds.bundle import Bundle, Tuning
 from hybrid.objectives import Example
 from hybrid.storage import load_bundle
 from hybrid.text.broken import skipping
 from hybrid.text.tables import MissingColumnError
+from hybrid.text.unspellable import Unspellable
 from hybrid.training.cluster import join
 from hybrid.training.data import Data
-from hybrid.training.folder import claim, run_folder
+from hybrid.training.folder import claim, read_record, run_folder, word_rule
 from hybrid.training.loop import train
 from hybrid.training.order import Batch
 from hybrid.training.report import Report
@@ -52,7 +55,8 @@ def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **va
         raise HybridError(f"{row.place} and {rows[0].place} differ in having a text_pair. Give all rows one, or none.")
 
     columns = list(options.columns((*task.INPUTS, *task.OUTPUTS)).values())[: len(rows[0].input)]
-    tuning = Tuning(columns, given.get("max_length"), options.keep)
+    words = word_rule(read_record(folder))
+    tuning = Tuning(columns, given.get("max_length"), options.keep, unicode_words=bool(words))
     network, pooling, config = copy.deepcopy((original.network, original.pooling, original.config))
     bundle = original.into(type(original), network=network, pooling=pooling, config=config, tuning=tuning)
     bundle = task.adapt(bundle, rows, tests, options, given.get("seed", 0))
@@ -63,12 +67,14 @@ def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **va
         rows, tests = split(rows, int(count), lambda row: row.input[-1] if options.task == "answer" else row.input)
     report.say(_summary(bundle, options, rows, tests))
 
+    if cluster.rank == 0:
+        _warn_of_unspellable(bundle, options, [*rows, *tests])
     items = _items(bundle, options, rows, "training", report)
     held_out = _items(bundle, options, tests, "held-out", report)
     sizes, digests = [*map(len, items)], {"data": _digest(items), "eval_data": _digest(held_out)}
     data = Data(items, Batch(held_out, [0] * len(held_out)), 0, sum(sizes), digests)
     settings = choose(bundle, options.task, sizes, given)
-    record = {"task": options.task, "labels": bundle.config.get("id2label")}
+    record = {"task": options.task, "labels": bundle.config.get("id2label"), **words}
     judge = (lambda model: task.measure(Reader(model), tests)) if tests else None
     with claim(folder, cluster), report.showing():
         train(folder, bundle, _examples, data, settings, report, record, judge)
@@ -86,7 +92,7 @@ def _read(source: Any, options: Options, given: dict[str, Any]) -> list[LabeledR
         with skipping(given.get("skip_broken", False)) as on_broken:
             rows = list(read_rows(source, columns, task.row, given.get("encoding"), on_broken, optional))
     except MissingColumnError as error:
-        flags = ", ".join(f"--{role.replace('_', '-')}-column" for role in columns)
+        flags = ", ".join(setting(f"{role}_column") for role in columns)
         raise HybridError(f"{error} To read other columns, name them with {flags}.") from None
     if not rows:
         raise HybridError(f"{source if isinstance(source, str | Path) else 'The data'} has no rows. Check it.")
@@ -103,7 +109,19 @@ def _summary(bundle: Bundle, options: Options, rows: Sequence[LabeledRow], tests
     labels = bundle.labels
     summary += f" {len(labels):,} labels: {', '.join(map(repr, labels[:12]))}{', …' * (len(labels) > 12)}."
     unsure = options.regression is None and len(labels) > 2 and all(map(str.isdecimal, labels))
-    return summary + " They are taken as classes; for amounts, give --regression." * unsure
+    return summary + f" They are taken as classes; for amounts, give {setting('regression', True)}." * unsure
+
+
+def _warn_of_unspellable(bundle: Bundle, options: Options, rows: Sequence[LabeledRow]) -> None:
+    read = Unspellable(bundle.format.source_tokenizer, bundle.name)
+    written = Unspellable(bundle.tokenizer, bundle.name, written=True)
+    for row in rows:
+        texts = (*row.input, row.wanted) if options.task == "embed" else row.input
+        read.note(" ".join(text[: CHARACTERS_A_TOKEN * bundle.max_length] for text in texts), place=row.place)
+        if options.task == "seq2seq":
+            written.note(row.wanted[0], place=row.place)
+    read.warn()
+    written.warn()
 
 
 def _items(bundle: Bundle, options: Options, rows: Sequence[LabeledRow], kind: str, report: Report) -> list[Item]:

@@ -10,8 +10,11 @@ from hybrid.errors import HybridError
 from hybrid.finetuning import answer, classify, detect, embed, seq2seq, tag
 from hybrid.finetuning.reader import Reader
 from hybrid.finetuning.rows import Input
+from hybrid.inference.running import CHARACTERS_A_TOKEN
 from hybrid.kinds.bundle import Bundle
+from hybrid.kinds.task_head import score_activation
 from hybrid.text.tokenizer import check_text
+from hybrid.text.unspellable import Unspellable
 
 log = logging.getLogger("hybrid")
 
@@ -54,10 +57,13 @@ class Predictor:
         if keep not in (None, "start", "end"):
             raise HybridError(f"keep is {keep!r}. Use 'start' or 'end'.")
         own = bundle.tuning.max_length or (bundle.pooling.max_length if bundle.pooling else None)
+        if own is None and score_activation(bundle.config):  # a CrossEncoder keeps its length in its tokenizer
+            own = min(bundle.tokenizer.max_length, bundle.max_length)
         length = own if max_length is None else max_length
         tuning = replace(bundle.tuning, keep=keep or bundle.tuning.keep, max_length=length)
         bundle.runtime()  # made now, so that the copy below shares it and the next call finds it
         self.reader = Reader(replace(bundle, tuning=tuning))
+        self.unspellable = Unspellable(self.reader.tokenizer, bundle.name)
         self.roles: Sequence[str] = ("text",) if self.task == "tag" else TASKS[self.task].INPUTS
         # The names of the inputs in a table. Another's classifier may take one text or two, and doesn't say which.
         self.columns = list(self.roles if self.task in ("tag", "embed") else tuning.columns or self.roles)
@@ -67,6 +73,7 @@ class Predictor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.unspellable.warn()
         if cut := self.reader.overlong:
             which = "The text was" if self.count == 1 else f"{cut:,} of {self.count:,} texts were"
             log.warning("%s %s", which, self.reader.how_cut)
@@ -75,6 +82,9 @@ class Predictor:
         inputs = [self._input(item) for item in items]
         results: list[Any] = TASKS[self.task].predict(self.reader, inputs, **self.settings)
         self.count += len(items)
+        if self.reader.bundle.task:  # `generate` and `embed` report these themselves
+            for texts in inputs:
+                self.unspellable.note(self.reader.kept(" ".join(texts), CHARACTERS_A_TOKEN * self.reader.max_length))
         return results
 
     def _input(self, item: Any) -> Input:

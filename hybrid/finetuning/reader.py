@@ -1,5 +1,6 @@
 """Texts as a task's network reads them: cut to fit, paired, and traced back to their characters."""
 
+import bisect
 import math
 import re
 import unicodedata
@@ -10,16 +11,17 @@ import torch
 from torch import Tensor
 
 from hybrid.errors import HybridError
+from hybrid.flags import setting
 from hybrid.inference.running import CHARACTERS_A_TOKEN, in_batches
 from hybrid.kinds.bundle import Bundle
+from hybrid.text.segmentation import segment_starts
 
 T = TypeVar("T", str, list[int])
 FEWEST_TOKENS = 8  # that a max_length must leave for text
-UNSPACED = re.compile(r"[\u3040-\u9fff]")  # in Chinese and Japanese each character stands alone
 
 
 class Word(NamedTuple):
-    """Letters and digits in a row, or one mark. No token is in two words."""
+    """A word or a punctuation mark, or several that one token joins."""
 
     first: int  # its tokens
     last: int
@@ -34,9 +36,8 @@ class Reader:
         self.bundle, self.tokenizer, self.overlong, self.divided = bundle, bundle.format.source_tokenizer, 0, 0
         self.labels = bundle.labels
         self.max_length, self.keep = bundle.tuning.max_length or bundle.max_length, bundle.tuning.keep
-        probe, opening, closing = self.tokenizer.probe, self.tokenizer.opening, self.tokenizer.closing
-        pair = self.tokenizer.raw("a", "a")["input_ids"]
-        self.middle: list[int] = pair[len(opening) + len(probe) : len(pair) - len(probe) - len(closing)]
+        # A model that release 0.1.0 tuned learned tags only at the starts of that release's words.
+        self.unicode_words = bundle.tuning.unicode_words or not bundle.tuning.columns
         shortest = len(self.joined([], [])) + FEWEST_TOKENS
         if not (isinstance(self.max_length, int) and shortest <= self.max_length <= bundle.max_length):
             raise HybridError(
@@ -45,15 +46,15 @@ class Reader:
 
     @property
     def how_cut(self) -> str:
-        other = "end" if self.keep == "start" else "start"
-        return f"cut to fit {self.max_length:,} tokens, keeping the {self.keep}. For the other, give --keep {other}."
+        other = setting("keep", "end" if self.keep == "start" else "start")
+        return f"cut to fit {self.max_length:,} tokens, keeping the {self.keep}. For the other, give {other}."
 
     def room(self, texts: int = 1) -> int:
         """How many tokens of their own that many texts may have together."""
         return self.max_length - len(self.joined(*[[]] * texts))
 
     def joined(self, first: Sequence[int], second: Sequence[int] | None = None) -> list[int]:
-        return self.tokenizer.wrap(first if second is None else [*first, *self.middle, *second])
+        return self.tokenizer.wrap(first if second is None else [*first, *self.tokenizer.middle, *second])
 
     def tokens(self, text: str) -> list[int]:
         """Of a huge text, only the end that is kept, though still more than fits."""
@@ -88,12 +89,19 @@ class Reader:
     def words(self, text: str) -> tuple[list[int], list[Word]]:
         """The text's tokens, and its words."""
         encoding, words = self.tokenizer.backend.encode(text, add_special_tokens=False), list[Word]()
+        starts = segment_starts(text)
+
+        def one_word(before: int, after: int) -> bool:
+            if self.unicode_words:
+                return bisect.bisect(starts, before) == bisect.bisect(starts, after)
+            return _was_one_word(text[before : after + 1])
+
         for index, (start, end) in enumerate(encoding.offsets):
             piece = text[start:end]
             start, end = end - len(piece.lstrip()), start + len(piece.rstrip())
             if start >= end:
                 continue
-            if words and (start < words[-1].end or _one_word(text[words[-1].end - 1 : start + 1])):
+            if words and (start < words[-1].end or one_word(words[-1].end - 1, start)):
                 words[-1] = words[-1]._replace(last=index, end=end)
             else:
                 words.append(Word(index, index, start, end))
@@ -136,5 +144,8 @@ class Reader:
         return in_batches(documents, len, run)
 
 
-def _one_word(characters: str) -> bool:
-    return not UNSPACED.search(characters) and all(unicodedata.category(each)[0] in "LNM" for each in characters)
+def _was_one_word(characters: str) -> bool:
+    """In release 0.1.0: letters, digits and marks in a row, unless they are Chinese or Japanese."""
+    return not re.search("[\u3040-\u9fff]", characters) and all(
+        unicodedata.category(each)[0] in "LNM" for each in characters
+    )

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from hybrid.errors import HybridError
 from hybrid.finetuning import conll, squad
 from hybrid.text.files import NoColumn, Record, read_records, report_broken
+from hybrid.text.frames import rows_of
 from hybrid.text.paths import corpus_files
 from hybrid.text.tables import Broken
 from hybrid.training.order import derive
@@ -51,8 +52,11 @@ def _records(
     for file in files or ():
         yield from _in_file(file, columns, needed, encoding, on_broken)
     if files is None:
+        data = rows_of(data)
         if not isinstance(data, Iterable) or isinstance(data, Mapping | bytes):
-            raise HybridError(f"The data is a {type(data).__name__}. Give a file, or a list of dicts with {needed}.")
+            raise HybridError(
+                f"The data is a {type(data).__name__}. Give a file, a DataFrame or a list of dicts with {needed}."
+            )
         for number, item in enumerate(data, 1):
             if not isinstance(item, Mapping):
                 raise HybridError(f"Row {number} is a {type(item).__name__}. Each row must be a dict with {needed}.")

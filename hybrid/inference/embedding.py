@@ -8,34 +8,61 @@ import torch
 from torch import Tensor
 
 from hybrid.errors import HybridError
-from hybrid.inference.running import CHARACTERS_A_TOKEN, check_fit, check_texts, in_batches, warn_of_unknowns
+from hybrid.inference.running import CHARACTERS_A_TOKEN, check_fit, check_texts, in_batches
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.pooling import Pooling
 from hybrid.nn.rows import Rows
+from hybrid.settings import suggest
 from hybrid.text.tokenizer import check_text
+from hybrid.text.unspellable import Unspellable
 
 log = logging.getLogger("hybrid")
 
 
-def embed(bundle: Bundle, texts: Sequence[str], instruction: str | None = None) -> Tensor:
-    """[N, E], on the CPU. The model reads `instruction` before each text, and pools only the text (Su et al. 2023)."""
-    with Embedder(bundle, instruction) as embedder:
+def embed(
+    bundle: Bundle, texts: Sequence[str], instruction: str | None = None, prompt_name: str | None = None
+) -> Tensor:
+    """[N, E], on the CPU. The model reads `instruction` before each text, and pools only the text (Su et al. 2023).
+
+    `prompt_name` picks one of a sentence model's own prompts, in place of its default one.
+    """
+    with Embedder(bundle, instruction, named_prompt(bundle, prompt_name, instruction)) as embedder:
         vectors = embedder(texts)
-    return torch.stack(vectors) if vectors else torch.empty(0, embedder.pooling.size)
+    return (
+        torch.stack(vectors) if vectors else torch.empty(0, embedder.pooling.size)[:, : embedder.pooling.truncate_dim]
+    )
+
+
+def named_prompt(bundle: Bundle, name: str | None, instruction: str | None) -> str | None:
+    if name is None:
+        return None
+    if instruction is not None:
+        raise HybridError("An instruction takes the place of a prompt. Give one or the other.")
+    prompts = bundle.pooling.prompts if bundle.pooling else {}
+    if name not in prompts:
+        raise HybridError(f"{bundle.name} has no prompt named {name!r}. {suggest(name, prompts)}")
+    return prompts[name]
+
+
+def search_prompts(bundle: Bundle) -> tuple[str, str]:
+    """What the model reads before a query, and before a text that is searched."""
+    return bundle.pooling.search_prompts if bundle.pooling else ("", "")
 
 
 class Embedder:
     """Embeds one chunk of texts after another and, on leaving its `with`, warns once of all that it cut."""
 
-    def __init__(self, bundle: Bundle, instruction: str | None = None) -> None:
+    def __init__(self, bundle: Bundle, instruction: str | None = None, prompt: str | None = None) -> None:
+        """It reads the `instruction` before each text, or else the `prompt`, or else the model's default prompt."""
         network, tokenizer = bundle.runtime().network, bundle.format.source_tokenizer
         self.bundle, self.stack = bundle, network.encoder or network.stacks[0]
         pooling = self.pooling = (bundle.pooling or Pooling(self.stack.config.width)).to(bundle.device)
-        self.max_length = min(pooling.max_length or tokenizer.raw.model_max_length, bundle.max_length)
+        self.max_length = min(pooling.max_length or tokenizer.max_length, bundle.max_length)
         self.room = self.max_length - len(tokenizer.wrap([]))
         self.count = self.cut = 0
+        self.unspellable = Unspellable(tokenizer.plain, bundle.name)
 
-        self.instruction, self.prefix = instruction, pooling.prompt
+        self.instruction, self.prefix = instruction, pooling.prompt if prompt is None else prompt
         if instruction is not None:
             check_texts(bundle, [instruction])
             self.prefix = instruction + " " * instruction[-1:].isalnum()  # or its last word would run into the text
@@ -48,23 +75,26 @@ class Embedder:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.unspellable.warn()
         if self.cut:
             which = "The text was" if self.count == 1 else f"{self.cut:,} of {self.count:,} texts were"
             log.warning("%s cut to the first %d tokens, all that %s reads.", which, self.max_length, self.bundle.name)
 
     def __call__(self, texts: Sequence[str]) -> list[Tensor]:
         documents = [self.bundle.format.source_tokenizer.wrap(tokens) for tokens in self._fitted(texts)]
-        for document in documents:
+        for text, document in zip(texts, documents, strict=True):
+            self.unspellable.note(self._cased(text[: CHARACTERS_A_TOKEN * self.max_length]), document)
             check_fit(self.bundle, len(document))
             if not document:
                 raise HybridError(f"{self.bundle.name} has no vector for an empty text. Leave that text out.")
-        warn_of_unknowns(self.bundle, *documents)
         self.count += len(texts)
         return in_batches(documents, len, self._run)
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
-        tokenizer = self.bundle.format.source_tokenizer.plain
-        return tokenizer.encode([text.lower() for text in texts] if self.pooling.lowercase else texts)
+        return self.bundle.format.source_tokenizer.plain.encode([self._cased(text) for text in texts])
+
+    def _cased(self, text: str) -> str:
+        return text.lower() if self.pooling.lowercase else text
 
     def _fitted(self, texts: Sequence[str]) -> list[list[int]]:
         """A sentence model was trained on texts cut to its length. Any other model refuses a long one."""
@@ -81,4 +111,4 @@ class Embedder:
     @torch.inference_mode()
     def _run(self, documents: list[list[int]]) -> list[Tensor]:
         hidden = self.stack.read(Rows.joined(documents, self.bundle.device)).hidden[0]
-        return list(self.pooling(hidden, list(map(len, documents)), self.skip).cpu())
+        return list(self.pooling(hidden, list(map(len, documents)), self.skip)[:, : self.pooling.truncate_dim].cpu())

@@ -13,8 +13,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hybrid.errors import HybridError
-from hybrid.inference.embedding import Embedder, embed
+from hybrid.inference.embedding import Embedder, embed, search_prompts
 from hybrid.kinds.bundle import Bundle
+from hybrid.nn.pooling import SIMILARITIES
+from hybrid.text.files import texts_in
 from hybrid.text.tokenizer import check_text
 
 log = logging.getLogger("hybrid")
@@ -28,7 +30,7 @@ SAMPLE = 3000  # texts on which they are tried
 class Hit:
     index: int  # among the texts, from 0
     text: str
-    similarity: float  # the cosine, from -1 to 1
+    similarity: float  # the cosine, from -1 to 1, unless a sentence model names another measure
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,16 @@ def search(
     query_instruction: str | None = None,
 ) -> list[Hit]:
     """The texts nearest the query, best first. They are streamed, so there may be any number."""
-    with Embedder(bundle, instruction) as embedder:
-        unread = iter(texts)
+    with document_embedder(bundle, instruction) as embedder:
+        unread = iter(texts_in(texts))
         chunks = iter(lambda: list(islice(unread, CHUNK)), [])
         embedded = (pair for chunk in chunks for pair in zip(chunk, embedder(chunk), strict=True))
         return nearest(embedder, query, embedded, top, query_instruction)
+
+
+def document_embedder(bundle: Bundle, instruction: str | None) -> Embedder:
+    """For the texts that are searched."""
+    return Embedder(bundle, instruction, search_prompts(bundle)[1])
 
 
 def nearest(
@@ -63,8 +70,11 @@ def nearest(
     check_text(query)
     if not query.strip():
         raise HybridError("The query is empty. Say what to search for.")
-    [asked] = embed(embedder.bundle, [query], embedder.instruction if instruction is None else instruction)
-    hits = (Hit(at, text, F.cosine_similarity(asked, vector, 0).item()) for at, (text, vector) in enumerate(embedded))
+    bundle, similarity = embedder.bundle, SIMILARITIES[embedder.pooling.similarity]
+    instruction = embedder.instruction if instruction is None else instruction
+    with Embedder(bundle, instruction, search_prompts(bundle)[0]) as query_embedder:
+        [asked] = query_embedder([query])
+    hits = (Hit(at, text, similarity(asked, vector).item()) for at, (text, vector) in enumerate(embedded))
     return heapq.nlargest(top, hits, lambda hit: hit.similarity)
 
 

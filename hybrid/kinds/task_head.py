@@ -1,13 +1,14 @@
 """An encoder under a task's head, which is built and named as in transformers, so that checkpoints pass both ways."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hybrid.families.family import HeadLayout
+from hybrid.errors import HybridError
+from hybrid.families.family import TASK_CLASSES, HeadLayout
 from hybrid.kinds.bundle import WEIGHTS, Bundle
 from hybrid.kinds.electra import DETECTOR
 from hybrid.kinds.encoder import Encoder, EncoderNetwork, encoder_of
@@ -15,16 +16,17 @@ from hybrid.nn.initial import initialise
 from hybrid.nn.layers import ACTIVATIONS, Dropout, make_norm
 from hybrid.nn.network import IGNORED, Output
 from hybrid.nn.pooling import Pooling
-from hybrid.nn.rows import Rows
+from hybrid.nn.rows import Rows, spans
 from hybrid.nn.stack import Stack
+from hybrid.objectives.formats import OneMask
 
-# How the name of each task's class in transformers ends.
-CLASSES = {
-    "classify": "ForSequenceClassification",
-    "tag": "ForTokenClassification",
-    "answer": "ForQuestionAnswering",
-    "detect": "ElectraForPreTraining",
+# What a CrossEncoder may apply to its one logit, by the name of its class in torch.
+SCORE_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "Identity": lambda logit: logit,
+    "Sigmoid": torch.sigmoid,
+    "Tanh": torch.tanh,
 }
+ABOUT_A_SCORE = ("sentence_transformers", "sbert_ce_default_activation_function")  # the keys that name one
 
 
 class TaskHead(nn.Module):
@@ -58,12 +60,16 @@ class TaskNetwork(EncoderNetwork):
 
     def logits(self, source: Tensor, lengths: Tensor) -> Tensor:
         """[N, C] for `classify`, and otherwise [S, C]."""
-        rows, types = Rows.packed(source, lengths), None
-        if self.separator is not None:
-            before = F.pad((source == self.separator).cumsum(0), (1, 0))
-            types = (before[:-1] > before[rows.start]).long()
-        hidden = self.encoder.read(rows, types=types).hidden[0]
+        hidden = self.read(Rows.packed(source, lengths))[0]
         return self.task_head(self.pool(hidden, lengths) if self.task == "classify" else hidden)
+
+    def read(self, rows: Rows) -> Tensor:
+        """What the head stands on, [1, S, W]."""
+        types = None
+        if self.separator is not None:
+            before = F.pad((rows.tokens[0] == self.separator).cumsum(0), (1, 0))
+            types = (before[:-1] > before[rows.start]).long()
+        return self.encoder.read(rows, types=types).hidden
 
     def forward(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Output:
         logits, count = self.logits(source, source_lengths), (target != IGNORED).sum()
@@ -77,6 +83,20 @@ class TaskNetwork(EncoderNetwork):
             logits = logits.T.where((starts <= columns) & (columns < ends), -torch.inf).flatten(0, 1)
             target = (target + starts.expand(-1, 2, 1).flatten()).where(target != IGNORED, IGNORED)
         return Output(F.cross_entropy(logits, target, reduction="sum") / count.clamp(min=1), count)
+
+
+class Seq2SeqTaskNetwork(TaskNetwork):
+    """BART's classifier. Its decoder reads the text again, after the token `first`, and the head reads the decoder."""
+
+    def __init__(self, encoder: Stack, decoder: Stack, first: int, head: TaskHead, pooling: str) -> None:
+        super().__init__(encoder, "classify", head, pooling, None)
+        self.decoder, self.first = decoder, first
+
+    def read(self, rows: Rows) -> Tensor:
+        encoded, positions = super().read(rows), rows.positions
+        x = self.decoder.embed(rows.tokens.roll(1, 1).masked_fill(positions == 0, self.first), positions)
+        masks = self.decoder.masks(rows.columns, rows.start, rows.end, spans((rows.start, rows.end)))
+        return self.decoder(x, positions, masks, source=[encoded] * self.decoder.config.layers).hidden
 
 
 class TaskModel(Encoder):
@@ -106,7 +126,28 @@ class TaskModel(Encoder):
 
 def stated_task(config: dict[str, Any]) -> str | None:
     architecture = "".join(config.get("architectures") or ())
-    return next((task for task, ending in CLASSES.items() if architecture.endswith(ending)), None)
+    return next((task for task, ending in TASK_CLASSES.items() if architecture.endswith(ending)), None)
+
+
+def score_activation(config: dict[str, Any]) -> Callable[[Tensor], Tensor] | None:
+    """What sentence-transformers applies to a CrossEncoder's logit, if the config says."""
+    stated = (config.get("sentence_transformers") or {}).get("activation_fn")
+    if not (stated := stated or config.get("sbert_ce_default_activation_function")):
+        return None
+    if (name := stated.split(".")[-1]) not in SCORE_ACTIVATIONS:
+        raise HybridError(
+            f"This CrossEncoder's activation_fn is {stated}, and Hybrid has {', '.join(SCORE_ACTIVATIONS)}. "
+            "Open it with sentence-transformers."
+        )
+    return SCORE_ACTIVATIONS[name]
+
+
+def label_names(labels: Sequence[str]) -> dict[str, Any]:
+    """As a config.json has them."""
+    return {
+        "id2label": {str(id): name for id, name in enumerate(labels)},
+        "label2id": {name: id for id, name in enumerate(labels)},
+    }
 
 
 def head_layout(bundle: Bundle, task: str) -> HeadLayout:
@@ -129,24 +170,26 @@ def with_head(encoder: Bundle, task: str, outputs: int, seed: int = 0) -> TaskMo
         head = TaskHead(dense, activation, make_norm(config) if layout.norm else None, nn.Linear(config.width, outputs))
     initialise(head, config, seed)
     head.dropout.p = 0.0 if task == "answer" else config.dropout
-    pair = encoder.tokenizer.raw("a", "a")
-    types = pair.get("token_type_ids", []) if config.token_types > 1 else []
-    separator = pair["input_ids"][types.index(1) - 1] if 1 in types else None
-    network = TaskNetwork(stack, task, head.to(encoder.device), layout.pooling, separator)
+    head, tokenizer = head.to(encoder.device), encoder.tokenizer
+    if encoder.cross_attends:
+        decoder, [first] = cast(Stack, encoder.network.decoder), encoder.decoder_start
+        both = Seq2SeqTaskNetwork(stack, decoder, first, head, layout.pooling)
+        return encoder.into(
+            TaskModel, network=both.eval(), format=OneMask(tokenizer, config.max_length, config.vocabulary)
+        )
+    network = TaskNetwork(stack, task, head, layout.pooling, tokenizer.separator if config.token_types > 1 else None)
     return encoder.into(TaskModel, network=network.eval(), origin=None)
 
 
 def add_head(bundle: Bundle, task: str, labels: Sequence[str], seed: int) -> TaskModel:
     """The model's encoder under a new head, with an output for each label."""
     encoder = encoder_of(bundle)
-    encoder.config |= {
-        "id2label": {str(id): name for id, name in enumerate(labels)},
-        "label2id": {name: id for id, name in enumerate(labels)},
-        "architectures": [encoder.architecture.transformers_class.replace("ForMaskedLM", CLASSES[task])],
-    }
+    name = encoder.architecture.transformers_class.replace("ForMaskedLM", TASK_CLASSES[task])
+    kept = {key: value for key, value in encoder.config.items() if key not in ABOUT_A_SCORE}
+    encoder.config = kept | label_names(labels) | {"architectures": [name]}
     model = with_head(encoder, task, len(labels), seed)
     if bundle.has_mlm_head and head_layout(model, task).norm:  # it goes on from the masked-language head's first layer
         head, pretrained = model.network.task_head, bundle.network.get_submodule("head").state_dict()
-        kept = [name for name in head.state_dict() if name == "dense.weight" or name.startswith("norm.")]
-        head.load_state_dict({name: pretrained[name] for name in kept}, strict=False)
+        names = [name for name in head.state_dict() if name == "dense.weight" or name.startswith("norm.")]
+        head.load_state_dict({name: pretrained[name] for name in names}, strict=False)
     return model

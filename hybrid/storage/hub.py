@@ -7,19 +7,29 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import huggingface_hub as hub
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, RemoteEntryNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    RemoteEntryNotFoundError,
+)
 
 from hybrid.atomic import settled
 from hybrid.errors import HybridError
+from hybrid.families.architecture import Architecture
 from hybrid.kinds.bundle import WEIGHTS
 from hybrid.storage.folders import MANIFEST, read_json
-from hybrid.storage.sentence import MODULES, has_all_modules
-from hybrid.storage.weights import OLD_WEIGHTS, weight_files
+from hybrid.storage.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_adapter
+from hybrid.storage.sentence import MODULES, check_modules, has_all_modules
+from hybrid.storage.tensors import OLD_WEIGHTS, weight_files
+from hybrid.storage.tokenizer_files import DECODER_TOKENIZER, has_tokenizer, read_tokenizer
 
 log = logging.getLogger("hybrid")
 
-SMALL_FILES = ("*.json", "*.txt", "*.model", "adapter.safetensors")
-DECODER_TOKENIZER = "decoder_tokenizer"
+SETTINGS_FILES = ("*.json", "*.txt", "*.model")
+OUR_WEIGHTS = ("adapter.safetensors", "generator.safetensors")
+DESCRIPTIONS = (MANIFEST, "config.json", ADAPTER_CONFIG)  # a model's folder has one at least
 FOLDERS = re.compile(rf"\.|\d+_\w+|{DECODER_TOKENIZER}")  # the top one, a sentence model's modules, and that one
 
 
@@ -28,7 +38,7 @@ def local_folder(name: str | os.PathLike[str]) -> Path | None:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     try:
         for folder in (settled(path / "model"), settled(path)):
-            if (folder / MANIFEST).is_file() or (folder / "config.json").is_file():
+            if any((folder / file).is_file() for file in DESCRIPTIONS):
                 return folder
     except OSError as error:
         raise HybridError(f"Can't open {path}: {error.strerror}. Check the path, and its permissions.") from None
@@ -36,8 +46,8 @@ def local_folder(name: str | os.PathLike[str]) -> Path | None:
         raise HybridError(f"The run in {path} has lost its model. Repeat its command, which writes the model again.")
     if path.is_dir():
         raise HybridError(
-            f"{path} isn't a model: it has no config.json or {MANIFEST}. Give a folder that Hybrid or transformers "
-            "saved, a run that has reached its first checkpoint, or a hub name."
+            f"{path} isn't a model: it has no config.json or {MANIFEST}. Give a folder that Hybrid, transformers or "
+            "PEFT saved, a run that has reached its first checkpoint, or a hub name."
         )
     if path.exists():
         raise HybridError(f"{path} is a file. Give the folder that holds the model.")
@@ -46,24 +56,20 @@ def local_folder(name: str | os.PathLike[str]) -> Path | None:
     return None
 
 
-def has_tokenizer(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in ("tokenizer.json", "vocab.*", "*.model"))
-
-
 def cached_folder(name: str, revision: str | None = None) -> Path | None:
     with suppress(LocalEntryNotFoundError, HFValidationError):
-        config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
-        if isinstance(config, str):
-            folder = Path(config).parent
-            weights = weight_files(folder)
-            if (
-                has_tokenizer(folder)
-                and weights
-                and all(file.is_file() for file in weights)
-                and has_all_modules(folder)
-            ):
-                return folder
+        for file in "config.json", ADAPTER_CONFIG:
+            found = hub.try_to_load_from_cache(name, file, revision=revision)
+            if isinstance(found, str) and _is_whole(Path(found).parent):
+                return Path(found).parent
     return None
+
+
+def _is_whole(folder: Path) -> bool:
+    if (folder / ADAPTER_CONFIG).is_file():
+        return bool(weight_files(folder, ADAPTER_WEIGHTS)) and has_all_modules(folder)
+    weights = weight_files(folder)
+    return has_tokenizer(folder) and bool(weights) and all(map(Path.is_file, weights)) and has_all_modules(folder)
 
 
 def download_size(name: str, revision: str | None = None) -> int:
@@ -80,12 +86,39 @@ def download(name: str, revision: str | None = None) -> Path:
         if has_all_modules(folder):
             return folder
     files = _needed_files(name, revision)
+    settings = [file for file in files if any(map(PurePosixPath(file).match, SETTINGS_FILES))]
+    if not set(settings) & set(DESCRIPTIONS):
+        raise HybridError(f"{name} has no config.json, so it isn't in transformers' layout. Choose a model that is.")
+    folder = _fetch(name, revision, settings)
+    _check_settings(folder, name)
     megabytes = round(sum(files.values()) / 1e6)  # a mirror may not say
     log.info("Downloading %s%s from the Hugging Face hub, once.", name, f" ({megabytes} MB)" if megabytes else "")
+    return _fetch(name, folder.name, list(files))
+
+
+def _fetch(name: str, revision: str | None, files: list[str]) -> Path:
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(files)))
+        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=files))
+    except GatedRepoError:
+        raise _gated(name) from None
     except Exception as error:  # whichever HTTP client the hub library uses
         raise HybridError(f"The download of {name} broke off ({error}). Run again to resume it.") from error
+
+
+def _gated(name: str) -> HybridError:
+    return HybridError(
+        f"{name} is gated. Accept its terms at https://huggingface.co/{name}, and log in with `hf auth login`."
+    )
+
+
+def _check_settings(folder: Path, name: str) -> None:
+    """Refuse, before its weights are downloaded, a model whose other files show that it won't open."""
+    check_modules(folder)
+    adapter = read_adapter(folder)
+    if config := read_json(folder / "config.json"):
+        Architecture(adapter.over(config) if adapter else config).check()
+        if not adapter:
+            read_tokenizer(folder, name)
 
 
 def _ask_for_modules(name: str, folder: Path) -> None:
@@ -105,6 +138,8 @@ def _ask_for_modules(name: str, folder: Path) -> None:
 def _needed_files(name: str, revision: str | None) -> dict[str, int]:
     try:
         listing = hub.model_info(name, revision=revision, files_metadata=True, timeout=30).siblings or []
+    except GatedRepoError:
+        raise _gated(name) from None
     except Exception as error:  # whichever HTTP client the hub library uses
         refused = isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404)
         if refused or isinstance(error, HFValidationError):
@@ -119,9 +154,11 @@ def _needed_files(name: str, revision: str | None) -> dict[str, int]:
     sizes = {PurePosixPath(file.rfilename): file.size or 0 for file in listing}
     needed = {}
     for file, size in sizes.items():
-        safe = any(other.parent == file.parent and other.name.startswith(WEIGHTS) for other in sizes)
-        weights = WEIGHTS if safe else OLD_WEIGHTS
-        wanted = any(map(file.match, (*SMALL_FILES, weights, weights.replace(".", "-*."))))
+        wanted = any(map(file.match, (*SETTINGS_FILES, *OUR_WEIGHTS)))
+        for safe, pickled in (WEIGHTS, OLD_WEIGHTS), ADAPTER_WEIGHTS:
+            has_safe = any(other.parent == file.parent and other.name.startswith(safe) for other in sizes)
+            weights = safe if has_safe else pickled
+            wanted |= file.match(weights) or file.match(weights.replace(".", "-*."))
         if wanted and FOLDERS.fullmatch(str(file.parent)):
             needed[str(file)] = size
     return needed

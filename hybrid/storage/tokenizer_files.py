@@ -3,37 +3,54 @@
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoTokenizer
-
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.storage.folders import read_json
-from hybrid.storage.hub import DECODER_TOKENIZER, download, has_tokenizer, local_folder
 from hybrid.text.tokenizer import Tokenizer
+
+DECODER_TOKENIZER = "decoder_tokenizer"
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in ("tokenizer.json", "vocab.*", "*.model"))
 
 
 def read_tokenizer(folder: Path, name: str) -> Tokenizer:
+    if not (folder / "tokenizer.json").is_file():
+        stated = read_json(folder / "config.json") | read_json(folder / "tokenizer_config.json")
+        if (kind := stated.get("tokenizer_class")) and _is_slow(kind):
+            raise _no_fast_form(name, kind)
     if not has_tokenizer(folder):
         raise HybridError(f"{name} has no tokenizer. Save the model's tokenizer into the same folder.")
     try:
-        return Tokenizer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+        raw = _from_pretrained(folder)
+        if hasattr(raw, "backend_tokenizer"):
+            return Tokenizer(raw)
     except Exception as error:  # the tokenizers library raises bare Exceptions
         for file in *folder.glob("*token*.json"), folder / "vocab.json":
             read_json(file)  # names the one that is cut short
         raise HybridError(f"The tokenizer of {name} can't be read ({error}). Copy or download it again.") from error
+    raise _no_fast_form(name, type(raw).__name__)
 
 
-def read_decoder_tokenizer(folder: Path, name: str, decoder: dict[str, Any]) -> Tokenizer:
-    """transformers saves none, but notes in the decoder's config which model it was made from."""
-    if has_tokenizer(folder / DECODER_TOKENIZER):
-        return read_tokenizer(folder / DECODER_TOKENIZER, f"the decoder of {name}")
-    advice = f"The decoder of {name} has no tokenizer. Save its GPT-2's into the subfolder {DECODER_TOKENIZER}."
-    if not (origin := decoder.get("_name_or_path")):
-        raise HybridError(advice)
-    try:
-        return read_tokenizer(local_folder(origin) or download(origin), origin)
-    except HybridError as error:
-        raise HybridError(f"{advice} It was made from {origin}, which can't be opened: {error}") from None
+def _from_pretrained(folder: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
+def _is_slow(class_name: str) -> bool:
+    import transformers
+
+    kind = getattr(transformers, class_name, None)
+    return isinstance(kind, type) and not issubclass(kind, transformers.PreTrainedTokenizerFast)
+
+
+def _no_fast_form(name: str, class_name: str) -> HybridError:
+    return HybridError(
+        f"{name} has a {class_name}, which has no fast form in the tokenizers library, and Hybrid runs only those. "
+        "Open this model with transformers, or choose one with a tokenizer.json, such as FacebookAI/xlm-roberta-base."
+    )
 
 
 def write_tokenizer(bundle: Bundle, folder: Path) -> None:

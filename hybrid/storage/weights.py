@@ -1,69 +1,46 @@
 """Weights between a checkpoint's files and a network."""
 
 import hashlib
-import pickle
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from hybrid.errors import HybridError
-from hybrid.families.architecture import Architecture, TensorNames
+from hybrid.families.architecture import Architecture, Side, TensorNames
 from hybrid.kinds.bundle import WEIGHTS, Bundle
 from hybrid.nn.linear import Linear
 from hybrid.nn.network import Network
-from hybrid.storage.folders import read_json
+from hybrid.storage.tensors import StoredTensors, read_tensors
 
-OLD_WEIGHTS = "pytorch_model.bin"
 # Weights that files may leave out, because they are zero.
 OPTIONAL = {"final_logits_bias"}
+NAMED = 8  # tensors in a message; the rest are counted
 
 
-def weight_files(folder: Path) -> list[Path]:
-    for name in (WEIGHTS, OLD_WEIGHTS):
-        if (folder / name).is_file():
-            return [folder / name]
-        if (index := folder / f"{name}.index.json").is_file():
-            shards = read_json(index).get("weight_map", {}).values()
-            return [folder / Path(shard).name for shard in sorted(set(shards))]
-    return []
+def fill_in_ties(tensors: StoredTensors, architecture: Architecture) -> None:
+    """Give each tied tensor under all its names."""
+    groups = [[name, *copies] for name, copies in architecture.copies().items()]
+    side: Side = "decoder" if "decoder" in architecture.stacks else "encoder"
+    # A T5 1.1 from transformers 5 is tied, though the published ones aren't.
+    tied = architecture.stacks[side].tied or architecture.half(side).get("tie_word_embeddings")
+    if tied and architecture.family("decoder").head:
+        output = [architecture.tensor_names(name).names[0] for name in (f"{side}.tokens.weight", "head.out.weight")]
+        groups = [*groups, output, *groups]  # the embeddings may be stored only as a copy, or only as the output layer
+    for group in groups:
+        tensors.tie(group)
 
 
-def read_tensors(*files: Path) -> dict[str, Tensor]:
-    tensors: dict[str, Tensor] = {}
-    for file in files:
-        try:
-            tensors |= load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
-        except pickle.UnpicklingError:
-            raise HybridError(f"{file} holds more than weights, and Hybrid runs no checkpoint's code.") from None
-        except (SafetensorError, RuntimeError, OSError, EOFError) as error:
-            raise HybridError(
-                f"{file} is missing, cut short or damaged ({error}). Copy or download it again."
-            ) from None
-    old = {"gamma": "weight", "beta": "bias"}
-    return {re.sub(r"(?<=\.)(gamma|beta)$", lambda m: old[m[0]], name): tensor for name, tensor in tensors.items()}
-
-
-def has_mlm_head(architecture: Architecture, tensors: dict[str, Tensor]) -> bool:
-    """ModernBERT's task heads start with a layer of the same name, so a classifier rules it out."""
-    if "dense" not in architecture.family("decoder").head or "classifier.weight" in tensors:
-        return False
-    return _gather(tensors, architecture.tensor_names("head.dense.weight")) is not None
-
-
-def load_weights(bundle: Bundle, tensors: dict[str, Tensor]) -> None:
+def load_weights(bundle: Bundle, tensors: StoredTensors) -> None:
     """Fill an empty network."""
     network, architecture = bundle.network, bundle.architecture
+    _take_copies(bundle.name, architecture, tensors)
     if bundle.has_lm_head and network.config.tied:
         _untie_if_different(network, architecture, tensors)
-    places = {name: architecture.tensor_names(name) for name, _ in network.named_parameters()}
-    faults = [f"{name} has no place" for name in _spare_layers(tensors, places.values())]
+    faults = []
     for name, weight in list(network.named_parameters()):
-        place = places[name]
+        place = architecture.tensor_names(name)
         tensor = _gather(tensors, place)
         if place.names[0] in OPTIONAL:
             tensor = torch.zeros(weight.shape) if tensor is None else tensor.flatten()
@@ -71,39 +48,82 @@ def load_weights(bundle: Bundle, tensors: dict[str, Tensor]) -> None:
             faults.append(f"{', '.join(place.names)} is missing")
         elif tensor.shape != weight.shape:
             faults.append(f"{place.names[0]} is {list(tensor.shape)}, not {list(weight.shape)}")
+        elif not tensor.is_floating_point():
+            faults.append(f"{place.names[0]} is quantised to {str(tensor.dtype).removeprefix('torch.')}")
         else:
             # A copy, as a mapped file's tensors may be unaligned, which slows matrix products. A swap keeps ties.
             copy = tensor.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
             torch.utils.swap_tensors(weight, nn.Parameter(copy))
     if faults:
-        more = f"; and {len(faults) - 8} more" if len(faults) > 8 else ""
         raise HybridError(
-            f"The weights of {bundle.name} don't fit its config.json: {'; '.join(faults[:8])}{more}. "
+            f"The weights of {bundle.name} don't fit its config.json: {_listed(faults)}. "
             "Use the files that were saved together."
         )
 
 
-def _untie_if_different(network: Network, architecture: Architecture, tensors: dict[str, Tensor]) -> None:
+def _take_copies(name: str, architecture: Architecture, tensors: StoredTensors) -> None:
+    """transformers computes with a tensor's copies, so they stand for it. Here they are one weight."""
+    for original, copies in architecture.copies().items():
+        stored = [tensor for tensor in map(tensors.get, copies) if tensor is not None]
+        if any(each is not stored[0] and not torch.equal(each, stored[0]) for each in stored):
+            raise HybridError(
+                f"In {name}, {' and '.join(copies)} differ, as they may with tie_word_embeddings=false. Hybrid runs "
+                "this family with one table for both. Open this model with transformers."
+            )
+        if stored:
+            tensors.put(original, stored[0])
+            tensors.get(original)
+
+
+def _untie_if_different(network: Network, architecture: Architecture, tensors: StoredTensors) -> None:
     """As transformers does, when a checkpoint has an output layer that isn't its embeddings."""
     out = network.get_submodule("head.out")
     tied = out.get_parameter("weight")
     name = next(name for name, weight in network.named_parameters() if weight is tied)
     stored, shared = (_gather(tensors, architecture.tensor_names(each)) for each in ("head.out.weight", name))
-    if stored is not None and shared is not None and not torch.equal(stored, shared):
+    if stored is not None and shared is not None and stored is not shared and not torch.equal(stored, shared):
         out.weight = nn.Parameter(torch.empty_like(tied))
 
 
-@torch.no_grad()
+def load_head(bundle: Bundle, tensors: StoredTensors) -> None:
+    """Fill the parts that are stored among the checkpoint's weights, though its family has no names for them."""
+    _copy_into(bundle.extra_weights().get(WEIGHTS, {}), tensors, bundle.name)
+
+
 def load_extra_weights(bundle: Bundle, folder: Path) -> None:
+    """Fill the parts that have files of their own."""
     for file, weights in bundle.extra_weights().items():
-        stored = read_tensors(*weight_files(folder) if file == WEIGHTS else [folder / file])
-        unfit = (name for name in weights if name not in stored or stored[name].shape != weights[name].shape)
-        faults = [f"no {name} that fits" for name in unfit]
-        faults += [f"{name}, which has no place in" for name in stored if name not in weights and file != WEIGHTS]
-        if faults:
-            raise HybridError(f"{folder / file} has {faults[0]} its encoder. Use the files that were saved together.")
-        for name, weight in weights.items():
-            weight.copy_(stored[name])
+        if file != WEIGHTS:
+            tensors = StoredTensors(read_tensors(folder / file), base="")
+            _copy_into(weights, tensors, str(folder / file))
+            if tensors.unread:
+                raise HybridError(
+                    f"{folder / file} has {tensors.unread[0]}, which has no place in its encoder. "
+                    "Use the files that were saved together."
+                )
+
+
+@torch.no_grad()
+def _copy_into(weights: dict[str, Tensor], tensors: StoredTensors, where: str) -> None:
+    for name, weight in weights.items():
+        if (stored := tensors.get(name)) is None or stored.shape != weight.shape:
+            raise HybridError(f"{where} has no {name} that fits its encoder. Use the files that were saved together.")
+        weight.copy_(stored)
+
+
+def check_all_read(bundle: Bundle, tensors: StoredTensors) -> None:
+    """A tensor that nothing reads is a part of the model that Hybrid would leave out."""
+    architecture = bundle.architecture
+    if unread := [name for name in tensors.unread if not architecture.is_inert(name, bundle.has_lm_head)]:
+        faults = _listed([f"{name} has no place" for name in unread])
+        raise HybridError(
+            f"{bundle.name} holds tensors that Hybrid wouldn't use: {faults}. If they are a task's head, name its "
+            "class in the architectures of config.json. Otherwise open the model with the code that saved it."
+        )
+
+
+def _listed(faults: list[str]) -> str:
+    return "; ".join(faults[:NAMED]) + (f"; and {len(faults) - NAMED} more" if len(faults) > NAMED else "")
 
 
 def export_weights(network: Network, architecture: Architecture) -> dict[str, Tensor]:
@@ -119,10 +139,13 @@ def export_weights(network: Network, architecture: Architecture) -> dict[str, Te
         parts = weight.split([len(weight) * share // sum(shares) for share in shares])
         for theirs, part in zip(place.names, parts, strict=True):
             tensors[theirs] = (part.t() if place.transposed else part).to("cpu", copy=True).contiguous()
+    if architecture.settings["decoder"].get("tie_word_embeddings") is False:  # transformers then ties no copy either
+        for original, copies in architecture.copies().items():
+            tensors |= {each: tensors[original].clone() for each in copies if original in tensors}
     return tensors
 
 
-def still_shared(network: Network, architecture: Architecture, tensors: dict[str, Tensor]) -> bool:
+def still_shared(network: Network, architecture: Architecture, tensors: StoredTensors) -> bool:
     """False if the copies of a shared weight differ, as they do after training in transformers."""
     for names in _twins(network, architecture).items():
         one, other = (_gather(tensors, architecture.tensor_names(name)) for name in names)
@@ -161,16 +184,8 @@ def _plain_weights(network: Network) -> dict[str, Tensor]:
     return weights
 
 
-def _spare_layers(tensors: dict[str, Tensor], places: Iterable[TensorNames]) -> list[str]:
-    """Stored weights of layers that the config doesn't have. Other spare weights, such as a pooler's, do no harm."""
-    wanted = {each for place in places for name in place.names for each in (name, name.removeprefix(place.base))}
-    kinds = {re.sub(r"\d+", "#", name, count=1) for name in wanted}
-    return [name for name in tensors if name not in wanted and re.sub(r"\d+", "#", name, count=1) in kinds]
-
-
-def _gather(tensors: dict[str, Tensor], place: TensorNames) -> Tensor | None:
-    for names in (place.names, [name.removeprefix(place.base) for name in place.names]):
-        if all(name in tensors for name in names):
-            parts = [tensors[name].t() if place.transposed else tensors[name] for name in names]
-            return torch.cat(parts) if len(parts) > 1 else parts[0]
-    return None
+def _gather(tensors: StoredTensors, place: TensorNames) -> Tensor | None:
+    parts = [part.t() if place.transposed else part for part in map(tensors.get, place.names) if part is not None]
+    if len(parts) < len(place.names):
+        return None
+    return torch.cat(parts) if len(parts) > 1 else parts[0]

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, Normalize, Pooling, Transformer
 from torch.testing import assert_close
 from transformers import AutoModel, AutoTokenizer
@@ -49,6 +49,7 @@ def theirs(folder, texts=TEXTS, **options):
     [
         ("bert", {"modes": MODES}),
         ("roberta", {"lowercase": True}),
+        ("mpnet", {}),
         ("modernbert", {"prompt": "A query: "}),
         ("t5-encoder", {"prompt": "A query: ", "include_prompt": False}),
     ],
@@ -104,6 +105,40 @@ def test_a_vector_does_not_depend_on_its_neighbours(sentence_folder):
     check()
 
 
+@pytest.mark.parametrize("similarity", ["cosine", "dot", "euclidean", "manhattan"])
+def test_prompts_truncation_and_similarity_are_theirs_and_are_saved(sentence_folder, tmp_path, similarity, caplog):
+    folder = shutil.copytree(sentence_folder("bert"), tmp_path / "model")
+    prompts = {"query": "A query: ", "document": "A text: ", "title": "A title: "}
+    settings = {"prompts": prompts, "truncate_dim": 7, "similarity_fn_name": similarity, "temperature": 2}
+    edit(folder / "config_sentence_transformers.json", lambda old: old | settings)
+    hybrid.load(folder, device="cpu").save(tmp_path / "saved")
+    assert "doesn't apply temperature=2" in caplog.text
+    assert json.loads((tmp_path / "saved/config_sentence_transformers.json").read_text()).items() >= settings.items()
+
+    model, other = hybrid.load(tmp_path / "saved", device="cpu"), SentenceTransformer(str(folder), device="cpu")
+    for name in None, "title":
+        expected = other.encode(TEXTS, prompt_name=name, convert_to_tensor=True)
+        assert_close(model.embed(TEXTS, prompt_name=name), expected, atol=2e-5, rtol=0)
+    [expected] = other.similarity(other.encode_query(["the loop"]), other.encode_document(TEXTS)).tolist()
+    found = {hit.index: hit.similarity for hit in model.search("the loop", TEXTS)}
+    assert found == pytest.approx(dict(enumerate(expected)), abs=1e-4)
+    with pytest.raises(HybridError, match="Did you mean 'title'"):
+        model.embed("x", prompt_name="titel")
+
+
+@pytest.mark.parametrize("activation", [None, torch.nn.Identity()])
+def test_a_cross_encoder_scores_as_theirs_does_and_saves_so(tiny, tmp_path, activation):
+    torch.manual_seed(0)
+    pairs = [("Is it bound?", text) for text in TEXTS if text]
+    other = CrossEncoder(str(tiny("bert")), num_labels=1, max_length=32, activation_fn=activation, device="cpu")
+    torch.nn.init.normal_(other.model.classifier.weight)
+    other.save(str(tmp_path / "theirs"), create_model_card=False)
+    hybrid.load(tmp_path / "theirs", device="cpu").save(tmp_path / "ours")
+    expected = pytest.approx(other.predict(pairs).tolist(), abs=1e-5)
+    assert [label.score for label in hybrid.load(tmp_path / "ours", device="cpu").predict(pairs)] == expected
+    assert CrossEncoder(str(tmp_path / "ours"), device="cpu").predict(pairs).tolist() == expected
+
+
 def edit(path, change):
     path.write_text(json.dumps(change(json.loads(path.read_text()))))
 
@@ -121,6 +156,9 @@ def edit(path, change):
         (lambda at: edit(at / "modules.json", lambda old: [*old, {"type": "my.Dense", "path": ""}]), "my.Dense"),
         (lambda at: edit(at / "2_Dense/config.json", lambda old: old | {"activation_function": "my.F"}), "my.F"),
         (lambda at: edit(at / "1_Pooling/config.json", lambda old: old | {"pooling_mode": "sum"}), "modes among"),
+        (lambda at: edit(at / "1_Pooling/config.json", lambda old: old | {"whiten": True}), "whiten=true"),
+        (lambda at: edit(at / "2_Dense/config.json", lambda old: old | {"use_residual": True}), "use_residual=true"),
+        (lambda at: edit(at / "sentence_bert_config.json", lambda old: old | {"query_length": 8}), "query_length=8"),
     ],
 )
 def test_a_damaged_or_unknown_module_is_named(sentence_folder, tmp_path, damage, message):
@@ -132,7 +170,12 @@ def test_a_damaged_or_unknown_module_is_named(sentence_folder, tmp_path, damage,
 
 @pytest.mark.hub
 @pytest.mark.parametrize(
-    "name", ["all-MiniLM-L6-v2", pytest.param("distiluse-base-multilingual-cased-v2", marks=pytest.mark.slow)]
+    "name",
+    [
+        "all-MiniLM-L6-v2",
+        pytest.param("all-mpnet-base-v2", marks=pytest.mark.slow),
+        pytest.param("distiluse-base-multilingual-cased-v2", marks=pytest.mark.slow),
+    ],
 )
 def test_a_published_model_matches(name):
     name, texts = f"sentence-transformers/{name}", [*TEXTS, TEXTS[3] * 5, "Où est la gare ? 駅はどこですか"]

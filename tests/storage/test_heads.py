@@ -38,7 +38,7 @@ def theirs(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("task", AUTO)
-@pytest.mark.parametrize("family", ["bert", "roberta", "xlmr", "distilbert", "electra", "modernbert"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlmr", "distilbert", "electra", "modernbert", "mpnet"])
 @torch.no_grad()
 def test_a_new_head_opens_in_transformers_with_our_loss_and_comes_back(open_tiny, tmp_path, family, task):
     bundle = add_head(open_tiny(family).bundle, task, ["start", "end"], seed=0)
@@ -76,6 +76,8 @@ def test_a_new_head_opens_in_transformers_with_our_loss_and_comes_back(open_tiny
         ("bert", {"id2label": {0: "no", 1: "maybe", 2: "yes"}}),
         ("modernbert", {"classifier_pooling": "mean", "num_labels": 3, "problem_type": "multi_label_classification"}),
         ("roberta", {"num_labels": 1}),
+        ("bart", {"id2label": {0: "no", 1: "maybe", 2: "yes"}}),
+        ("distilbert", {"num_labels": 3, "problem_type": "regression"}),
     ],
 )
 def test_labels_are_those_of_their_pipeline(theirs, family, config):
@@ -89,6 +91,25 @@ def test_labels_are_those_of_their_pipeline(theirs, family, config):
             found = ours.predict(texts, max_length=24, keep=keep)
             assert (found.label, found.score) == (wanted[0]["label"], pytest.approx(wanted[0]["score"], abs=1e-5))
             assert found.scores == pytest.approx({each["label"]: each["score"] for each in wanted}, abs=1e-5)
+
+
+@torch.no_grad()
+def test_barts_classifier_is_saved_as_theirs_and_trains_on(theirs, tmp_path):
+    model, tokenizer, ours = theirs(AUTO["classify"], "bart", id2label={0: "no", 1: "yes"})
+    ours.save(tmp_path / "ours")
+    saved, report = AUTO["classify"].from_pretrained(tmp_path / "ours", output_loading_info=True)
+    assert not any(report.values())
+    batch = tokenizer(*map(list, zip(*PAIRS, strict=True)), padding=True, return_tensors="pt")
+    packed = pack([Example(tokenizer(*pair).input_ids, [label]) for label, pair in enumerate(PAIRS)])
+    for each in model, saved:
+        loss = each(**batch, labels=torch.tensor([0, 1])).loss
+        torch.testing.assert_close(hybrid.load(tmp_path / "ours", device="cpu").network(**packed).loss, loss)
+    rows = [{"text": text, "label": label} for label, (text, _) in zip(("no", "yes"), PAIRS, strict=True)]
+    with torch.enable_grad():
+        tuned = hybrid.finetune(
+            ours, rows, "classify", out=tmp_path / "run", steps=12, lr=3e-3, dropout=0.0, quiet=True
+        )
+    assert [tuned.predict(row["text"]).label for row in rows] == ["no", "yes"]
 
 
 def test_entities_are_those_of_their_pipeline(theirs):
@@ -166,3 +187,12 @@ def test_a_published_reader_answers_as_in_transformers_and_past_its_length():
         assert found.score == pytest.approx(chance, abs=0.01)
     long = f"{NEWS[1]} " * 50 + context
     assert ours.predict(("Where did they meet Tim Cook?", long)).start == long.index("São Paulo")
+
+
+@pytest.mark.slow
+@pytest.mark.hub
+def test_barts_published_classifier_predicts_as_in_transformers():
+    name, pair = "facebook/bart-large-mnli", ("One day I will see the world.", "This example is about travel.")
+    [wanted] = t.pipeline("text-classification", name, top_k=None)([{"text": pair[0], "text_pair": pair[1]}])
+    found = hybrid.load(name, device="cpu").predict(pair)
+    assert found.scores == pytest.approx({each["label"]: each["score"] for each in wanted}, abs=1e-4)

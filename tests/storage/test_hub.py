@@ -2,11 +2,15 @@
 
 import json
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import huggingface_hub
+import peft
 import pytest
 import torch
+import transformers
 
 import hybrid
 from hybrid import HybridError
@@ -82,6 +86,84 @@ def test_only_one_copy_of_the_weights_is_downloaded_and_no_code(snapshot, monkey
     unwanted = ["pytorch_model.bin", "modeling.py", "onnx/config.json", "checkpoint-5/model.safetensors"]
     list_files(monkeypatch, dict.fromkeys(wanted, 1) | dict.fromkeys(unwanted, 100))
     assert download_size(NAME) == len(wanted)
+
+
+def serve(monkeypatch, folder, snapshot):
+    """Publish a folder as NAME, and give the list of the files that have been fetched."""
+    fetched = []
+
+    def fetch(*_, allow_patterns, **__):
+        for file in allow_patterns:
+            (snapshot / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(folder / file, snapshot / file)
+        fetched.extend(allow_patterns)
+        return snapshot
+
+    list_files(monkeypatch, {path.relative_to(folder).as_posix(): 1 for path in folder.rglob("*.*")})
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", fetch)
+    return fetched
+
+
+def with_slow_tokenizer(folder, name):
+    (folder / "tokenizer.json").unlink()
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": name}))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda at: edit(at / "config.json", model_type="deberta-v2"), "'deberta-v2'. It runs encoders.*mpnet.*llama"),
+        (lambda at: edit(at / "config.json", position_embedding_type="relative_key"), "relative_key"),
+        (lambda at: edit(at / "config.json", quantization_config={"bits": 4}), "quantization_config"),
+        (lambda at: edit(at / "config.json", architectures=["BertForMultipleChoice"]), "BertForMultipleChoice"),
+        (lambda at: edit(at / "sentence_bert_config.json", query_length=32), "query_length=32"),
+        (lambda at: with_slow_tokenizer(at, "ByT5Tokenizer"), "ByT5Tokenizer, which has no fast form"),
+        (lambda at: with_slow_tokenizer(at, "PhobertTokenizer"), "PhobertTokenizer, which has no fast form"),
+        (lambda at: (at / "config.json").unlink(), "has no config.json"),
+    ],
+)
+def test_what_will_not_open_is_refused_before_its_weights_come(snapshot, published, monkeypatch, change, message):
+    change(published)
+    fetched = serve(monkeypatch, published, snapshot)
+    with pytest.raises(HybridError, match=message):
+        hybrid.load(NAME)
+    assert "model.safetensors" not in fetched
+
+
+def test_a_published_adapter_is_downloaded_once(snapshot, tiny, tmp_path, monkeypatch):
+    base = transformers.AutoModelForMaskedLM.from_pretrained(tiny("bert"))
+    peft.get_peft_model(base, peft.LoraConfig(init_lora_weights=False)).save_pretrained(tmp_path / "adapter")
+    fetched = serve(monkeypatch, tmp_path / "adapter", snapshot)
+    expected = hybrid.load(tmp_path / "adapter", "cpu").score("A name")
+    assert hybrid.load(NAME, "cpu").score("A name") == hybrid.load(NAME, "cpu").score("A name") == expected
+    assert fetched.count("adapter_model.safetensors") == 1
+
+
+def test_a_gated_model_is_named_as_such(tmp_path, monkeypatch):
+    class Gate(BaseHTTPRequestHandler):
+        """As the hub does, it lists a gated model's files and refuses to send them."""
+
+        def do_GET(self):
+            file = {"rfilename": "config.json", "path": "config.json", "type": "file", "size": 2, "oid": COMMIT}
+            body = json.dumps([file] if "/tree/" in self.path else {"id": NAME, "sha": COMMIT, "siblings": [file]})
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+        def do_HEAD(self):
+            self.send_response(401)
+            self.send_header("X-Error-Code", "GatedRepo")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Gate) as server:
+        api = huggingface_hub.HfApi(endpoint=f"http://127.0.0.1:{server.server_port}", token=False)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(huggingface_hub, "model_info", api.model_info)
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", api.snapshot_download)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        with pytest.raises(HybridError, match=r"is gated\. Accept its terms"):
+            hybrid.load(NAME)
+        server.shutdown()
 
 
 def test_code_that_a_folder_names_is_not_run(tiny, tmp_path):
