@@ -24,8 +24,8 @@ from hybrid.cli.options import (
 )
 from hybrid.cli.streams import Texts, one_line, show, show_json
 from hybrid.errors import HybridError
-from hybrid.text.files import read_records
-from hybrid.text.paths import corpus_files, format_of
+from hybrid.text.files import read_records, sniffed_format
+from hybrid.text.paths import corpus_files
 
 if TYPE_CHECKING:
     from hybrid.finetuning import Predictor, TextSpan
@@ -57,7 +57,7 @@ def predict(
 ) -> None:
     """Classify, tag, answer or rewrite texts with a tuned model. An rtd model marks the words that look replaced."""
     texts = Texts(text, file, column, encoding, skip_broken)
-    table = any(format_of(each) not in ("text", None) for each in corpus_files(file) or ())
+    table = any(sniffed_format(each, encoding) != "text" for each in corpus_files(file) or ())
     if pair_column and (pair is not None or not table):
         raise HybridError("--pair-column is for a table, in place of --pair. Name the table with --file.")
     from hybrid.finetuning import Predictor

@@ -1,5 +1,7 @@
 """MPNet (Song et al. 2020): RoBERTa's layers, with T5's relative bias as well as learned positions."""
 
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 from hybrid.families import bert, roberta
@@ -10,23 +12,13 @@ POSITION_OFFSET = 2  # whatever the padding token's id
 
 
 def _settings(c: Any) -> Config:
-    return Config(
-        c.vocab_size,
-        c.hidden_size,
-        c.num_hidden_layers,
-        c.num_attention_heads,
-        c.hidden_size // c.num_attention_heads,
-        c.intermediate_size,
-        c.max_position_embeddings - POSITION_OFFSET,
-        norm_eps=c.layer_norm_eps,
-        activation=c.hidden_act,
+    return replace(
+        bert.settings(SimpleNamespace(**vars(c) | {"type_vocab_size": 0})),
+        max_length=c.max_position_embeddings - POSITION_OFFSET,
         positions="relative",
         learned_positions_too=True,
         position_offset=POSITION_OFFSET,
         head_activation="gelu",
-        tied=c.tie_word_embeddings,
-        dropout=c.hidden_dropout_prob,
-        attention_dropout=c.attention_probs_dropout_prob,
     )
 
 

@@ -91,7 +91,7 @@ def placed_texts(
     wanted = [plain(column)] if column else TEXT_COLUMNS
     advice = f"names a column {' or '.join(map(repr, wanted))}. Name the text's column with {setting('column')}."
     for path in files:
-        format = format_of(path) or ("json" if column and _opens_object(path, encoding) else "text")
+        format = sniffed_format(path, encoding) if column else format_of(path) or "text"
         if format != "text":
             rows = _rows(path, format, encoding, wanted, lambda names: any(name in names for name in wanted), advice)
             yield from _texts(rows, column, on_broken, which)
@@ -105,12 +105,12 @@ def placed_texts(
             yield from itertools.chain(top, texts)
 
 
-def _opens_object(path: Path, encoding: str | None) -> bool:
-    """Whether a file is JSON, whatever its name. A pipe can't be read twice, and holds plain text."""
-    if not path.is_file():
-        return False
+def sniffed_format(path: Path, encoding: str | None) -> str:
+    """Where columns are wanted, a file with an unknown extension may be JSON. A pipe can't be read twice, so isn't."""
+    if (format := format_of(path)) or not path.is_file():
+        return format or "text"
     with open_text(path, encoding) as file:
-        return bool(OBJECT.match(start_of(file)))
+        return "json" if OBJECT.match(start_of(file)) else "text"
 
 
 def _numbered(items: Iterable[Any], name: str) -> Rows:
@@ -137,7 +137,7 @@ def read_records(
     advice = f"names the columns {', '.join(columns)}. Check its header."
     wanted = [plain(column) for column in (*columns, *optional)]
     for file in corpus_files(Path(path)) or ():
-        format = format_of(file) or ("json" if _opens_object(file, encoding) else "text")
+        format = sniffed_format(file, encoding)
         if format == "text":
             raise HybridError(
                 f"{file} should be a .jsonl, .json, .csv, .tsv or .parquet table of {', '.join(columns)}."

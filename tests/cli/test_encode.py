@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+import transformers
 
 from hybrid.cli import main
 from hybrid.cli.jobs import CHUNK
@@ -77,3 +78,24 @@ def test_pairs_are_judged_by_each_model_and_a_tie_is_wrong(run, model, tiny, ope
 
     (tmp_path / "pairs.csv").write_text("\n".join([*rows, "alone;;"]))
     assert "line 6 lacks a good or a bad" in run("eval pairs pairs.csv")[2]
+
+
+def test_a_column_is_read_from_json_lines_of_any_name_and_a_mistake_names_the_flag(command, tiny, tmp_path):
+    (path := tmp_path / "items.jl").write_text('{"title": "A name", "abstract": "A class"}\n')
+    status, output, _ = command("score", "--file", path, "--column", "title", "--model", tiny("bert"))
+    assert status == 0 and output.endswith("\tA name\n")
+    status, _, error = command("score", "--file", path.rename(tmp_path / "items.jsonl"), "--model", tiny("bert"))
+    assert status == 2 and "Say which holds the text with --column" in error
+
+
+def test_a_reranker_prints_its_score(command, tiny, tmp_path):
+    stated = {"num_labels": 1, "sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
+    config = transformers.AutoConfig.from_pretrained(tiny("bert"))
+    config.update(stated)
+    theirs = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("bert"))
+    for part in theirs, tokenizer:
+        part.save_pretrained(tmp_path)
+    _, output, _ = command("predict", "A name", "--pair", "A class", "--model", tmp_path)
+    expected = theirs(**tokenizer("A name", "A class", return_tensors="pt")).logits.item()
+    assert float(output) == pytest.approx(expected, abs=1e-5)

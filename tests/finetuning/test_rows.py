@@ -82,11 +82,11 @@ GOOD = '{"text": "a", "label": "x"}\n{"text": "b", "label": "y"}\n'
 @pytest.mark.parametrize(
     ("task", "name", "content", "message"),
     [
-        ("classify", "a.jsonl", GOOD + '{"text": "c"}', r"a\.jsonl, line 3 has no column 'label'.*--label-column"),
-        ("classify", "a.csv", "sentence,label\na,x", r"'sentence,label'.*--text-column"),
+        ("classify", "a.jsonl", GOOD + '{"text": "c"}', r"a\.jsonl, line 3 has no column 'label'.*label_column="),
+        ("classify", "a.csv", "sentence,label\na,x", r"'sentence,label'.*text_column="),
         ("classify", "a.csv", "text,label\na,x\n,y", "line 3 has no text"),
         ("classify", "a.csv", "text,label\na,x\nb,x", "Every row has the label 'x'"),
-        ("classify", "a.csv", "text,label\na,1.5\nb,n/a\nc,2", r"line 3 has the label 'n/a'.*--no-regression"),
+        ("classify", "a.csv", "text,label\na,1.5\nb,n/a\nc,2", r"line 3 has the label 'n/a'.*regression=False"),
         ("classify", "a.csv", "text;label\na;1,5\nb;2", "line 2 has the label '1,5'"),
         ("classify", "a.jsonl", GOOD + '{"text": "c", "text_pair": "d", "label": "x"}', r"line 3 and .* differ"),
         ("classify", "a.csv", "text,label\n", "has no rows"),

@@ -235,7 +235,7 @@ def test_each_generation_setting_gives_their_text_or_a_warning(family, beams, ti
             continue  # a causal model starts from its prompt
         file.write_text(json.dumps(stated))
         caplog.clear()
-        ours = hybrid.load(folder, "cpu")
+        ours = hybrid.load(folder, "cpu", backend="sdpa")  # no graph to make for each
         if name in WARNED or (name in only_seq2seq and family == "gpt2"):
             assert f"{name}={value}" in caplog.text
             continue
@@ -251,6 +251,7 @@ def test_generation_settings_survive_saving_and_sampled_beams_work(tiny, tmp_pat
     folder = shutil.copytree(tiny("bart"), tmp_path / "model")
     stated = {"do_sample": True, "num_beams": beams, "temperature": 0.7, "top_k": 9, "typical_p": 0.5}
     stated |= {"eos_token_id": [2, 9], "bad_words_ids": [[7, 8]], "suppress_tokens": [11], "max_new_tokens": 4}
+    stated |= {"min_new_tokens": 4}
     (folder / "generation_config.json").write_text(json.dumps(stated))
     hybrid.load(folder, "cpu").save(tmp_path / "once")
     assert ("do_sample=true" if beams > 1 else "typical_p=0.5") in caplog.text
