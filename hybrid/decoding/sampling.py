@@ -18,7 +18,7 @@ def sample(session: Session, hypotheses: Sequence[Hypothesis], rules: Rules, ste
     for _ in range(steps):
         tokens = _draw(rules.apply(session.step(tokens), hypotheses), hypotheses, rules.settings)
         for hypothesis, token in zip(hypotheses, tokens.tolist(), strict=True):
-            hypothesis.done = token == rules.end
+            hypothesis.done = token in rules.ends
             if not hypothesis.done:
                 hypothesis.tokens.append(token)
         yield

@@ -44,6 +44,7 @@ class Tuning:
     keep: str = "start"  # which end of a longer text
     abstains: bool = False  # whether some questions had no answer
     metrics: dict[str, float] = field(default_factory=dict)
+    unicode_words: bool = False  # whether it was tuned under today's rule for words
 
 
 @dataclass
@@ -53,6 +54,7 @@ class Bundle:
     format: BlankFormat
     config: dict[str, Any]  # transformers' config.json, from which the network is built
     defaults: dict[str, Any] = field(default_factory=dict)  # decoding settings
+    other_generation: dict[str, Any] = field(default_factory=dict)  # the checkpoint's others, kept for `save`
     origin: Origin | None = None
     fresh: bool = False  # whether the weights are still random
     precision: str = "float32"  # of the linear maps in inference; the weights themselves stay in float32

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig
-
 from hybrid.errors import HybridError
 from hybrid.families.architecture import Architecture
 from hybrid.families.family import Family, families
+from hybrid.families.keys import defaults_of
 from hybrid.kinds.building import empty_bundle
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.initial import initialise
@@ -96,7 +95,7 @@ def _check_architecture(config: dict[str, Any], where: str) -> int:
     creatable = [name for name, family in families().items() if family.specials]
     if (kind := config.get("model_type")) not in creatable:
         raise HybridError(f"{where}: model_type is {kind!r}. Choose from {', '.join(creatable)}.")
-    known = {"is_decoder": False} | AutoConfig.for_model(kind).to_dict()
+    known = {"is_decoder": False} | defaults_of(kind)
     for key, value in config.items():
         if key not in known:
             raise HybridError(f"{where}: a {kind} has no setting '{key}'. {suggest(key, known)}")
@@ -105,7 +104,9 @@ def _check_architecture(config: dict[str, Any], where: str) -> int:
         if type(known[key]) is int and not (type(value) is int and value > 0):
             raise HybridError(f"{where}: {key} is {value!r}. Use a whole number above 0.")
     try:
-        stacks = Architecture(config).stacks.values()
+        architecture = Architecture(config)
+        architecture.check()
+        stacks = architecture.stacks.values()
     except Exception as error:  # transformers checks its settings with exceptions of the hub library's
         raise HybridError(f"{where}: {' '.join(str(error).split())} Correct the architecture.") from error
     for stack in stacks:

@@ -8,13 +8,11 @@ from typing import Any
 from hybrid.errors import HybridError
 from hybrid.kinds.aligned.pairing import align
 from hybrid.kinds.bundle import Bundle, Origin, Tuning
-from hybrid.kinds.electra import with_detector
 from hybrid.kinds.guided.pairing import guide
 from hybrid.nn.lora import add_lora
-from hybrid.objectives import Rtd
 from hybrid.settings import build
 from hybrid.storage import hub
-from hybrid.storage.checkpoints import open_checkpoint, with_stored_head
+from hybrid.storage.checkpoints import open_checkpoint
 from hybrid.storage.folders import read_manifest
 from hybrid.storage.hub import cached_folder, download, local_folder
 from hybrid.storage.sentence import read_pooling
@@ -43,13 +41,9 @@ def load_bundle(name: Name = None) -> Bundle:
         bundle = guide(align(bundle, manifest["rank"]), _open_causal(folder, manifest))
     elif "rank" in manifest:
         bundle = align(bundle, manifest["rank"])
-    elif "generator" in manifest:
-        bundle = with_detector(bundle, Rtd(generator=manifest["generator"]))
-    else:
-        bundle = with_stored_head(bundle, folder, manifest.get("task"))
     load_extra_weights(bundle, folder)
     bundle.tuning = build(Tuning, manifest.get("tuning", {}), str(folder))
-    bundle.pooling = read_pooling(folder)
+    bundle.pooling = read_pooling(folder) or bundle.pooling
     bundle.name, bundle.shipped = shown_name(name), shipped_folder(name) is not None
     bundle.defaults = manifest.get("defaults", bundle.defaults)
     bundle.fresh = manifest.get("fresh", False)

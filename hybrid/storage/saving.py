@@ -60,4 +60,4 @@ def _write_configs(bundle: Bundle, folder: Path) -> None:
     config = {key: value for key, value in config.items() if key != "torch_dtype"} | {"dtype": "float32"}
     write_json(folder / "config.json", config)
     if tokens:
-        write_json(folder / "generation_config.json", tokens | write_generation(bundle.defaults))
+        write_json(folder / "generation_config.json", tokens | write_generation(bundle))

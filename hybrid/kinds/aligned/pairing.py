@@ -89,6 +89,10 @@ def align(encoder: Bundle, rank: int) -> AlignedPairing:
             f"{encoder.name} has no masked-language head, which the aligned decoder writes with. "
             'Pair the model that it was tuned from, or use decoder="cross".'
         )
+    if encoder.network.config.positions == "relative":
+        raise HybridError(
+            f'The aligned decoder can\'t use the relative positions of {encoder.name}. Use decoder="cross".'
+        )
     masked = encoder.network
     network = AlignedNetwork(masked.encoder, masked.head, masked.mask, rank).eval()
     format = AlignedFormat(for_writing(encoder.tokenizer), encoder.max_length, network.end)
