@@ -20,6 +20,7 @@ from hybrid.objectives.phrases import APART
 from hybrid.text.blanks import Blanked
 from hybrid.text.broken import skipping
 from hybrid.text.files import read_records
+from hybrid.text.segmentation import spaced_words
 from hybrid.text.sentences import ends_sentence, runs_of_four
 
 MARKER = "\0blank\0"  # so that underscores in a passage stay text
@@ -95,7 +96,7 @@ class Figures:
 
 
 def words(text: str) -> list[str]:
-    return text.lower().split()
+    return spaced_words(text.lower())
 
 
 def read_passages(path: Path, encoding: str | None = None, skip_broken: bool = False) -> list[Passage]:

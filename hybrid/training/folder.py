@@ -71,6 +71,11 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
+def word_rule(earlier: Mapping[str, Any]) -> dict[str, str]:
+    """What a run's record says of words, given the record that it has. One begun before Unicode's rule says nothing."""
+    return {} if earlier and "words" not in earlier else {"words": "unicode"}
+
+
 def begin(folder: Path, record: Mapping[str, Any]) -> None:
     """Write a new run's record, or check that the earlier run is this one."""
     record = json.loads(json.dumps({"hybrid_run": VERSION, **record}))

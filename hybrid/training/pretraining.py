@@ -15,7 +15,7 @@ from hybrid.text.files import Corpus
 from hybrid.training.cluster import join
 from hybrid.training.corpus import Documents
 from hybrid.training.data import load_data
-from hybrid.training.folder import METRICS, claim, read_losses, read_record, run_folder
+from hybrid.training.folder import METRICS, claim, read_losses, read_record, run_folder, word_rule
 from hybrid.training.loop import train
 from hybrid.training.report import Report
 from hybrid.training.settings import choose
@@ -73,10 +73,11 @@ def pretrain(
         raise HybridError(f"{bundle.name} has no language-model head to train. Use the model that it was tuned from.")
     report = Report(settings.quiet, cluster.rank)
 
-    with claim(folder, cluster), report.showing():
+    words = word_rule(earlier)
+    with claim(folder, cluster), report.showing(), bundle.tokenizer.word_rule(unicode_words=bool(words)):
         data = load_data(corpus, bundle.tokenizer, settings, report)
         report.say(f"Objective: {_named(objective)}.")
-        record = {"objective": _named(objective), "fresh": fresh}
+        record = {"objective": _named(objective), "fresh": fresh, **words}
         try:
             state = train(folder, trainee, objective, data, settings, report, record, in_place=True)
         finally:
