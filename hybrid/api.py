@@ -20,6 +20,7 @@ from hybrid.objectives.collator import Collator
 from hybrid.objectives.collator import Denoiser as Denoiser
 from hybrid.storage import load_bundle, pair_bundle, save_bundle
 from hybrid.storage.creating import create_bundle
+from hybrid.text.frames import rows_of
 from hybrid.training import Run
 from hybrid.training.corpus import python_docs
 
@@ -146,9 +147,14 @@ class Model:
             raise HybridError(f"There are {len(text)} texts and {len(sources)} in given. Give one, or one each.")
         return inference.score(self.bundle, text, sources, whole_words)
 
-    def embed(self, texts: str | Iterable[str], *, instruction: str | None = None) -> Tensor:
-        """A vector for each text: [N, D] for a list, and [D] for one text. `instruction` is read before each."""
-        vectors = inference.embed(self.bundle, listed(texts), instruction)
+    def embed(
+        self, texts: str | Iterable[str], *, instruction: str | None = None, prompt_name: str | None = None
+    ) -> Tensor:
+        """A vector for each text: [N, D] for a list, and [D] for one text. `instruction` is read before each.
+
+        `prompt_name` picks one of a sentence model's own prompts, such as "query".
+        """
+        vectors = inference.embed(self.bundle, listed(texts), instruction, prompt_name)
         return vectors[0] if isinstance(texts, str) else vectors
 
     def search(
@@ -181,7 +187,7 @@ class Model:
         settings = settings_in(locals(), "inputs")
         if isinstance(inputs, str | Mapping) or (isinstance(inputs, tuple) and all(isinstance(x, str) for x in inputs)):
             return finetuning.predict(self.bundle, [inputs], **settings)[0]
-        return finetuning.predict(self.bundle, listed(inputs), **settings)
+        return finetuning.predict(self.bundle, listed(rows_of(inputs)), **settings)
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, get_args, overload
 
+from hybrid.text.files import texts_in
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -29,6 +31,7 @@ def one_or_many(method: Callable[Concatenate[Any, list[str], P], list[R]]) -> On
 
 
 def listed(text: Any) -> list[str]:
+    text = texts_in(text)
     return list(text) if isinstance(text, Iterable) and not isinstance(text, str | bytes) else [text]
 
 

@@ -14,6 +14,7 @@ from hybrid.cli import bench, compare, corrupt, demo, doctor, encode, evaluate, 
 from hybrid.cli.help import Command, Group
 from hybrid.cli.streams import Notices, printable
 from hybrid.errors import HybridError
+from hybrid.flags import command_line
 
 PANELS: dict[str, list[Callable[..., None]]] = {
     "Write": [write.fill, write.generate, demo.demo],
@@ -51,7 +52,8 @@ def main() -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        app(prog_name="hybrid")
+        with command_line():
+            app(prog_name="hybrid")
     except HybridError as error:
         typer.echo(printable(f"Error: {error}"), err=True)
         sys.exit(2)

@@ -14,8 +14,8 @@ import typer
 from hybrid.charset import decoded
 from hybrid.cli.jobs import OnBroken, run_job
 from hybrid.errors import HybridError
-from hybrid.text.files import Placed, placed_texts, plain_texts
-from hybrid.text.paths import corpus_files, format_of
+from hybrid.text.files import Placed, placed_texts, plain_texts, sniffed_format
+from hybrid.text.paths import corpus_files
 
 R = TypeVar("R")
 
@@ -33,8 +33,8 @@ class Texts:
     def __post_init__(self) -> None:
         if self.text is not None and self.file is not None:
             raise HybridError("Give either a text or --file, not both.")
-        formats = {format_of(file) for file in corpus_files(self.file) or ()}  # before a model is downloaded
-        if self.column is not None and formats <= {"text", None}:
+        files = corpus_files(self.file) or ()  # before a model is downloaded
+        if self.column is not None and all(sniffed_format(file, self.encoding) == "text" for file in files):
             raise HybridError("--column is for a table. Give --file a .csv, .tsv, .jsonl, .json or .parquet file.")
         if self.text is None and self.file is None and sys.stdin.isatty():
             raise HybridError("There is no text. Give one in quotes, name a file with --file, or pipe lines in.")

@@ -58,7 +58,7 @@ def test_long_texts_are_split_at_words(cached, tokenizer):
 def test_unknown_tokens_and_broken_rows_are_counted(cached, open_tiny, tmp_path):
     path = tmp_path / "rows.jsonl"
     path.write_text('{"text": "the \\u4e2d the the"}\n{"text": "cut\n')
-    with pytest.raises(HybridError, match=r"line 2 is not valid JSON.*--skip-broken"):
+    with pytest.raises(HybridError, match=r"line 2 is not valid JSON.*skip_broken=True"):
         cached(path)
     summary = str(cached(path, open_tiny("bert").bundle.tokenizer, skip_broken=True).summary)
     assert "25.00% unknown" in summary
