@@ -12,7 +12,6 @@ from hybrid import finetuning, inference, training
 from hybrid.arguments import listed, one_or_many, settings_in
 from hybrid.errors import HybridError
 from hybrid.inference import Fill, Grouping, Hit, Score
-from hybrid.inference.lengths import LengthSpec
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.network import Network
 from hybrid.objectives.choosing import Spec
@@ -21,6 +20,7 @@ from hybrid.objectives.collator import Denoiser as Denoiser
 from hybrid.storage import load_bundle, pair_bundle, save_bundle
 from hybrid.storage.creating import create_bundle
 from hybrid.text.frames import rows_of
+from hybrid.text.lengths import LengthSpec
 from hybrid.training import Run
 from hybrid.training.corpus import python_docs
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from hybrid.errors import HybridError
+from hybrid.runtime.disk_cache import cached_json
 
 
 def keys(names: str) -> frozenset[str]:
@@ -41,14 +42,19 @@ UNDECLARED = {
 
 def with_defaults(config: dict[str, Any]) -> dict[str, Any]:
     """A config.json as transformers reads it, as plain JSON: with every default, and old spellings renewed."""
+    settings: dict[str, Any] = cached_json(("config", config), lambda: _read_by_transformers(config))
+    return settings
+
+
+def _read_by_transformers(config: dict[str, Any]) -> Any:
+    """Importing transformers takes seconds, so its answer is kept."""
     from transformers import AutoConfig
 
     try:
         read = AutoConfig.for_model(**copy.deepcopy(config))
     except Exception as error:  # transformers checks its settings with exceptions of the hub library's
         raise HybridError(f"transformers refuses this config.json: {' '.join(str(error).split())}") from error
-    settings: dict[str, Any] = json.loads(json.dumps(read.to_dict()))
-    return settings
+    return read.to_dict()
 
 
 @cache

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hybrid.decoding.blanks import Blank, Template, Tokens, fill_blanks
-from hybrid.decoding.settings import MAX_BEAMS, check_lengths, check_range
+from hybrid.decoding.fill_settings import Filling
 from hybrid.errors import HybridError
-from hybrid.inference.lengths import ANY, FillRules, Length
+from hybrid.inference.fill_rules import FillRules
 from hybrid.inference.running import (
     TooLong,
     check_cache,
@@ -24,59 +23,13 @@ from hybrid.inference.running import (
 )
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
+from hybrid.text.lengths import ANY, Length
 from hybrid.text.tokenizer import Tokenizer
 
 BEAMS, JOINT_BEAMS = 4, 8  # for one blank, and for several, whose first fills must survive the later ones
 BEHIND = 4.0  # nats: a fill that is further behind the best isn't re-scored
 
 Found = list[tuple[tuple[str, ...], float]]  # a string for each blank, and their log-probability; best first
-
-
-@dataclass(frozen=True)
-class Filling:
-    top: int | None = None
-    beams: int | None = None  # raised to `top`, and to the number of choices
-    min_tokens: int = 1
-    max_tokens: int | None = None
-    blank: str | None = None
-    rescore: bool = True  # only an aligned pairing can
-    choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None
-    temperature: float = 0.0
-    seed: int | None = None
-    length: Any = None  # as the user gave it
-
-    def __post_init__(self) -> None:
-        for name in ("top", "beams"):
-            if (count := getattr(self, name)) is not None:
-                check_range(name, count, 1, MAX_BEAMS)
-        check_lengths(self.min_tokens, self.longest())
-        check_range("temperature", self.temperature, 0)
-
-    def longest(self, length: Length = ANY) -> int:
-        return self.max_tokens if self.max_tokens is not None else max(length.max_tokens, 2 * self.min_tokens)
-
-    def wanted(self, blanks: int) -> int:
-        """How many fills to give."""
-        return self.top or max(len(options or [None]) for options in self.choices_for(blanks))
-
-    def choices_for(self, blanks: int) -> Sequence[Sequence[str] | None]:
-        choices: Any = self.choices
-        if choices is None:
-            return [None] * blanks
-        each: Sequence[Sequence[str] | None] = (
-            [choices] if all(isinstance(choice, str) for choice in choices) else choices
-        )
-        if len(each) != blanks:
-            raise HybridError(
-                f"There are {blanks} blank(s) and {len(each)} list(s) of choices. Give a list, or None, for each blank "
-                "(on the command line, --choices once for each, with '' for a free one)."
-            )
-        for options in each:
-            if options is not None and not (
-                0 < len(options) <= MAX_BEAMS and all(option.strip() for option in options)
-            ):
-                raise HybridError(f"A blank takes from 1 to {MAX_BEAMS} choices, none of them empty. Check choices.")
-        return each
 
 
 @dataclass(frozen=True)

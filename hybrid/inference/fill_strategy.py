@@ -4,28 +4,24 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hybrid.decoding.fill_settings import Filling
 from hybrid.decoding.settings import MAX_BEAMS
 from hybrid.errors import HybridError
 from hybrid.inference.drawing import draw
-from hybrid.inference.fill_search import Filling, Found, Plan, search
+from hybrid.inference.fill_rules import could_be_a_sentence, ends_the_text, unmarked
+from hybrid.inference.fill_search import Found, Plan, search
 from hybrid.inference.healing import heal, is_inside_a_word
-from hybrid.inference.lengths import (
-    ANY,
-    ENDING,
-    SENTENCE,
-    Length,
-    could_be_a_sentence,
-    ends_the_text,
-    unmarked,
-)
 from hybrid.inference.rescoring import CANDIDATES, rescore
 from hybrid.inference.running import TooLong
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
+from hybrid.text.lengths import ANY, ENDING, SENTENCE, Length
+from hybrid.text.segmentation import words
 
 # A blank that could be a sentence gets a short fill if the best of those have this probability together. On training
 # text, 38 of 40 missing sentences fell below it, and 17 of 25 missing words before a capital rose above it.
 SURE = 0.1
+SURER = 0.5  # before a common word, such as "Spring", whose capital is itself a sign that a sentence starts there
 SHORTEST_SENTENCE = 8  # tokens
 
 Asked = Sequence[Length | None]  # for each blank
@@ -69,7 +65,7 @@ def _searched(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]]) -> list[Fou
         if found and not isinstance(found, TooLong):
             if _heals(bundle, text, plan):
                 results[index] = heal(bundle, text, found, replace(plan, lengths=()))
-            elif _rescores(bundle, text, plan) and not _will_be_drawn(text, plan, found):
+            elif _rescores(bundle, text, plan) and not _will_be_drawn(bundle, text, plan, found):
                 results[index] = rescore(bundle, text, found)
     return results
 
@@ -85,10 +81,10 @@ def _rescores(bundle: Bundle, text: Blanked, plan: Plan) -> bool:
     return plan.rescore and bundle.writes and judged and not any(plan.choices_for(text.count))
 
 
-def _will_be_drawn(text: Blanked, plan: Plan, short: Found) -> bool:
+def _will_be_drawn(bundle: Bundle, text: Blanked, plan: Plan, short: Found) -> bool:
     """Whether a lone blank gets a sentence, so that the order of its short fills doesn't matter."""
     free = list(plan.lengths) in ([ANY], [ENDING]) and plan.longest(SENTENCE) >= SHORTEST_SENTENCE
-    return free and could_be_a_sentence(text, 0) and not _is_sure(short)
+    return free and could_be_a_sentence(text, 0) and not _is_sure(bundle, text, 0, short)
 
 
 def _completed(bundle: Bundle, text: Blanked, asked: Asked, plan: Plan, short: Found | TooLong) -> Found | TooLong:
@@ -132,11 +128,14 @@ def _is_short(bundle: Bundle, text: Blanked, at: int, plan: Plan, short: Found) 
         alone = text.only(at, short[0][0] if short else ["…"] * text.count)
         [found] = search(bundle, [(alone, Plan(CANDIDATES, min_tokens=plan.min_tokens, lengths=[ANY]))])
         short = [] if isinstance(found, TooLong) else found
-    return _is_sure(short)
+    return _is_sure(bundle, text, at, short)
 
 
-def _is_sure(short: Found) -> bool:
-    return sum(math.exp(logprob) for _, logprob in short) > SURE
+def _is_sure(bundle: Bundle, text: Blanked, at: int, short: Found) -> bool:
+    word = "".join(words(text.pieces[at + 1][:40])[:1])
+    common = len(word) > 1 and len(bundle.tokenizer.encode_piece(f" {word.lower()}")) == 1
+    inside_text = bool(text.pieces[at].strip())
+    return sum(math.exp(logprob) for _, logprob in short) > (SURER if common and inside_text else SURE)
 
 
 def _without_twins(text: Blanked, found: Found) -> Found:

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hybrid.decoding.fill_settings import Filling
 from hybrid.errors import HybridError
-from hybrid.inference.fill_search import Filling, Found, Plan, search
+from hybrid.inference.fill_search import Found, Plan, search
 from hybrid.inference.fill_strategy import Asked, best_fills
-from hybrid.inference.lengths import (
-    asked_lengths,
-)
 from hybrid.inference.running import TooLong
 from hybrid.inference.windows import window
 from hybrid.kinds.bundle import Bundle
 from hybrid.settings import build
 from hybrid.text.blanks import Blanked
+from hybrid.text.lengths import asked_lengths
 from hybrid.text.tokenizer import check_text
 
 log = logging.getLogger("hybrid")

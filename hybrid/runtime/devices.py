@@ -9,10 +9,9 @@ from hybrid.errors import HybridError
 from hybrid.nn.config import Config
 from hybrid.nn.rows import Rows
 from hybrid.nn.stack import Stack
+from hybrid.runtime.precisions import check_precision
 
 log = logging.getLogger("hybrid")
-
-DTYPES = ("auto", "float32", "bfloat16", "float16")
 
 
 def choose_device(name: str) -> torch.device:
@@ -47,10 +46,7 @@ def _agrees_with_cpu(device: torch.device) -> bool:
 
 def choose_precision(device: torch.device, dtype: str, quantize: str | None) -> str:
     """Of the linear maps in inference."""
-    if quantize not in (None, "auto", "none", "int8"):
-        raise HybridError(f"quantize is {quantize!r}. Use 'auto', 'int8' or 'none'.")
-    if dtype not in DTYPES:
-        raise HybridError(f"dtype is {dtype!r}. Choose from {', '.join(DTYPES)}.")
+    check_precision(dtype, quantize)
     if quantize == "int8":
         if device.type != "cpu" or dtype not in ("auto", "float32"):
             raise HybridError("quantize='int8' runs on a CPU, in place of a dtype. Leave out device and dtype.")

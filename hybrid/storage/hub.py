@@ -30,7 +30,7 @@ log = logging.getLogger("hybrid")
 SETTINGS_FILES = ("*.json", "*.txt", "*.model")
 OUR_WEIGHTS = ("adapter.safetensors", "generator.safetensors")
 DESCRIPTIONS = (MANIFEST, "config.json", ADAPTER_CONFIG)  # a model's folder has one at least
-FOLDERS = re.compile(rf"\.|\d+_\w+|{DECODER_TOKENIZER}")  # the top one, a sentence model's modules, and that one
+FOLDERS = re.compile(rf"\.|\d+_\w+|{DECODER_TOKENIZER}|causal")  # the top one, a sentence model's, and a pairing's
 
 
 def local_folder(name: str | os.PathLike[str]) -> Path | None:

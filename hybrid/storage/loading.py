@@ -15,6 +15,7 @@ from hybrid.storage import hub
 from hybrid.storage.checkpoints import open_checkpoint
 from hybrid.storage.folders import read_manifest
 from hybrid.storage.hub import cached_folder, download, local_folder
+from hybrid.storage.origins import open_origin
 from hybrid.storage.sentence import read_pooling
 from hybrid.storage.shipped import DEFAULT, SMALL, shipped_folder, shown_name
 from hybrid.storage.weights import fingerprint, load_extra_weights
@@ -32,7 +33,7 @@ def load_bundle(name: Name = None) -> Bundle:
     manifest = read_manifest(folder)
     _announce(name, manifest)
     if "encoder" in manifest:
-        bundle = _open_origin(Origin(**manifest["encoder"]), folder)
+        bundle = open_origin(Origin(**manifest["encoder"]), folder)
     else:
         bundle = open_checkpoint(folder, str(name), from_hub=not local)
         if not local and bundle.ends_continuations:  # a guided pairing that is made of it can then refer to it
@@ -96,21 +97,9 @@ def _announce(name: Name, manifest: dict[str, Any]) -> None:
 
 def _open_causal(folder: Path, manifest: dict[str, Any]) -> Bundle:
     if "causal" in manifest:
-        causal = _open_origin(Origin(**manifest["causal"]), folder)
+        causal = open_origin(Origin(**manifest["causal"]), folder)
     else:
         causal = open_checkpoint(folder / "causal", str(folder / "causal"), from_hub=False)
     if manifest["causal_lora"]:
         add_lora(causal.network, manifest["rank"])
     return causal
-
-
-def _open_origin(origin: Origin, adapter: Path) -> Bundle:
-    bundle = open_checkpoint(download(origin.name, origin.revision), origin.name, from_hub=False)
-    if fingerprint(bundle.network) != origin.fingerprint:
-        raise HybridError(
-            f"The adapter in {adapter} was trained on other weights than those now under the name {origin.name}. "
-            "Delete that model from the Hugging Face cache to download it again, or use a copy saved with "
-            "standalone=True."
-        )
-    bundle.origin = origin
-    return bundle

@@ -1,12 +1,11 @@
 """A model folder's tokenizer, and its decoder's where that has one of its own."""
 
 from pathlib import Path
-from typing import Any
 
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.storage.folders import read_json
-from hybrid.text.tokenizer import Tokenizer
+from hybrid.text.tokenizer import Tokenizer, from_pretrained
 
 DECODER_TOKENIZER = "decoder_tokenizer"
 
@@ -23,7 +22,7 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
     if not has_tokenizer(folder):
         raise HybridError(f"{name} has no tokenizer. Save the model's tokenizer into the same folder.")
     try:
-        raw = _from_pretrained(folder)
+        raw = from_pretrained(folder)
         if hasattr(raw, "backend_tokenizer"):
             return Tokenizer(raw)
     except Exception as error:  # the tokenizers library raises bare Exceptions
@@ -31,12 +30,6 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
             read_json(file)  # names the one that is cut short
         raise HybridError(f"The tokenizer of {name} can't be read ({error}). Copy or download it again.") from error
     raise _no_fast_form(name, type(raw).__name__)
-
-
-def _from_pretrained(folder: Path) -> Any:
-    from transformers import AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 def _is_slow(class_name: str) -> bool:

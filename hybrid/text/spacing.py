@@ -24,7 +24,9 @@ NO_SPACE_AFTER = "([{$£€#“‘’'-–—/\n"
 def for_writing(tokenizer: Tokenizer) -> Tokenizer:
     """A tokenizer whose tokens spell their text's spaces and line ends."""
     return (
-        Spacing(tokenizer.raw, tokenizer.description) if isinstance(tokenizer.backend.model, WordPiece) else tokenizer
+        Spacing(tokenizer.source, tokenizer.description)
+        if isinstance(tokenizer.backend.model, WordPiece)
+        else tokenizer
     )
 
 

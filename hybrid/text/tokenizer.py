@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,12 @@ SENTINEL = "<extra_id_{}>"
 # Letters too rare to merge with what follows. One stands before a piece so that the piece isn't read as a text's start.
 ANCHORS = "ŋжø"
 PART = "\ufffd"  # what a part of a character decodes to
+
+
+def from_pretrained(folder: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 def describe(raw: Any) -> dict[str, Any]:
@@ -59,7 +66,8 @@ class Tokenizer:
     unicode_words = True  # False under the rule of release 0.1.0, by which only letters and digits join in a word
 
     def __init__(self, raw: Any, description: dict[str, Any] | None = None) -> None:
-        self.raw = raw
+        """With a `description`, `raw` may be its folder, which is then read only if it is needed."""
+        self.source = raw
         self.description = described = description or describe(raw)
         self.size: int = described["size"]
         self.max_length: int = described["max_length"]
@@ -86,6 +94,10 @@ class Tokenizer:
 
     def __reduce__(self) -> tuple[type[Tokenizer], tuple[Any]]:
         return type(self), (self.raw,)
+
+    @cached_property
+    def raw(self) -> Any:
+        return from_pretrained(self.source) if isinstance(self.source, Path) else self.source
 
     @property
     def plain(self) -> Tokenizer:

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
-from torch.distributed import checkpoint as dcp
 
 from hybrid.atomic import flush, whole_folder
 from hybrid.checksums import CHECKSUMS, checksum, checksums, verify
@@ -68,8 +67,8 @@ def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None
     try:
         with ExitStack() as pending:  # every process writes its shard, and only the first makes and renames the folder
             cluster.on_first(open_checkpoint)
-            writer = dcp.HuggingFaceStorageWriter(str(partial), save_distributed=True)
-            _distributed(dcp.save, _tensors(trainer, state), storage_writer=writer)
+            writer = _dcp().HuggingFaceStorageWriter(str(partial), save_distributed=True)
+            _distributed(_dcp().save, _tensors(trainer, state), storage_writer=writer)
             cluster.on_first(close_checkpoint)
     except (OSError, SafetensorError) as error:
         raise cannot_write(folder, error) from None
@@ -83,7 +82,7 @@ def load(folder: Path, trainer: Trainer) -> State | None:
     trainer.cluster.on_first(lambda: _verify(path))
     try:
         state = State(**json.loads((path / "state.json").read_bytes()))
-        _distributed(dcp.load, _tensors(trainer, state), storage_reader=dcp.HuggingFaceStorageReader(str(path)))
+        _distributed(_dcp().load, _tensors(trainer, state), storage_reader=_dcp().HuggingFaceStorageReader(str(path)))
     except (OSError, ValueError, TypeError, RuntimeError, AssertionError, SafetensorError) as error:
         raise _damaged(path, error) from None
     if state.scaler:
@@ -148,5 +147,12 @@ def _distributed(action: Callable[..., object], tensors: dict[str, Tensor], **st
         warnings.filterwarnings("ignore", "torch.distributed is disabled")
         try:
             action(tensors, **storage)
-        except dcp.CheckpointException as error:
+        except _dcp().CheckpointException as error:
             raise next(iter(error.failures.values()))[0] from None
+
+
+def _dcp() -> Any:
+    """It takes as long to import as torch itself, and only training needs it."""
+    from torch.distributed import checkpoint
+
+    return checkpoint

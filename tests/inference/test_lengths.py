@@ -6,8 +6,9 @@ import transformers
 
 from hybrid import HybridError
 from hybrid.inference import fill_strategy
-from hybrid.inference.lengths import ANY, SENTENCE, FillRules, could_be_a_sentence, ends_the_text
+from hybrid.inference.fill_rules import FillRules, could_be_a_sentence, ends_the_text
 from hybrid.text.blanks import Blanked
+from hybrid.text.lengths import ANY, SENTENCE
 from hybrid.text.sentences import ends_sentence
 from hybrid.text.tokenizer import Tokenizer
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hybrid.nn.layers import Block
+from hybrid.nn.layers import ALIASES, Block
 from hybrid.nn.linear import Linear
 from hybrid.nn.stack import Stack
 from hybrid.runtime.engine.graph import INDEX, Graph
@@ -22,6 +22,7 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "relu": ("Relu", {}),
     "silu": ("com.microsoft.QuickGelu", {"alpha": 1.0}),
 }
+ACTIVATIONS |= {alias: ACTIVATIONS[name] for alias, name in ALIASES.items()}
 
 
 class Converter:

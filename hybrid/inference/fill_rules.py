@@ -1,73 +1,11 @@
-"""How long a blank's fill should be: what the user asks for, or what its place in the text calls for."""
+"""What a blank's place in its text calls for, and which strings may stand there."""
 
-import math
 import re
-from dataclasses import dataclass
-from typing import Any
 
-from hybrid.errors import HybridError
 from hybrid.text.blanks import Blanked
+from hybrid.text.lengths import ANY, Length
+from hybrid.text.segmentation import spaced_words
 from hybrid.text.sentences import LIST_MARKER, ends_sentence, runs_of_four
-
-MOST_WORDS = 100
-TOKENS_A_WORD = 1.25
-SEARCHED_WORDS = 8  # the likeliest string is dull, so longer fills are drawn
-
-LengthSpec = str | int | range | tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Length:
-    fewest: int = 0  # words
-    most: float = math.inf
-    max_tokens: int = 12  # unless the user gives one
-    told: float | None = None  # tokens, for a model that can be told
-    finishes: bool = False  # whether it ends its sentence
-    drawn: bool = False
-
-
-ANY = Length()
-ENDING = Length(max_tokens=24, finishes=True)
-SENTENCE = Length(4, max_tokens=48, told=16, finishes=True, drawn=True)
-NAMED = {"word": Length(1, 1, told=1), "phrase": Length(2, SEARCHED_WORDS, 16, told=5), "sentence": SENTENCE}
-
-
-def asked_lengths(length: Any, blanks: int) -> list[Length | None]:
-    """One length serves every blank, and a list has one, or None, for each."""
-    if not isinstance(length, list | tuple) or _is_range(length):
-        return [_parse(length)] * blanks
-    if len(length) != blanks:
-        raise HybridError(
-            f"There are {blanks} blank(s) and {len(length)} length(s). Give one for all, or one for each blank: None "
-            "(on the command line, '') leaves a blank free. A range of words is a tuple, as in (3, 5)."
-        )
-    return list(map(_parse, length))
-
-
-def _is_range(length: Any) -> bool:
-    return isinstance(length, tuple) and [type(each) for each in length] == [int, int]
-
-
-def _parse(length: Any) -> Length | None:
-    given = length
-    if length is None or length == "":
-        return None
-    if isinstance(length, str):
-        if (name := length.strip().lower()) in NAMED:
-            return NAMED[name]
-        if numbers := re.fullmatch(r"(\d{1,9})(?: *[-–] *(\d{1,9}))?", name):
-            length = int(numbers[1]), int(numbers[2] or numbers[1])
-    elif isinstance(length, int):
-        length = length, length
-    elif isinstance(length, range) and length.step == 1:
-        length = length.start, length.stop - 1
-    if not (_is_range(length) and 1 <= length[0] <= length[1] <= MOST_WORDS):
-        raise HybridError(
-            f"length is {given!r}. Use 'word', 'phrase', 'sentence', or up to {MOST_WORDS} words, as a number or a "
-            "range such as '3-5' or (3, 5)."
-        )
-    fewest, most = length
-    return Length(fewest, most, 2 * most + 10, TOKENS_A_WORD * (fewest + most) / 2, drawn=most > SEARCHED_WORDS)
 
 
 def ends_the_text(text: Blanked, at: int) -> bool:
@@ -103,7 +41,7 @@ class FillRules:
         self.runs = {run for piece in text.pieces for run in runs_of_four(piece)} if length.drawn else None
 
     def may_begin(self, fill: str) -> bool:
-        words, length = fill.split(), self.length
+        words, length = spaced_words(fill), self.length
         if len(words) > length.most or "\n" in fill or (self.opens_line and re.match(r"[,.;:!?)—_]", fill)):
             return False
         if length.finishes:
@@ -117,7 +55,8 @@ class FillRules:
 
     def may_be(self, fill: str) -> bool:
         length = self.length
-        if len(fill.split()) < length.fewest or (length.finishes and not self.punctuated and not ends_sentence(fill)):
+        unfinished = length.finishes and not self.punctuated and not ends_sentence(fill)
+        if unfinished or len(spaced_words(fill)) < length.fewest:
             return False
         if (self.opens_line or length is not ANY) and not any(map(str.isalnum, fill)):
             return False
