@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import inspect
 import json
+import math
 import random
 import re
 import shutil
@@ -251,12 +252,13 @@ def test_generation_settings_survive_saving_and_sampled_beams_work(tiny, tmp_pat
     folder = shutil.copytree(tiny("bart"), tmp_path / "model")
     stated = {"do_sample": True, "num_beams": beams, "temperature": 0.7, "top_k": 9, "typical_p": 0.5}
     stated |= {"eos_token_id": [2, 9], "bad_words_ids": [[7, 8]], "suppress_tokens": [11], "max_new_tokens": 4}
-    stated |= {"min_new_tokens": 4}
+    stated |= {"forced_bos_token_id": 300}
     (folder / "generation_config.json").write_text(json.dumps(stated))
     hybrid.load(folder, "cpu").save(tmp_path / "once")
     assert ("do_sample=true" if beams > 1 else "typical_p=0.5") in caplog.text
     model = hybrid.load(tmp_path / "once", "cpu")
-    assert model.generate(TEXT, seed=0) and model.score("A name", given=TEXT).logprob < 0
+    assert model.generate(TEXT, seed=0).startswith(model.bundle.tokenizer.decode([300]))
+    assert -math.inf < model.score("A name", given=TEXT).logprob < 0
     model.save(tmp_path / "twice")
     assert t.GenerationConfig.from_pretrained(tmp_path / "twice").to_dict().items() >= stated.items()
     with pytest.raises(HybridError, match="names the token 9999"):
