@@ -19,7 +19,6 @@ from hybrid.inference.running import (
     check_lm_head,
     check_texts,
     in_batches,
-    warn_of_unknowns,
 )
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
@@ -93,7 +92,6 @@ def _request(bundle: Bundle, text: Blanked, settings: Plan, logit_masks: dict[bo
     check_texts(bundle, ["".join(text.pieces)])
     kept = [tokenizer.encode_before_word(piece.removesuffix(" "), not at) for at, piece in enumerate(text.pieces[:-1])]
     kept.append(tokenizer.encode_piece(text.pieces[-1]))
-    warn_of_unknowns(bundle, *kept)
     source = format.sized_source(kept, [length.told for length in settings.lengths])
     prefix, *literals = format.literals(kept)
 

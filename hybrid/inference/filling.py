@@ -9,7 +9,7 @@ from hybrid.decoding.fill_settings import Filling
 from hybrid.errors import HybridError
 from hybrid.inference.fill_search import Found, Plan, search
 from hybrid.inference.fill_strategy import Asked, best_fills
-from hybrid.inference.running import TooLong
+from hybrid.inference.running import TooLong, warn_of_unknowns
 from hybrid.inference.windows import window
 from hybrid.kinds.bundle import Bundle
 from hybrid.settings import build
@@ -43,6 +43,9 @@ def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill
     asked = [asked_lengths(settings.length, text.count) for text in blanked]
     if not bundle.writes and any(each and each.fewest > 1 for lengths in asked for each in lengths):
         raise HybridError(f"{bundle.name} is a bare encoder, and fills one token a blank. Pair it to write more.")
+    warn_of_unknowns(bundle, ("".join(text.pieces) for text in blanked))
+    lists = settings.choices_for(blanked[0].count) if blanked else ()
+    warn_of_unknowns(bundle, (choice for choices in lists for choice in choices or ()), written=True)
     for each, lengths, found in zip(blanked, asked, best_fills(bundle, blanked, asked, settings), strict=True):
         windowed = isinstance(found, TooLong)
         best = _blank_by_blank(bundle, each, lengths, settings) if isinstance(found, TooLong) else found

@@ -101,7 +101,8 @@ class _Writer:
         self.bundle, self.settings, self.continuing = bundle, settings, settings.mode == "continue"
         self.spaced = self.continuing and text.endswith(" ")
         self.prompt = bundle.encode_prompt(text) if self.continuing else bundle.tokenizer.encode([text])[0]
-        warn_of_unknowns(bundle, self.prompt)
+        if bundle.tokenizer.unk in self.prompt:
+            warn_of_unknowns(bundle, [text])
         self.hypothesis = Hypothesis(
             self.prompt if self.continuing else bundle.decoder_start, random.Random(settings.seed)
         )

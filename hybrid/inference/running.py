@@ -1,13 +1,12 @@
 """What every kind of inference does first: check the model and the lengths, and form batches."""
 
-import logging
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.tokenizer import check_text
+from hybrid.text.unspellable import Unspellable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,14 +37,12 @@ def check_texts(bundle: Bundle, texts: Sequence[str]) -> None:
             raise _too_long(bundle, f"The text has {len(text):,} characters")
 
 
-def warn_of_unknowns(bundle: Bundle, *runs: Sequence[int]) -> None:
-    if any(bundle.tokenizer.unk in run for run in runs):
-        _warn_once(f"{bundle.name} has no tokens for some of the text's characters, and reads them as unknown.")
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logging.getLogger("hybrid").warning(message)
+def warn_of_unknowns(bundle: Bundle, texts: Iterable[str], written: bool = False) -> None:
+    """`written` texts are those that the model must write. One that is too long to read is refused elsewhere."""
+    unspellable = Unspellable(bundle.tokenizer, bundle.name, written)
+    for text in texts if bundle.tokenizer.unk is not None else ():
+        unspellable.note(text[: CHARACTERS_A_TOKEN * bundle.max_length])
+    unspellable.warn()
 
 
 def check_fit(bundle: Bundle, tokens: int, to_write: int = 0) -> None:

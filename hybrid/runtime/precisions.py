@@ -7,6 +7,6 @@ DTYPES = ("auto", "float32", "bfloat16", "float16")
 
 def check_precision(dtype: object, quantize: str | None) -> None:
     if quantize not in (None, "auto", "none", "int8"):
-        raise HybridError(f"quantize is {quantize!r}. Use 'auto', 'int8' or 'none'.")
+        raise HybridError(f"quantize is {quantize!r}. Use 'int8', 'none' or 'auto'.")
     if str(dtype).removeprefix("torch.") not in DTYPES:
         raise HybridError(f"dtype is {dtype!r}. Choose from {', '.join(DTYPES)}.")

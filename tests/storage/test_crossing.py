@@ -133,7 +133,7 @@ def test_only_a_pairing_that_writes_uncased_tokens_warns(tiny, tmp_path, caplog)
 
 def test_what_cannot_be_paired_is_refused_with_the_choices(tiny, tmp_path):
     for decoder in tiny("t5"), tiny("bert"), tmp_path / "missing", None:
-        with pytest.raises(HybridError, match="Choose 'aligned', 'cross', 'shared', or a GPT-2"):
+        with pytest.raises(HybridError, match="Choose 'aligned', 'cross', 'shared', or a causal model"):
             hybrid.pair(tiny("bert"), decoder)
     with pytest.raises(HybridError, match="or a GPT-2"):
         hybrid.pair(tiny("t5-encoder"), "cross")
