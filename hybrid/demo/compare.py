@@ -1,94 +1,74 @@
-"""The Compare tab: one text through the bare encoder, the pairing, and a T5 or a BART."""
+"""The Compare tab: one text through the bare encoder, through each decoder that it was given, and through a peer."""
 
-from collections.abc import Iterator
-from typing import Any
-
-import gradio as gr
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from hybrid.api import Model
-from hybrid.demo import limits
-from hybrid.demo.draft import Draft, Piece, continued, filled, has_blanks
-from hybrid.demo.markup import Html, note, panel, passage, problem, tag, working
+from hybrid.demo import draft, limits
+from hybrid.demo.draft import Blank
+from hybrid.demo.markup import Html, Updates, note, passage, problem, tag
 from hybrid.demo.shelf import Shelf, megabytes
-from hybrid.demo.stopping import stoppable
 from hybrid.errors import HybridError
+from hybrid.text.blanks import Blanked
 
 EXAMPLE = "After the long climb, we sat down on ___ and looked out over ___."
 NEW_TOKENS = 32
+LESSONS = {  # by kind of model
+    "encoder": "A masked model predicts one token at each mask, so it must be told how long a blank is. It never "
+    "learned what comes next, or when to stop, so it can't write.",
+    "aligned": "The same weights with a small adapter, run left to right. It reads both sides of a blank and decides "
+    "where the fill ends, so a blank can be any length. Longer passages drift.",
+    "guided": "A causal model, pretrained to write, sees only the left. Its predictions are mixed with the aligned "
+    "decoder's, which sees both sides: one brings fluency, and the other the fit with what follows.",
+    "cross": "Its decoder reads its encoder through cross-attention, which takes long training. A pretrained T5 or "
+    "BART learned to fill blanks, but never to continue a text.",
+    "causal": "It was pretrained to write, but never sees the text after a blank.",
+}
 
 
-def add_compare(shelf: Shelf, model: gr.Dropdown) -> None:
-    panel(note(f"Each model fills the blanks (yellow), then writes on (blue) for up to {NEW_TOKENS} tokens."))
-    text = gr.Textbox(EXAMPLE, label="Text to compare", lines=2)
-    button = gr.Button("Compare", variant="primary", elem_classes="hy-run")
-    result = panel(elem_id="comparison")
-    consent = gr.Button(visible=False)
-
-    def compare(text: str, name: str) -> Iterator[tuple[Html, Any]]:
-        """The peer isn't downloaded until the visitor has seen its size, and pressed the button that names it."""
-        shown: list[Html] = []
-        offer = gr.Button(visible=False)
-
-        def add(entries: Iterator[Html]) -> Iterator[tuple[Html, Any]]:
-            for entry in entries:
-                yield tag("div", "hy-stack", *shown, entry), gr.skip()
-            shown.append(entry)
-
-        try:
-            for status in shelf.loading(name):
-                yield working(status), gr.skip()
-            if shelf[name].bundle.paired and shelf[name].bundle.has_mlm_head:
-                yield from add(_attempt(shelf.bare_encoder(name), text))
-            yield from add(_attempt(shelf[name], text))
-            if shelf.peer not in ("", name):
-                if size := shelf.download_size(shelf.peer):
-                    offer = gr.Button(f"Download {shelf.peer} ({megabytes(size)}) and compare it too", visible=True)
-                else:
-                    for status in shelf.loading(shelf.peer):
-                        yield tag("div", "hy-stack", *shown, working(status)), gr.skip()
-                    yield from add(_attempt(shelf[shelf.peer], text))
-        except HybridError as error:
-            shown.append(problem(error))
-        yield tag("div", "hy-stack", *shown), offer
-
-    def download() -> Iterator[Html]:
-        try:
-            yield from map(working, shelf.loading(shelf.peer))
-        except HybridError as error:
-            yield problem(error)
-            raise gr.Error(visible=False, print_exception=False) from None  # so that no comparison replaces it
-
-    comparing: dict[str, Any] = {
-        "fn": compare,
-        "inputs": [text, model],
-        "outputs": [result, consent],
-        "api_visibility": "private",
-    }
-    comparing |= limits.queued(limits.SHORT_TEXT)
-    gr.on([button.click, text.submit], **comparing)
-    # A download has a queue of its own, so that it holds up nobody's writing.
-    consent.click(download, None, result, show_progress="hidden", api_visibility="private").success(**comparing)
+def compare(shelf: Shelf, model: str, text: str) -> Updates:
+    """The model, after the simpler ones that are inside it."""
+    limits.check(text, limits.SHORT_TEXT)
+    blanked, blanks = draft.parse(text)
+    shown: list[Html] = []
+    if not blanks and model in shelf.names:
+        shown.append(note("This text has no blank, so the models only write on. Put ___ in it to compare their fills."))
+    for each in shelf.stages(model) if model in shelf.names else [shelf[model]]:
+        for status, content in _attempt(each, blanked, blanks):
+            entry = _entry(each, content)
+            yield {"status": f"{each.bundle.title[0]}: {status}", "html": tag("div", "hy-stack", *shown, entry)}
+        shown.append(entry)
 
 
-def _attempt(model: Model, text: str) -> Iterator[Html]:
-    """The model's entry, as it grows."""
-    role, ability = model.bundle.title
-    heading = tag("div", "", tag("h3", "", role), note(model.bundle.name), note(ability))
+def peer_download(shelf: Shelf) -> Updates:
+    """The label of the button that a visitor must press before the peer is downloaded, unless it has been."""
+    if size := shelf.download_size(shelf.peer):
+        yield {"offer": f"Download {shelf.peer} ({megabytes(size)}) and compare it too"}
 
-    def entry(draft: Draft, *remarks: Html) -> Html:
-        return tag("section", "hy-card hy-padded hy-entry", heading, tag("div", "", passage(draft), *remarks))
 
-    draft: Draft = [Piece(text)]
+def _attempt(model: Model, text: Blanked, blanks: Sequence[Blank]) -> Iterator[tuple[str, list[Html]]]:
+    """What the model is doing, and what it has made of the text so far."""
+    fills: list[str] = []
+    written = ""
+    if not model.bundle.writes:  # it gives one token, whatever is asked
+        blanks = [replace(blank, length=None) for blank in blanks]
     try:
-        if has_blanks(draft):
-            draft = yield from stoppable(lambda: filled(model, [Piece(text)]), entry(draft, working("Filling…")))
+        if blanks:
+            yield "filling…", [passage(text)]
+            fills = list(draft.best_fills(model, text, blanks))
         if not model.bundle.writes:
-            yield entry(draft, note("It can't write on."))
+            yield "filling…", [passage(text, fills), note("It stops here: there is no mask after the text to predict.")]
             return
-        yield entry(draft, working("Writing…"))
-        for longer in continued(model, draft, mode="continue", max_tokens=NEW_TOKENS, seed=0):
-            draft = longer
-            yield entry(draft, working("Writing…"))
-        yield entry(draft)
+        yield "writing…", [passage(text, fills)]
+        for part in draft.continuation(model, text.join(fills), max_tokens=NEW_TOKENS, seed=0):
+            written += part
+            yield "writing…", [passage(text, fills, written)]
     except HybridError as error:
-        yield entry(draft, problem(error))
+        yield "failed", [passage(text, fills, written), problem(error)]
+
+
+def _entry(model: Model, content: Sequence[Html]) -> Html:
+    bundle = model.bundle
+    role, ability = bundle.title
+    heading = tag("div", "", tag("h2", "", role), note(bundle.name), note(LESSONS.get(bundle.kind, ability)))
+    return tag("section", "hy-card hy-padded hy-entry", heading, tag("div", "", *content))

@@ -1,127 +1,134 @@
-"""A text in the making: what the visitor typed, and what the model put in it."""
+"""Filling and continuing a draft of any length, by reading a window round each blank or the caret."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 from uuid import uuid4
 
 from hybrid.api import Model
 from hybrid.demo import limits
 from hybrid.errors import HybridError
 from hybrid.inference import Fill
-from hybrid.text.blanks import BLANK
+from hybrid.inference.lengths import NAMED
+from hybrid.text.blanks import BLANK, Blanked
+from hybrid.text.sentences import ends_sentence
 
-# A blank, or {went|has gone}. The editor's script highlights by this pattern too.
-MARKER = re.compile(rf"({BLANK.pattern}|\{{[^{{}}|\n]*(?:\|[^{{}}|\n]*)+\}})")
+# ___(sentence), a plain blank, or {went|has gone}. The editor's script finds blanks by this pattern too.
+MARKER = re.compile(rf"_{{3,}}\((?:{'|'.join(NAMED)})\)|{BLANK.pattern}|\{{[^{{}}|\n]*(?:\|[^{{}}|\n]*)+\}}")
+ANOTHER = {"temperature": 0.9, "top": 4}  # several draws, as the likeliest ones have mostly been seen
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A "fill" stands in a blank until the next filling. A "kept" one stays, and "written" text is a continuation."""
+class Blank:
+    """What a marker asks for."""
 
-    text: str
-    kind: Literal["typed", "fill", "kept", "written"] = "typed"
-    marker: str = ""  # the blank that it stands in, as it was typed
-    options: Sequence[tuple[str, float]] = ()  # what else could stand there, with probabilities
+    length: str | None = None
+    choices: list[str] | None = None
 
-    @property
-    def choices(self) -> list[str] | None:
-        if not self.marker.startswith("{"):
-            return None
-        choices = list(dict.fromkeys(choice.strip() for choice in self.marker[1:-1].split("|")))
+    @classmethod
+    def parse(cls, marker: str) -> "Blank":
+        if not marker.startswith("{"):
+            return cls(length=next((name for name in NAMED if marker.endswith(f"({name})")), None))
+        choices = list(dict.fromkeys(choice.strip() for choice in marker[1:-1].split("|")))
         if "" in choices:
-            raise HybridError(f"{self.marker} has an empty choice. Write them as in {{went|has gone}}.")
+            raise HybridError(f"{marker} has an empty choice. Write them as in {{went|has gone}}.")
         if len(choices) > limits.CHOICES:
             raise HybridError(f"A blank has {len(choices)} choices, and the limit here is {limits.CHOICES}.")
-        return choices
+        return cls(choices=choices)
 
 
-Draft = Sequence[Piece]
+def parse(text: str) -> tuple[Blanked, list[Blank]]:
+    return Blanked(tuple(MARKER.split(text))), [Blank.parse(marker) for marker in MARKER.findall(text)]
 
 
-def text_of(draft: Draft) -> str:
-    return "".join(piece.text for piece in draft)
+def search(model: Model, text: Blanked, blanks: Sequence[Blank], top: int = 1, **settings: Any) -> list[Fill]:
+    """The best joint fills, from the whole of `text`. A lone blank's choices are all ranked."""
+    _check_count(blanks)
+    marker = f"<{uuid4().hex[:12]}>"  # underscores that the model wrote, or that touch a blank, then stay text
+    choices, lengths = [blank.choices for blank in blanks], [blank.length for blank in blanks]
+    if len(choices) == 1 and choices[0]:
+        top = len(choices[0])
+    return model.fill(marker.join(text.pieces), blank=marker, choices=choices, length=lengths, top=top, **settings)
 
 
-def has_blanks(draft: Draft) -> bool:
-    return any(piece.kind == "typed" and MARKER.search(piece.text) for piece in draft)
+def windows(text: Blanked) -> Iterator[Blanked]:
+    """Each run of blanks that lie within a window of one another, with a window of text before and after it."""
+    gaps = [at for at in range(1, text.count) if len(text.pieces[at]) > limits.WINDOW]
+    for first, last in pairwise([0, *gaps, text.count]):
+        before, *between, after = text.pieces[first : last + 1]
+        yield Blanked((_last_words(before, limits.WINDOW), *between, _first_words(after, limits.WINDOW)))
 
 
-def filled(model: Model, draft: Draft, top: int = 1, **settings: Any) -> list[Piece]:
-    """Fill every blank that isn't kept, jointly. A lone blank gets its `top` options from the same search."""
-    pieces, blanks = _opened(draft)
-    fills = _search(model, pieces, blanks, top if len(blanks) == 1 else 1, **settings)
-    for index, text in zip(blanks, fills[0].blanks, strict=True):
-        options = _options(fills, pieces[index]) if len(blanks) == 1 else ()
-        pieces[index] = replace(pieces[index], text=text, options=options)
-    return pieces
+def best_fills(model: Model, text: Blanked, blanks: Sequence[Blank]) -> Iterator[str]:
+    """A fill for each blank, in order. Those that share a window are found jointly."""
+    _check_count(blanks)
+    done = 0
+    for window in windows(text):
+        yield from search(model, window, blanks[done : done + window.count])[0].blanks
+        done += window.count
 
 
-def best_fills(model: Model, text: str, top: int, **settings: Any) -> list[Fill]:
-    pieces, blanks = _opened([Piece(text)])
-    return _search(model, pieces, blanks, top, **settings)
+def alternatives(model: Model, text: Blanked, blank: Blank, top: int, also: Sequence[str]) -> list[tuple[str, float]]:
+    """The likeliest fills of a lone blank, and those in `also`, with their probabilities. Choices share 100%."""
+    [window] = windows(text)
+    logprobs = {fill.blanks[0]: fill.logprob for fill in search(model, window, [blank], top)}
+    for missed in dict.fromkeys(also):
+        if missed not in logprobs and not blank.choices and _can_score(model, missed):
+            logprobs[missed] = search(model, window, [Blank(choices=[missed])])[0].logprob
+    best = max(logprobs.values())
+    total = best + math.log(sum(math.exp(each - best) for each in logprobs.values())) if blank.choices else 0.0
+    return [(fill, math.exp(logprobs[fill] - total)) for fill in sorted(logprobs, key=lambda fill: -logprobs[fill])]
 
 
-def with_options(model: Model, draft: Draft, top: int, **settings: Any) -> Iterator[list[Piece]]:
-    """List the options of one fill after another, each given the rest of the text as it now stands.
-
-    The runners-up of a joint search would do for no blank: they mostly differ in one, and share the others.
-    """
-    pieces = list(draft)
-    for index, piece in enumerate(draft):
-        if piece.kind == "fill" and not piece.options:
-            fills = _search(model, pieces, [index], top, **settings)
-            if all(fill.blanks != [piece.text] for fill in fills):
-                fills += _search(model, pieces, [index], 1, [[piece.text]], **settings)
-            pieces[index] = replace(piece, options=_options(fills, piece))
-            yield list(pieces)
+def another(model: Model, text: Blanked, blank: Blank, seen: Sequence[str]) -> str:
+    """A sampled fill of a lone blank that isn't among those `seen`."""
+    [window] = windows(text)
+    for fill in search(model, window, [blank], **ANOTHER):
+        if fill.blanks[0] not in seen:
+            return fill.blanks[0]
+    raise HybridError("The model drew nothing new for this blank. Ask again, or try another length.")
 
 
-def continued(model: Model, draft: Draft, **settings: Any) -> Iterator[list[Piece]]:
-    """The draft with ever more written after it. An answer starts a new paragraph."""
-    written = "\n\n" if settings.get("mode") == "answer" else ""
-    for part in model.stream(text_of(draft), **settings):
-        written += part
-        yield [*draft, Piece(written, "written")]
+def continuation(model: Model, before: str, **settings: Any) -> Iterator[str]:
+    """What follows a text, in pieces. With nothing to read on the right, the model reads twice as far to the left."""
+    context = _last_words(before, 2 * limits.WINDOW)
+    tokens = model.bundle.tokenizer.spellings(context)[-(model.bundle.max_length // 2) :]
+    return model.stream("".join(tokens), mode="continue", **settings)
 
 
-def _opened(draft: Draft) -> tuple[list[Piece], list[int]]:
-    """The draft with each typed blank as a piece of its own, and the indices of the pieces to fill."""
-    pieces = []
-    for piece in draft:
-        if piece.kind == "typed":
-            parts = enumerate(MARKER.split(piece.text))
-            pieces += [Piece(part, "fill", part) if index % 2 else Piece(part) for index, part in parts if part]
-        else:
-            pieces.append(piece)
-    blanks = [index for index, piece in enumerate(pieces) if piece.kind == "fill"]
+def lead_in(model: Model, before: str, after: str, **settings: Any) -> str:
+    """What joins two parts of a text, with its spaces: a phrase if their sentence goes on, else a sentence's worth."""
+    if not model.bundle.fills:
+        raise HybridError("This model reads only to the left. Put the caret at the end of the text to continue.")
+    in_a_sentence = before.strip() and not ends_sentence(before) and not before.rstrip(" ").endswith("\n")
+    following = after.lstrip(" ")
+    goes_on = following[0].islower() or following[0] in ",;:" or (in_a_sentence and not following[0].isspace())
+    left = " " if before and not before[-1].isspace() and before[-1] not in "([“‘" else ""
+    right = " " if after[0].isalnum() or after[0] in "([“‘" else ""
+    [window] = windows(Blanked((before + left, right + after)))
+    [fill] = search(model, window, [Blank("phrase" if goes_on else "sentence")], **settings)
+    return left + fill.blanks[0] + right
+
+
+def _check_count(blanks: Sequence[Blank]) -> None:
     if not blanks:
         raise HybridError("The text has no blank. Put ___ where words should go, or {this|that} to rank choices.")
     if len(blanks) > limits.BLANKS:
         raise HybridError(f"The text has {len(blanks)} blanks, and the limit here is {limits.BLANKS}. Use fewer.")
-    return pieces, blanks
 
 
-def _search(
-    model: Model,
-    pieces: Draft,
-    blanks: Sequence[int],
-    top: int,
-    choices: Sequence[list[str] | None] | None = None,
-    **settings: Any,
-) -> list[Fill]:
-    marker = f"<{uuid4().hex[:12]}>"  # underscores that the model wrote, or that touch a blank, then stay text
-    text = "".join(marker if index in blanks else piece.text for index, piece in enumerate(pieces))
-    choices = choices or [pieces[index].choices for index in blanks]
-    if len(choices) == 1 and choices[0]:
-        top = len(choices[0])
-    return model.fill(text, blank=marker, choices=choices, top=top, **settings)
+def _can_score(model: Model, fill: str) -> bool:
+    tokens = len(model.bundle.tokenizer.encode_piece(f" {fill}"))
+    return tokens <= (limits.FILL_TOKENS if model.bundle.writes else 1)
 
 
-def _options(fills: Sequence[Fill], piece: Piece) -> list[tuple[str, float]]:
-    """A free blank's options have the model's own probabilities. Choices share 100% between them."""
-    best = max(fill.logprob for fill in fills)
-    total = best + math.log(sum(math.exp(fill.logprob - best) for fill in fills)) if piece.choices else 0.0
-    return [(fill.blanks[0], math.exp(fill.logprob - total)) for fill in sorted(fills, key=lambda fill: -fill.logprob)]
+def _last_words(text: str, most: int) -> str:
+    """At most that many characters, without the part of a word that the cut leaves."""
+    return text if len(text) <= most else re.sub(r"^\S*\s+(?=\S)", "", text[-most:])
+
+
+def _first_words(text: str, most: int) -> str:
+    return _last_words(text[::-1], most)[::-1]

@@ -1,65 +1,111 @@
 """/fill, /generate and /score, for `gradio_client` and curl. Each needs only a text."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Generator
+from contextlib import aclosing
 from dataclasses import asdict
-from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import gradio as gr
 
 from hybrid.decoding.settings import check_range
-from hybrid.demo import limits
-from hybrid.demo.draft import best_fills
+from hybrid.demo import draft, limits
+from hybrid.demo.jobs import JobQueue, Pending
 from hybrid.demo.score import scored
 from hybrid.demo.shelf import Shelf
 from hybrid.errors import HybridError
 
+T = TypeVar("T")
 
-def add_endpoints(shelf: Shelf) -> None:
+
+def add_endpoints(shelf: Shelf, jobs: JobQueue) -> None:
     """Gradio describes an endpoint's arguments by components, so each has some that are never shown.
 
-    The handlers check the values: a component's own refusal would reach a client with no message.
+    The handlers check the values: a component's own refusal would reach a client with no message. They wait in `jobs`,
+    with the page's requests, and so Gradio starts them all at once.
     """
 
-    def fill(text: str, model: str, top: int, max_tokens: int | None = None) -> list[dict[str, Any]]:
+    async def fill(text: str, model: str, top: int, max_tokens: int | None = None) -> list[dict[str, Any]]:
         """The best fills of the text's blanks, best first, each with its text, blanks and logprob."""
-        with _reported():
-            check_range("top", top or 0, 1, limits.CHOICES)
-            check_range("max_tokens", max_tokens or 1, 1, limits.FILL_TOKENS)
-            return [asdict(each) for each in best_fills(shelf[model], text, top, max_tokens=max_tokens)]
 
-    def generate(
+        def work() -> Generator[dict[str, Any], None, None]:
+            _check_count("top", top or 0, limits.CHOICES)
+            _check_count("max_tokens", max_tokens, limits.FILL_TOKENS)
+            yield from map(asdict, draft.search(shelf[model], *draft.parse(text), top, max_tokens=max_tokens))
+
+        return [each async for each in _results(jobs, work())]
+
+    async def generate(
         text: str, model: str, max_tokens: int | None = None, temperature: float | None = None, seed: int | None = None
-    ) -> Iterator[str]:
+    ) -> AsyncIterator[str]:
         """The new text only. It is streamed: each output holds all that has been written so far."""
-        with _reported():
-            check_range("max_tokens", max_tokens or 1, 1, limits.NEW_TOKENS)
+
+        def work() -> Generator[str, None, None]:
+            _check_count("max_tokens", max_tokens, limits.NEW_TOKENS)
             pieces = shelf[model].stream(text, max_tokens=max_tokens, temperature=temperature, seed=seed)
             yield from accumulate(pieces, initial="")
 
-    def score(text: str, model: str) -> dict[str, Any]:
+        async for written in _results(jobs, work()):
+            yield written
+
+    async def score(text: str, model: str) -> dict[str, Any]:
         """The encoder's pseudo-log-likelihood in nats, and each word's share of it with what was expected there."""
-        with _reported():
+
+        def work() -> Generator[dict[str, Any], None, None]:
             result = scored(shelf[model], text)
-        return {"logprob": result.logprob, "words": [asdict(word) for word in result.words]}
+            yield {"logprob": result.logprob, "words": [asdict(word) for word in result.words]}
 
-    def publish(handler: Callable[..., Any], limit: int, settings: list[gr.Number], output: Any) -> None:
-        inputs = [gr.Textbox(), gr.Dropdown(shelf.names, allow_custom_value=True), *settings]
-        gr.Button().click(handler, inputs, output, api_name=handler.__name__, **limits.queued(limit))
+        [result] = [each async for each in _results(jobs, work())]
+        return result
 
-    whole = partial(gr.Number, precision=0)
+    def publish(handler: Callable[..., Any], example: str, limit: int, settings: list[gr.Number], output: Any) -> None:
+        inputs = [_text_argument(example), gr.Dropdown(shelf.names, label="model", allow_custom_value=True), *settings]
+        options: dict[str, Any] = {"validator": _validator(limit), "concurrency_limit": None}
+        gr.Button().click(handler, inputs, output, api_name=handler.__name__, **options)
+
+    def whole(name: str, default: int | None = None) -> gr.Number:
+        return gr.Number(default, label=name, precision=0)
+
     with gr.Column(visible=False):
-        publish(fill, limits.TEXT, [whole(1), whole()], gr.JSON())
-        publish(generate, limits.TEXT, [whole(), gr.Number(), whole()], gr.Textbox())
-        publish(score, limits.SHORT_TEXT, [], gr.JSON())
+        filling = [whole("top", 1), whole("max_tokens")]
+        writing = [whole("max_tokens"), gr.Number(label="temperature"), whole("seed")]
+        publish(fill, "She poured ___ and sat down.", limits.TEXT, filling, gr.JSON(label="fills"))
+        publish(generate, "The storm had passed, and", limits.TEXT, writing, gr.Textbox(label="new text"))
+        publish(score, "The capital of France is Rome.", limits.SHORT_TEXT, [], gr.JSON(label="score"))
 
 
-@contextmanager
-def _reported() -> Iterator[None]:
+def _text_argument(example: str) -> gr.Textbox:
+    """A Textbox would give the API page "Hello!!" as its example, and turn a list into its repr."""
+    box = gr.Textbox(label="text")
+    vars(box).update(example_payload=lambda: example, preprocess=lambda payload: payload)
+    return box
+
+
+def _validator(limit: int) -> Callable[..., list[dict[str, Any]]]:
+    """Gradio runs it before a request is accepted, so a text over the limit is refused with no wait."""
+
+    def validate(text: object, *others: Any) -> list[dict[str, Any]]:
+        try:
+            limits.check(text, limit)
+            verdict = gr.validate(True, "")
+        except HybridError as error:
+            verdict = gr.validate(False, str(error))
+        return [verdict, *(gr.validate(True, "") for _ in others)]
+
+    return validate
+
+
+def _check_count(name: str, count: int | None, most: int) -> None:
+    if count is not None:
+        check_range(name, count, 1, most)
+
+
+async def _results(jobs: JobQueue, work: Generator[T, None, None]) -> AsyncIterator[T]:
     """Gradio hides the message of any error but its own. No page shows these, so they aren't escaped."""
     try:
-        yield
+        async with aclosing(jobs.run(work)) as updates:
+            async for update in updates:
+                if not isinstance(update, Pending):
+                    yield update
     except HybridError as error:
         raise gr.Error(str(error), print_exception=False) from None

@@ -1,7 +1,7 @@
 """Keeps the server from storing a visitor's files, or fetching an address for one.
 
 Gradio does both for any app, with or without a file component: through its file routes, and for any argument that is
-shaped like a file.
+shaped like a file. The guard also turns an endpoint's request away, in Gradio's own manner, while the queue is full.
 """
 
 import json
@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hybrid.demo import limits
+from hybrid.demo.jobs import FULL
 
 # What the page and the clients use under /gradio_api/. A route that a later Gradio adds is closed too.
 OPEN_ROUTES = {
@@ -40,9 +41,12 @@ class Guard:
         except ClientDisconnect:
             return None
         if body is None:
-            refusal = _refusal(f"The request is too large. The limit here is {limits.TEXT:,} characters of text.")
+            limit = limits.TEXT if in_api else limits.DRAFT
+            refusal = _refusal(f"The request is too large. The limit here is {limit:,} characters of text.")
         elif in_api and _names_a_file(body):
             refusal = _refusal("This server takes texts, not files or addresses.")
+        elif route.startswith(("queue/join", "call/")) and scope["app"].get_blocks().model_jobs.full:
+            refusal = JSONResponse({"detail": FULL}, 503)
         else:
             return await self.app(scope, _replaying(body, receive), send)
         return await refusal(scope, receive, send)

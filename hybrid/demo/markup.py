@@ -1,60 +1,49 @@
-"""HTML in which a visitor's text, or a model's, can only ever be text."""
+"""What the server sends to the page: HTML in which a visitor's text, or a model's, can only ever be text."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import wraps
+from collections.abc import Generator, Sequence
 from html import escape
 from pathlib import Path
-from typing import ParamSpec
+from typing import Any
 
-import gradio as gr
-
-from hybrid.demo.draft import Draft
 from hybrid.errors import HybridError
-
-P = ParamSpec("P")
+from hybrid.text.blanks import Blanked
 
 ASSETS = Path(__file__).parent / "assets"
+
+# A request's replies. `status` is shown while it runs, and `html` is a tab's whole result so far.
+Updates = Generator[dict[str, Any], None, None]
 
 
 class Html(str):
     """Markup that `tag` made. Any other string is escaped."""
 
 
-def tag(name: str, classes: str = "", *children: str, **attributes: str) -> Html:
-    spelled = "".join(f' {key}="{escape(value)}"' for key, value in {"class": classes, **attributes}.items() if value)
+def tag(name: str, classes: str = "", /, *children: str, **attributes: str) -> Html:
+    """An attribute such as `data_text` is spelled data-text."""
+    given = {"class": classes, **attributes}
+    spelled = "".join(f' {key.replace("_", "-")}="{escape(value)}"' for key, value in given.items() if value)
     inner = "".join(child if isinstance(child, Html) else escape(child) for child in children)
-    return Html(f"<{name}{spelled}>" + ("" if name == "img" else f"{inner}</{name}>"))
+    return Html(f"<{name}{spelled}>{inner}</{name}>")
 
 
 def note(text: str) -> Html:
     return tag("p", "hy-note", text)
 
 
-def working(text: str) -> Html:
-    return tag("p", "hy-note hy-working", text, role="status")
+def label(text: str) -> Html:
+    return tag("h2", "hy-label", text)
 
 
 def problem(error: HybridError) -> Html:
     return tag("p", "hy-error", str(error), role="alert")
 
 
-def passage(draft: Draft) -> Html:
-    parts = (piece.text if piece.kind == "typed" else tag("mark", f"hy-{piece.kind}", piece.text) for piece in draft)
-    return tag("p", "hy-passage", *parts)
+def card(*children: str) -> Html:
+    return tag("div", "hy-card hy-padded hy-stack", *children)
 
 
-def panel(content: str = "", elem_id: str | None = None) -> gr.HTML:
-    return gr.HTML(content, elem_id=elem_id, apply_default_css=False, js_on_load=None)
-
-
-def showing_problems(handler: Callable[P, Iterable[Html]]) -> Callable[P, Iterator[Html]]:
-    """Show a visitor's mistake where the result would have been."""
-
-    @wraps(handler)
-    def shown(*args: P.args, **kwargs: P.kwargs) -> Iterator[Html]:
-        try:
-            yield from handler(*args, **kwargs)
-        except HybridError as error:
-            yield problem(error)
-
-    return shown
+def passage(text: Blanked, fills: Sequence[str] = (), written: str = "") -> Html:
+    """The text with its blanks filled, or still open if there are no `fills`, and then its continuation."""
+    marks = [tag("mark", "hy-fill", fill) for fill in fills] or [tag("mark", "hy-open", "___")] * text.count
+    parts = [part for pair in zip(text.pieces, [*marks, ""], strict=True) for part in pair]
+    return tag("p", "hy-passage", *parts, tag("mark", "hy-written", written) if written else "")

@@ -1,40 +1,58 @@
-"""The page: its tabs, its endpoints and its queue."""
+"""The page: its markup, its endpoints and what they share."""
 
+import json
 import os
 
 import gradio as gr
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from hybrid.demo import limits
-from hybrid.demo.compare import add_compare
-from hybrid.demo.denoise import add_denoise
+from hybrid.demo import compare, denoise, editor, kernels, limits, score
+from hybrid.demo.benchmarks import load_records
+from hybrid.demo.draft import MARKER
 from hybrid.demo.endpoints import add_endpoints
-from hybrid.demo.kernels import add_kernels
-from hybrid.demo.markup import panel, tag
-from hybrid.demo.score import add_score
+from hybrid.demo.jobs import JobQueue
+from hybrid.demo.markup import ASSETS
 from hybrid.demo.shelf import Shelf
-from hybrid.demo.workspace import add_workspace
+from hybrid.storage.pairing import SAMPLING
 
-TAGLINE = "A masked language model that fills blanks of any length, and writes on."
+START = "import(`${window.gradio_config.root}/hybrid/assets/page.js`).then((page) => page.start(element));"
 
 
-def build_page(shelf: Shelf) -> gr.Blocks:
-    """No model is loaded until a visitor uses it."""
+class Page(gr.Blocks):
+    """Gradio gives the theme, the login and the endpoints. The tabs are page.html, run by the scripts beside it."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        super().__init__(title="Hybrid", analytics_enabled=None if "GRADIO_ANALYTICS_ENABLED" in os.environ else False)
+        self.shelf, self.records = shelf, load_records()
+        self.model_jobs, self.quick_jobs = JobQueue(), JobQueue()  # a picture needn't wait for others' writing
+
+
+def build_page(shelf: Shelf) -> Page:
+    """It loads no model: `serve` starts the first."""
     # Even with analytics off, Gradio logs the last 10,000 requests and summarises them all after each one.
     os.environ.setdefault("GRADIO_ANALYTICS_MAX_EVENTS", "100")
     os.environ.setdefault("GRADIO_ANALYTICS_CACHE_FREQUENCY", "1000000")
-    analytics = None if "GRADIO_ANALYTICS_ENABLED" in os.environ else False
-    with gr.Blocks(title="Hybrid", analytics_enabled=analytics) as page:
-        panel(tag("header", "hy-masthead", tag("h1", "", "Hybrid"), tag("p", "", TAGLINE)))
-        model = gr.Dropdown(shelf.names, label="Model", filterable=False, visible=len(shelf.names) > 1)
-        with gr.Tab("Fill and generate"):
-            add_workspace(shelf, model)
-        with gr.Tab("Compare"):
-            add_compare(shelf, model)
-        with gr.Tab("Score"):
-            add_score(shelf, model)
-        with gr.Tab("Denoise") as tab:
-            add_denoise(shelf, model, tab)
-        with gr.Tab("Kernels") as tab:
-            add_kernels(tab)
-        add_endpoints(shelf)
-    return page.queue(max_size=limits.WAITING)
+    page = Page(shelf)
+    with page:
+        gr.HTML(_markup(page), apply_default_css=False, js_on_load=START)
+        add_endpoints(shelf, page.model_jobs)
+    page.queue(max_size=limits.WAITING)
+    return page
+
+
+def _markup(page: Page) -> str:
+    settings = {"marker": MARKER.pattern, "limit": limits.DRAFT, "window": limits.WINDOW, "blanks": limits.BLANKS}
+    templates = Environment(loader=FileSystemLoader(ASSETS), autoescape=True, undefined=StrictUndefined)
+    return templates.get_template("page.html").render(
+        shelf=page.shelf,
+        records=page.records,
+        has_gpu_record=any(record.machine["gpu"] for record in page.records.values()),
+        editor_settings=json.dumps(settings),
+        temperature=SAMPLING["temperature"],
+        limits=limits,
+        editor=editor,
+        compare=compare,
+        score=score,
+        denoise=denoise,
+        kernels=kernels,
+    )

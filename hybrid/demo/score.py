@@ -1,43 +1,31 @@
-"""The Score tab: each word, coloured by how much it surprises the encoder."""
+"""The Score tab: each word coloured by how much it surprises the encoder, and a better word for the likeliest slips."""
 
 import math
-from collections.abc import Iterator
-
-import gradio as gr
+from collections.abc import Iterator, Mapping, Sequence
 
 from hybrid.api import Model
-from hybrid.demo import limits
-from hybrid.demo.markup import Html, note, panel, showing_problems, tag, working
+from hybrid.demo import draft, limits
+from hybrid.demo.draft import Blank
+from hybrid.demo.markup import Html, Updates, card, note, tag
 from hybrid.demo.shelf import Shelf
-from hybrid.demo.stopping import stoppable
 from hybrid.errors import HybridError
 from hybrid.inference import Score, ScoredToken
+from hybrid.text.blanks import Blanked
 
-EXAMPLE = "The capital of France is Rome, and every morning its bakers sell fresh bicycles to their customers."
-SURPRISING = 4.0  # nats, under 2%: from here on, what the encoder expected is written over a word
+EXAMPLE = "Yesterday we went too the beach, and the children built a castle out of send."
+SURPRISING = 4.0  # nats, under 2%: from here on a word may be a slip
 HOTTEST = 12.0  # nats
+SUSPECTS = 4  # the most surprising words, each of which costs a search
+GAIN = 3.0  # nats, 20 times: how much likelier another word must be for it to be offered
 
 
-def add_score(shelf: Shelf, model: gr.Dropdown) -> None:
-    panel(note("The encoder guesses each word from all the others. Slips and odd words stand out."))
-    text = gr.Textbox(EXAMPLE, label="Text to score", lines=2)
-    button = gr.Button("Score", variant="primary", elem_classes="hy-run")
-    result = panel(elem_id="scores")
-
-    @showing_problems
-    def run(text: str, name: str) -> Iterator[Html]:
-        yield from map(working, shelf.loading(name))
-        score = yield from stoppable(lambda: scored(shelf[name], text), working("Scoring…"))
-        yield _coloured(score)
-
-    gr.on(
-        [button.click, text.submit],
-        run,
-        [text, model],
-        result,
-        api_visibility="private",
-        **limits.queued(limits.SHORT_TEXT),
-    )
+def score(shelf: Shelf, model: str, text: str) -> Updates:
+    limits.check(text, limits.SHORT_TEXT)
+    yield {"status": "Scoring…"}
+    result = scored(shelf[model], text)
+    yield {"status": "Looking for slips…", "html": card(*_coloured(result, {}))}
+    offers = dict(slips(shelf[model], result.words))
+    yield {"html": card(*_coloured(result, offers), _offers(result.words, offers))}
 
 
 def scored(model: Model, text: str) -> Score:
@@ -47,31 +35,62 @@ def scored(model: Model, text: str) -> Score:
     return model.score(text, whole_words=True)
 
 
-def _coloured(score: Score) -> Html:
-    ramp = tag("span", "hy-ramp")
-    return tag(
-        "div",
-        "hy-card hy-padded hy-stack",
-        tag("p", "hy-passage hy-scored", *(part for word in score.words for part in _word(word))),
-        tag("p", "hy-note hy-legend", "expected", ramp, "surprising"),
-        note(
-            "Over a surprising word stands the token that the encoder expected. Point at any word, or tap it, for "
-            f"its probability. The whole text scores {score.logprob:.1f} nats."
-        ),
-    )
+def slips(model: Model, words: Sequence[ScoredToken]) -> Iterator[tuple[int, str]]:
+    """The places of the likeliest slips, worst first, each with a whole word that fits far better.
+
+    A slip makes its neighbours surprising too, so they are passed over.
+    """
+    surprising = [at for at, word in enumerate(words) if -word.logprob > SURPRISING and word.text.strip().isalpha()]
+    found: set[int] = set()
+    for at in sorted(surprising, key=lambda at: words[at].logprob)[:SUSPECTS]:
+        if found.isdisjoint((at - 1, at + 1)):
+            [best] = draft.search(model, _without(words, at), [Blank("word")])
+            if best.blanks[0] != words[at].text.strip() and best.logprob - words[at].logprob > GAIN:
+                found.add(at)
+                yield at, best.blanks[0]
 
 
-def _word(word: ScoredToken) -> tuple[str, Html]:
+def _without(words: Sequence[ScoredToken], at: int) -> Blanked:
+    """The text with a blank for one word."""
+    texts = [word.text for word in words]
+    space, _, trailing = texts[at].partition(texts[at].strip())
+    return Blanked(("".join(texts[:at]) + space, trailing + "".join(texts[at + 1 :])))
+
+
+def _coloured(score: Score, offers: Mapping[int, str]) -> list[Html]:
+    words = (part for at, word in enumerate(score.words) for part in _word(word, offers.get(at)))
+    return [
+        tag("p", "hy-passage hy-scored", *words),
+        tag("p", "hy-note hy-legend", "expected", tag("span", "hy-ramp"), "surprising"),
+        note(f"Point at a word, or tap it, for its probability. The whole text scores {score.logprob:.1f} nats."),
+    ]
+
+
+def _word(word: ScoredToken, offer: str | None) -> tuple[str, Html]:
     """The space before the word, and the word."""
-    text, expected = word.text.lstrip(), (word.expected or "").strip()
-    missed = expected and not text.startswith(expected)
-    probability = math.exp(word.logprob)
-    title = f"{text}: {'under 0.1%' if probability < 0.001 else f'{probability:.1%}'}, {word.logprob:.1f} nats."
+    text, probability = word.text.lstrip(), math.exp(word.logprob)
     return word.text.removesuffix(text), tag(
         "span",
         "hy-word",
-        tag("ruby", "", text, tag("rt", "", expected)) if missed and -word.logprob > SURPRISING else text,
-        title=f"{title} Expected “{expected}”." if missed else title,
+        tag("ruby", "", text, tag("rt", "", offer)) if offer else text,
+        title=f"{text}: {'under 0.1%' if probability < 0.001 else f'{probability:.1%}'}, {word.logprob:.1f} nats",
         style=f"--heat: {60 * min(-word.logprob / HOTTEST, 1):.0f}%",
         tabindex="0",
     )
+
+
+def _offers(words: Sequence[ScoredToken], offers: Mapping[int, str]) -> Html:
+    """Each button holds the whole text as it would be."""
+    if not offers:
+        return tag("p", "hy-verdict", "No word looks like a slip.")
+    buttons = (
+        tag(
+            "button",
+            "hy-button",
+            f"Change “{words[at].text.strip()}” to “{offer}”",
+            type="button",
+            data_text=_without(words, at).join([offer]),
+        )
+        for at, offer in offers.items()
+    )
+    return tag("div", "hy-row", tag("p", "hy-verdict", "Possible slips:"), *buttons)

@@ -8,13 +8,15 @@ from starlette.middleware import Middleware
 
 from hybrid.demo.guard import Guard
 from hybrid.demo.markup import ASSETS
+from hybrid.demo.page import Page
+from hybrid.demo.routes import routes
 from hybrid.errors import HybridError
 
 SESSIONS = 64  # Gradio keeps a copy of the page's layout for each, and the page needs none of them
 
 
 def serve(
-    page: gr.Blocks,
+    page: Page,
     host: str | None = None,
     port: int | None = None,
     logins: Sequence[tuple[str, str]] = (),
@@ -23,8 +25,9 @@ def serve(
 ) -> str:
     """Serve until Ctrl-C or, without `block`, until `page.close()`. Gives the page's address.
 
-    Gradio's environment variables choose the host and port that are left out.
+    The first model starts loading at once. Gradio's environment variables choose the host and port that are left out.
     """
+    page.shelf.start_loading(page.shelf.names[0])
     try:
         _, address, _ = page.launch(
             server_name=host,
@@ -36,7 +39,7 @@ def serve(
             css_paths=ASSETS / "page.css",
             favicon_path=ASSETS / "icon.svg",
             footer_links=["api"],
-            app_kwargs={"middleware": [Middleware(Guard)]},
+            app_kwargs={"middleware": [Middleware(Guard)], "routes": routes()},
             state_session_capacity=SESSIONS,
             share=None if "GRADIO_SHARE" in os.environ else False,
             run_history=False,
@@ -64,16 +67,13 @@ def _theme() -> gr.Theme:
     ]
     return gr.themes.Base(primary_hue="indigo", secondary_hue="indigo", neutral_hue="stone", font=fonts).set(
         body_background_fill="*neutral_50",
-        body_text_color_subdued="*neutral_500",
+        body_text_color_subdued="*neutral_600",
         body_text_color_subdued_dark="*neutral_400",
         block_background_fill_dark="*neutral_900",
         block_radius="0.75rem",
         button_primary_background_fill="*primary_600",
         button_primary_background_fill_hover="*primary_500",
         button_large_text_size="*text_md",
-        checkbox_label_background_fill="*neutral_100",
-        checkbox_label_background_fill_dark="*neutral_800",
-        checkbox_label_padding="*spacing_sm *spacing_lg",
         input_background_fill_dark="*neutral_800",
         color_accent="*primary_500",
     )

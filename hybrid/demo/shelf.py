@@ -1,4 +1,4 @@
-"""The models that visitors may use. Each is loaded once, when it is first asked for."""
+"""The models that visitors may use. Each is loaded once, in a thread of its own."""
 
 import threading
 import time
@@ -36,7 +36,7 @@ class Shelf:
             local_folder(name)  # a wrong path is refused now, not at a visitor's first click
 
     def __getitem__(self, name: str) -> Model:
-        return self._load(name).result()
+        return self.start_loading(name).result()
 
     def bare_encoder(self, name: str) -> Model:
         """The encoder of an aligned pairing, on the same weights."""
@@ -45,6 +45,11 @@ class Shelf:
             if name not in self._encoders:
                 self._encoders[name] = Model(pairing.bundle.masked_lm())
             return self._encoders[name]
+
+    def stages(self, name: str) -> list[Model]:
+        """The simpler models inside this one, on the same weights, and then itself."""
+        bundle = self[name].bundle
+        return [*([self.bare_encoder(name)] if bundle.paired and bundle.has_mlm_head else []), self[name]]
 
     def download_size(self, name: str) -> int:
         """How many bytes are still to be downloaded before the model can be used."""
@@ -56,7 +61,7 @@ class Shelf:
         if self._loaded(name):
             return
         source, size, start = _hub_source(name), self.download_size(name), time.monotonic()
-        load = self._load(name)
+        load = self.start_loading(name)
         while not load.done():
             if source and (arrived := _cached_bytes(source[0])) < size:
                 yield f"Downloading {source[0]}, once: {arrived / 1e6:,.0f} of {megabytes(size)}…"
@@ -71,7 +76,7 @@ class Shelf:
         load = self._loads.get(name)
         return bool(load and load.done() and not load.exception())
 
-    def _load(self, name: str) -> Future[Model]:
+    def start_loading(self, name: str) -> Future[Model]:
         """A load has its own thread, so it outlives a visitor who leaves. One that failed is tried again."""
         with self._lock:
             load = self._loads.get(name)

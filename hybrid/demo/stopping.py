@@ -1,24 +1,17 @@
-"""Lets a visitor stop a fill or a score, which has no pieces between which Gradio could end it."""
+"""Ends a fill or a score that nobody waits for. Unlike a stream, it has no pieces between which to stop."""
 
 import threading
-from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
-from typing import TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from hybrid.api import Model
-from hybrid.demo import limits
 
-R = TypeVar("R")
-S = TypeVar("S")
-
-BEAT = 0.5  # seconds
-
-_worker = threading.local()
+_stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 
 
 class Stopped(Exception):
-    """Ends work that nobody waits for."""
+    """Raised inside the model, to unwind it."""
 
 
 def make_stoppable(model: Model) -> Model:
@@ -28,29 +21,16 @@ def make_stoppable(model: Model) -> Model:
     return model
 
 
-def stoppable(work: Callable[[], R], meanwhile: S) -> Generator[S, None, R]:
-    """Yields `meanwhile` now and then, and returns the result. Closing it ends the work at the model's next step."""
-    stop = threading.Event()
-
-    def run() -> R:
-        _worker.stop = stop
-        return work()
-
-    future = _workers().submit(run)
+@contextmanager
+def stopped_by(event: threading.Event) -> Iterator[None]:
+    """Once the event is set, a stoppable model raises `Stopped` at its next step in this thread."""
+    token = _stop.set(event)
     try:
-        yield meanwhile
-        while not wait([future], BEAT).done:
-            yield meanwhile
-        return future.result()
+        yield
     finally:
-        stop.set()
-
-
-@cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(limits.RUNNING)
+        _stop.reset(token)
 
 
 def _check(*_: object) -> None:
-    if hasattr(_worker, "stop") and _worker.stop.is_set():
+    if (event := _stop.get()) and event.is_set():
         raise Stopped

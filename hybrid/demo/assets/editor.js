@@ -1,209 +1,202 @@
-// The editor: a plain textarea over a backdrop that lays out the same text with highlights behind it.
-// Gradio runs this with `element`, `props`, `trigger` and `watch` in scope. Text only ever enters the page as text nodes.
+// The editor: CodeMirror, with the draft's storage, its status and its cards. actions.js has what the buttons do.
 
-const HINT = "___ is a blank of any length. {this|that} ranks just those choices.";
-const STOPPING = "Stopping…";
-const CUT_OFF = "The request failed. The server may be full, or a setting may be out of range.";
-const find = (selector) => element.querySelector(selector);
-const button = (action) => find(`[data-action=${action}]`);
-const area = find("textarea");
-const marker = new RegExp(props.pattern);
+import { ACTIONS } from "./actions.js";
+import { drawCards } from "./cards.js";
+import { valuesOf } from "./forms.js";
+import { Job, showStatus } from "./job.js";
+import { blanksOf, marking, setMarks } from "./marks.js";
+import { DraftStorage } from "./storage.js";
+import * as cm from "./vendor/codemirror.js";
+import { Writer, byWriter } from "./writer.js";
 
-let pieces = []; // as in draft.py; never changed in place, so that `history` can hold them
-const history = [];
-let turn = 0; // replies to an earlier turn are dropped
-let busy = false;
-let waiting = null; // an action to send once the request before it has stopped
-let message = {}; // a status or an error
-
-const textOf = (some) => some.map((piece) => piece.text).join("");
-const typed = (text) => ({ text, kind: "typed" });
-
-function make(name, className, ...children) {
-  const node = Object.assign(document.createElement(name), { className });
-  node.append(...children);
-  return node;
-}
-
-// Drawing
-
-function draw() {
-  const text = textOf(pieces);
-  if (area.value !== text) area.value = text;
-  find(".hy-backdrop").replaceChildren(...pieces.flatMap(highlighted), "\n");
-  drawBlanks();
-
-  const count = [...text].length;
-  find(".hy-count").textContent = `${count.toLocaleString("en")} / ${props.limit.toLocaleString("en")}`;
-  const over = count > props.limit && `The limit here is ${props.limit.toLocaleString("en")} characters. Shorten the text.`;
-  const error = over || message.error;
-  find(".hy-status").textContent = error || message.status || HINT;
-  find(".hy-status").className = `hy-status ${error ? "hy-error" : busy ? "hy-note hy-working" : "hy-note"}`;
-
-  button("fill").disabled = button("continue").disabled = busy || over || !text.trim();
-  button("stop").hidden = !busy;
-  button("undo").disabled = !history.length;
-  find(".hy-editor").ariaBusy = busy;
-}
-
-function highlighted(piece) {
-  if (piece.kind !== "typed") return make("mark", `hy-${piece.kind}`, piece.text);
-  return piece.text.split(marker).map((part, index) => (index % 2 ? make("mark", "hy-open", part) : part));
-}
-
-let drawnBlanks; // redrawing the lists at every streamed token would swallow clicks on them
-function drawBlanks() {
-  const blanks = pieces.flatMap((piece, index) => (piece.marker ? [{ piece, index, lead: lead(index) }] : []));
-  if (drawnBlanks === JSON.stringify(blanks)) return;
-  drawnBlanks = JSON.stringify(blanks);
-  find(".hy-blanks").replaceChildren(...blanks.map(blankCard));
-}
-
-// The few words before a piece.
-const lead = (index) => textOf(pieces.slice(0, index)).split(/(?<=\s)(?=\S)/).slice(-3).join("");
-
-function blankCard({ piece, index, lead }) {
-  const heading = make("header", "", make("span", "", lead, make("mark", `hy-${piece.kind}`, piece.text)));
-  if (piece.kind === "kept") {
-    const release = make("button", "hy-link", "Release");
-    release.onclick = () => change(index, { kind: "fill" });
-    heading.append(release);
-  }
-  const options = piece.options.map(([text, probability]) => {
-    const option = make("button", "hy-option", make("span", "", text), make("small", "", percent(probability)));
-    option.style.setProperty("--share", `${(75 * probability) / piece.options[0][1]}%`);
-    option.ariaPressed = text === piece.text;
-    option.onclick = () => change(index, { text, kind: "kept" });
-    return option;
-  });
-  return make("section", "hy-card hy-blank", heading, ...options);
-}
-
-function percent(share) {
-  return share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(share < 0.0995 ? 1 : 0)}%`;
-}
-
-// Editing
-
-// The pieces of the characters from `start` to `end`. A fill that is cut becomes the visitor's own text.
-function slice(start, end) {
-  let at = 0;
-  return pieces.flatMap((piece) => {
-    const text = piece.text.slice(Math.max(start - at, 0), Math.max(end - at, 0));
-    at += piece.text.length;
-    if (!text) return [];
-    return text === piece.text || !piece.marker ? { ...piece, text } : typed(text);
-  });
-}
-
-// Neighbouring typed pieces are joined, so that a blank typed one underscore at a time is found.
-function joined(some) {
-  const result = [];
-  for (const piece of some.filter((each) => each.text)) {
-    const joins = piece.kind === "typed" && result.at(-1)?.kind === "typed";
-    result.push(joins ? typed(result.pop().text + piece.text) : piece);
-  }
-  return result;
-}
-
-// An edit is what lies between the old text's and the new text's common start and common end, which is after the caret.
-function edited() {
-  const [before, after] = [textOf(pieces), area.value];
-  const shared = Math.min(before.length, after.length);
-  let [head, tail] = [0, 0];
-  while (tail < Math.min(shared, after.length - area.selectionEnd) && before.at(-1 - tail) === after.at(-1 - tail)) tail++;
-  while (head < shared - tail && before[head] === after[head]) head++;
-  if (before.codePointAt(head - 1) > 0xffff) head--; // not between the halves of an emoji
-  const middle = typed(after.slice(head, after.length - tail));
-  show(joined([...slice(0, head), middle, ...slice(before.length - tail, before.length)]));
-}
-
-function insertBlank() {
-  const { value, selectionStart: start, selectionEnd: end } = area;
-  const space = (neighbour) => (start === end && /[\p{L}\p{N}_]/u.test(neighbour ?? "") ? " " : "");
-  const blank = `${space(value[start - 1]?.replace(/[.,;:!?]/, "a"))}___${space(value[end])}`;
-  history.push(pieces);
-  area.setRangeText(blank, start, end, "end");
-  area.focus();
-  edited();
-}
-
-// Whatever the visitor changes, the model stops working on the text as it was.
-function show(next) {
-  if (busy && message.status !== STOPPING) trigger("stop");
-  turn++;
-  pieces = next;
-  message = busy ? { status: STOPPING } : {};
-  waiting = null;
-  draw();
-}
-
-function change(index, fields) {
-  history.push(pieces);
-  show(pieces.with(index, { ...pieces[index], ...fields }));
-  if (pieces.some((piece) => piece.kind === "fill")) send("fill");
-}
-
-// Talking to the server
-
-function send(action) {
-  waiting = busy ? action : null;
-  if (waiting) return;
-  busy = true;
-  message = { status: "Waiting for the model…" };
-  props.value = { action, pieces, turn: ++turn };
-  trigger("submit");
-  draw();
-}
-
-function ask(action) {
-  if (button(action).disabled) return;
-  history.push(pieces);
-  send(action);
-}
-
-function ended(error) {
-  busy = false;
-  message = { error };
-  if (waiting) send(waiting);
-  else draw();
-}
-
-watch("value", () => {
-  const reply = JSON.parse(JSON.stringify(props.value));
-  if (reply.turn === turn && reply.status) {
-    busy = true;
-    pieces = reply.pieces ?? pieces;
-    message = { status: reply.status };
-    draw();
-  } else if (reply.done && (reply.turn === turn || message.status === STOPPING)) {
-    ended(reply.turn === turn ? reply.error : null);
-  }
-});
-
-document.addEventListener("hybrid-cut-off", () => busy && ended(message.status === STOPPING ? null : CUT_OFF));
-
-area.oninput = edited;
-area.onkeydown = (event) => {
-  if (event.key === "Escape") show(pieces);
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
-    event.preventDefault();
-    ask(event.shiftKey ? "continue" : "fill");
-  }
+const HINT = "___ is a blank of any length, and {this|that} ranks your own words.";
+const SAVED = "Your draft is kept in this browser, over reloads and restarts. The server stores none of it.";
+const UNSAVED = "This browser won't store the draft, so a reload would lose it. Copy or download it first.";
+const CARDS = 6; // the blanks nearest the caret have one
+const SHORTCUTS = {
+  "Mod-Enter": "fill",
+  "Mod-Shift-Enter": "write",
+  "Alt-Enter": "alternatives",
+  "Mod-z": "undo",
+  "Mod-Shift-z": "redo",
+  "Mod-y": "redo",
 };
-button("fill").onclick = () => ask("fill");
-button("continue").onclick = () => ask("continue");
-button("stop").onclick = () => show(pieces);
-button("blank").onclick = insertBlank;
-button("undo").onclick = () => show(history.pop());
 
-for (const [label, action, text] of props.examples) {
-  const example = make("button", "hy-chip", label);
-  example.onclick = () => {
-    history.push(pieces, [typed(text)]);
-    show([typed(text)]);
-    send(action);
-  };
-  find(".hy-examples").append(example);
+const number = (count) => count.toLocaleString("en");
+
+export class Editor {
+  #lists = new Map(); // for a fill's id, its alternatives and the inputs that they came from
+  #storage = new DraftStorage();
+  #saved = true;
+  cleared = null; // the state before Clear, which only this page still has
+  writing = null; // the action that is changing the text
+
+  constructor(panel, model) {
+    Object.assign(this, { panel, model, limits: JSON.parse(panel.dataset.settings) });
+    this.pattern = new RegExp(this.limits.marker, "g");
+    this.job = new Job(() => this.draw());
+    this.loading = new Job(() => this.draw()); // follows the model's load, which typing doesn't interrupt
+    this.extensions = this.#extensions();
+    const example = this.find("[data-action=example]").dataset.text;
+    const state = this.#storage.load(this.extensions) ?? this.newState(example);
+    const scrollTo = cm.EditorView.scrollIntoView(state.selection.main.head, { y: "nearest" });
+    this.view = new cm.EditorView({ state, scrollTo, parent: this.find(".hy-sheet") });
+    this.#listen();
+    this.#loadModel();
+  }
+
+  find(selector) {
+    return this.panel.querySelector(selector);
+  }
+
+  get settings() {
+    return valuesOf(this.find("#hy-settings"));
+  }
+
+  get blanks() {
+    return blanksOf(this.view.state, this.pattern);
+  }
+
+  // The blanks that have a card, in the text's order.
+  get shownBlanks() {
+    const caret = this.view.state.selection.main.head;
+    const distance = ({ from, to }) => Math.max(from - caret, caret - to, 0);
+    const nearest = this.blanks.sort((one, other) => distance(one) - distance(other)).slice(0, CARDS);
+    return nearest.sort((one, other) => one.from - other.from);
+  }
+
+  // A list is fresh for as long as all that the model read for it is the same. The window is counted in code points.
+  #inputsOf({ from, to, marker }) {
+    const [{ state }, reach] = [this.view, 2 * this.limits.window];
+    const around = [state.sliceDoc(Math.max(from - reach, 0), from), state.sliceDoc(to, to + reach)];
+    return JSON.stringify([this.model.value, this.settings.top, marker, ...around]);
+  }
+
+  listOf(blank) {
+    if (!blank.id) return { options: [], fresh: true };
+    const { inputs, options = [] } = this.#lists.get(blank.id) ?? {};
+    const unlisted = [...new Set([blank.text, blank.original])].filter((text) => text && options.every(([each]) => each !== text));
+    return { options: [...options, ...unlisted.map((text) => [text, null])], fresh: inputs === this.#inputsOf(blank) };
+  }
+
+  setList(blank, options) {
+    this.#lists.set(blank.id, { inputs: this.#inputsOf(blank), options });
+    this.draw();
+  }
+
+  // Run `work` with a Writer, and then list the alternatives that are missing. It takes the place of any other work.
+  withModel(name, work) {
+    const writing = (this.writing = { name });
+    this.loading.end(); // the work waits for the model itself
+    return this.job.run(async (ask) => {
+      const writer = new Writer(this, ask);
+      let lastWord;
+      try {
+        lastWord = await work(writer);
+      } finally {
+        if (this.writing === writing) this.writing = null;
+      }
+      await writer.weigh(this.shownBlanks);
+      return lastWord;
+    });
+  }
+
+  newState(doc) {
+    return cm.EditorState.create({ doc, selection: { anchor: doc.length }, extensions: this.extensions });
+  }
+
+  replaceState(state, message) {
+    this.view.setState(state);
+    this.#saved = this.#storage.save(state);
+    this.job.end(message);
+  }
+
+  draw() {
+    const { state } = this.view;
+    const [count, { limit, window }] = [[...state.doc.toString()].length, this.limits];
+    const excess = `The draft is ${number(count - limit)} over the limit of ${number(limit)} characters. It is kept whole, but shorten it to use the model.`;
+    const idle = count > limit ? { text: excess, error: true } : { text: HINT };
+    const speaking = [this.job, this.loading].find((job) => job.status.text) ?? { status: idle };
+    showStatus(this.find(".hy-status"), speaking.status, speaking.busy);
+    this.find(".hy-editor").setAttribute("aria-busy", this.job.busy);
+    this.find(".hy-count").textContent = `${number(count)} / ${number(limit)}`;
+
+    const reading = count > window ? ` The model reads up to ${number(window)} characters on each side of a blank.` : "";
+    this.find(".hy-saved").textContent = (this.#saved ? SAVED : UNSAVED) + reading;
+    this.find(".hy-saved").classList.toggle("hy-error", !this.#saved);
+
+    // A button that was really disabled would lose the keyboard's focus.
+    const usable = { stop: this.job.busy, undo: cm.undoDepth(state) || this.cleared, redo: cm.redoDepth(state) };
+    for (const [action, can] of Object.entries(usable)) {
+      this.find(`[data-action=${action}]`).setAttribute("aria-disabled", !can);
+    }
+
+    const cards = this.shownBlanks.map((blank) => {
+      const { text, kind, marker, from } = blank;
+      const lead = state.sliceDoc(Math.max(from - 60, state.doc.lineAt(from).from), from).split(/(?<=\s)(?=\S)/);
+      return { lead: lead.slice(-3).join(""), text, kind, marker, ...this.listOf(blank) };
+    });
+    drawCards(this.find(".hy-blanks"), cards);
+    this.find(".hy-choosing").hidden = cards.every((card) => card.options.length < 2);
+  }
+
+  #extensions() {
+    const shortcuts = Object.entries(SHORTCUTS).map(([key, action]) => ({
+      key,
+      scope: "editor page",
+      run: () => (ACTIONS[action](this, {}), true),
+    }));
+    return [
+      marking(this.pattern),
+      cm.history({ minDepth: 500, joinToEvent: (transaction, adjacent) => adjacent || transaction.annotation(byWriter) }),
+      cm.keymap.of([...shortcuts, { key: "Enter", run: cm.insertNewline, shift: cm.insertNewline }, ...cm.standardKeymap]),
+      cm.placeholder("Type or paste a text. Put ___ where words should go."),
+      cm.EditorView.lineWrapping,
+      cm.EditorView.contentAttributes.of({ "aria-label": "Your text", spellcheck: "true", autocapitalize: "sentences", tabindex: "0" }),
+      cm.EditorView.updateListener.of((update) => this.#updated(update)),
+      cm.EditorView.domEventObservers({ compositionstart: () => this.job.end() }),
+    ];
+  }
+
+  // Whatever the visitor changes, the model stops working on the text as it was.
+  #updated({ transactions, state }) {
+    if (!transactions.length) return;
+    this.#saved = this.#storage.save(state);
+    const changes = (each) => each.docChanged || each.effects.some((effect) => effect.is(setMarks));
+    if (transactions.some((each) => changes(each) && !each.annotation(byWriter))) this.job.end();
+    this.draw();
+  }
+
+  #loadModel() {
+    this.job.end();
+    this.loading.run((ask) => ask("load", { model: this.model.value }));
+  }
+
+  #listen() {
+    const { panel, view } = this;
+    panel.addEventListener("click", ({ target }) => {
+      const button = target.closest("[data-action]");
+      if (button) ACTIONS[button.dataset.action](this, { ...button.dataset, blank: this.shownBlanks[button.dataset.card] });
+    });
+    // A button leaves the focus, the caret and a phone's keyboard where they are.
+    panel.addEventListener("mousedown", (event) => event.target.closest("[data-action]") && event.preventDefault());
+    document.addEventListener("keydown", (event) => {
+      if (panel.hidden || event.isComposing) return;
+      if (event.key === "Escape") this.job.stop();
+      const elsewhere = !event.defaultPrevented && !event.target.matches("input[type=text]");
+      if (elsewhere && cm.runScopeHandlers(view, event, "page")) event.preventDefault();
+    });
+    this.model.addEventListener("input", () => this.#loadModel());
+    this.find("#hy-settings").addEventListener("input", () => this.job.end());
+
+    // The browser's tabs share one draft, so that none can save an old one over a newer.
+    for (const name of ["storage", "focus", "pageshow"]) {
+      window.addEventListener(name, () => {
+        if (!this.#storage.changed) return;
+        view.setState(this.#storage.load(this.extensions) ?? view.state);
+        this.job.end();
+      });
+    }
+    window.addEventListener("beforeunload", (event) => this.#saved || event.preventDefault());
+  }
 }
-show([typed(props.examples[0][2])]);

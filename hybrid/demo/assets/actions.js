@@ -1,0 +1,164 @@
+// What the editor's buttons do. Each action gets the editor, and the button's data with its card's `blank`.
+
+import { Problem } from "./job.js";
+import { marksField, setMarks } from "./marks.js";
+import { isolateHistory, redo, undo } from "./vendor/codemirror.js";
+import { wordCharacter } from "./writer.js";
+
+const LONGEST_SELECTION = 30; // words; about the most that a fill can be
+
+export const ACTIONS = {
+  fill: (editor) => once(editor, "fill", fillBlanks),
+  write: (editor) => once(editor, "write", (writer) => writer.write()),
+  stop: (editor) => editor.job.stop(),
+  redo: (editor) => redo(editor.view),
+
+  undo(editor) {
+    if (undo(editor.view) || !editor.cleared) return;
+    const state = editor.cleared;
+    editor.cleared = null;
+    editor.replaceState(state);
+  },
+
+  example(editor, { text, then }) {
+    const hadDraft = editor.view.state.doc.length > 0;
+    editor.withModel("example", async (writer) => {
+      writer.replaceAll(text);
+      await (then === "fill" ? fillBlanks(writer) : writer.write());
+      return hadDraft ? "Undo brings back the text that was here." : undefined;
+    });
+  },
+
+  // The selection becomes a blank that holds the visitor's own words, so the text stays as it is until they choose.
+  alternatives(editor) {
+    editor.withModel("alternatives", async (writer) => {
+      const blank = selectedBlank(writer);
+      if (blank.kind === "open") return writer.fill([blank]);
+      const card = editor.find(".hy-blanks").children[editor.shownBlanks.findIndex(({ id }) => id === blank.id)];
+      card?.scrollIntoView({ block: "nearest" });
+      await writer.weigh([blank]);
+    });
+  },
+
+  // The spaces at the ends of a selection stay. At a caret, the blank is set apart from the words that it touches.
+  blank({ view }) {
+    const { state } = view;
+    const { from, to } = trimmed(state, state.selection.main);
+    const [before, after] = [state.sliceDoc(Math.max(from - 1, 0), from), state.sliceDoc(to, to + 1)];
+    const left = from === to && (wordCharacter.test(before) || /[_.,;:!?]/.test(before)) ? " " : "";
+    const right = from === to && (wordCharacter.test(after) || after === "_") ? " " : "";
+    view.dispatch({
+      changes: { from, to, insert: `${left}___${right}` },
+      selection: { anchor: from + left.length + 3 },
+      scrollIntoView: true,
+      annotations: isolateHistory.of("full"),
+    });
+    view.focus();
+  },
+
+  async copy({ view, job }) {
+    const say = (...message) => job.busy || job.end(...message);
+    try {
+      await navigator.clipboard.writeText(view.state.doc.toString());
+      say("Copied.");
+    } catch {
+      // Browsers give the clipboard only to HTTPS and to this machine.
+      view.dispatch({ selection: { anchor: 0, head: view.state.doc.length } });
+      view.focus();
+      say("This browser won't let the page copy. The text is selected: press Ctrl+C.", true);
+    }
+  },
+
+  download({ view }) {
+    const href = URL.createObjectURL(new Blob([view.state.doc.toString()], { type: "text/plain;charset=utf-8" }));
+    Object.assign(document.createElement("a"), { href, download: "draft.txt" }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  },
+
+  // The history goes too, or the text would still be in the browser's storage.
+  clear(editor) {
+    if (editor.view.state.doc.length || !editor.cleared) editor.cleared = editor.view.state;
+    editor.replaceState(editor.newState(""), "The draft is cleared from this browser. Until you leave the page, Undo brings it back.");
+  },
+
+  // On a card
+
+  choose(editor, { blank, value }) {
+    editor.withModel("choose", (writer) => {
+      const chosen = writer.place(blank, value, { kind: "kept" });
+      return writer.fill(inParagraphsOf(editor, [chosen], ({ kind }) => kind === "fill"));
+    });
+  },
+
+  release(editor, { blank }) {
+    editor.withModel("release", (writer) => {
+      const released = writer.place(blank, blank.text);
+      return writer.fill(inParagraphsOf(editor, [released], ({ kind }) => kind === "fill"));
+    });
+  },
+
+  // Open blanks beside it are filled with it, or the model would read their markers as text.
+  length(editor, { blank, value }) {
+    editor.withModel("length", (writer) => {
+      const blanks = inParagraphsOf(editor, [blank], ({ kind, from }) => kind === "open" || from === blank.from);
+      return writer.fill(blanks.map((each) => (each.from === blank.from ? { ...each, marker: value } : each)));
+    });
+  },
+
+  another: (editor, { blank }) => editor.withModel("another", (writer) => writer.another(blank)),
+  weigh: (editor, { blank }) => editor.withModel("weigh", (writer) => writer.weigh([blank])),
+
+  done({ view }, { blank }) {
+    const effects = setMarks.of(view.state.field(marksField).filter(({ id }) => id !== blank.id));
+    view.dispatch({ effects, annotations: isolateHistory.of("full") });
+  },
+};
+
+// A second press while the action is at work, as in a double tap, does nothing.
+function once(editor, name, work) {
+  if (!(editor.job.busy && editor.writing?.name === name)) editor.withModel(name, work);
+}
+
+// The open blanks, jointly with the yellow fills of their paragraphs. With none open, the yellow fills again.
+function fillBlanks(writer) {
+  const { editor } = writer;
+  const open = editor.blanks.filter(({ kind }) => kind === "open");
+  const around = open.length ? open : editor.shownBlanks;
+  const blanks = inParagraphsOf(editor, around, ({ kind }) => kind !== "kept");
+  if (!blanks.length) throw new Problem("The text has no blank. Put ___ where words should go, or {this|that} to rank choices.");
+  return writer.fill(blanks.length > editor.limits.blanks && open.length ? open : blanks);
+}
+
+// The blanks that pass `test`, in the paragraphs where these ones are.
+function inParagraphsOf(editor, blanks, test) {
+  const paragraph = ({ from }) => editor.view.state.doc.lineAt(from).number;
+  const paragraphs = new Set(blanks.map(paragraph));
+  return editor.blanks.filter((blank) => paragraphs.has(paragraph(blank)) && test(blank));
+}
+
+// The blank at the selection, or a new one round the selected words or the word at the caret.
+function selectedBlank(writer) {
+  const { state, editor } = writer;
+  const { main } = state.selection;
+  const selected = trimmed(state, main);
+  const covers = ({ from, to }) => (main.empty ? from <= main.head && main.head <= to : from === selected.from && to === selected.to);
+  const existing = editor.blanks.find(covers);
+  if (existing) return existing;
+
+  const { from, to } = (main.empty && state.wordAt(main.head)) || selected;
+  const text = state.sliceDoc(from, to);
+  const words = text.split(/\s+/).length;
+  if (!text) throw new Problem("Select the words that you want alternatives for, or put the caret in one.");
+  if (words > LONGEST_SELECTION || text.includes("\n")) {
+    throw new Problem(`Select ${LONGEST_SELECTION} words at most, within one paragraph.`);
+  }
+  const isSentence = words > 8 || (words > 3 && /[.!?]["'”’)]?$/.test(text));
+  const marker = words === 1 ? "___(word)" : isSentence ? "___(sentence)" : "___(phrase)";
+  return writer.place({ from, to, marker, original: text }, text, { kind: "kept" });
+}
+
+function trimmed(state, { from, to }) {
+  const text = state.sliceDoc(from, to);
+  if (!text.trim()) return { from: to, to };
+  return { from: to - text.trimStart().length, to: from + text.trimEnd().length };
+}

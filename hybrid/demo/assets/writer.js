@@ -1,0 +1,111 @@
+// What the model does to the draft: fill blanks, weigh their alternatives, and write at the caret.
+// A Writer serves one action of the visitor's, and all of its changes are one step of the undo history.
+
+import { marksField, moved, setMarks, withMark } from "./marks.js";
+import { Annotation, Transaction, isolateHistory } from "./vendor/codemirror.js";
+
+export const byWriter = Annotation.define();
+
+export const wordCharacter = /[\p{L}\p{N}\p{M}]/u;
+
+export class Writer {
+  // CodeMirror joins changes that are close in time. So all of a Writer's claim one time, long before the next keystroke.
+  #time = Date.now() - 60_000;
+  #first = true;
+
+  constructor(editor, ask) {
+    this.editor = editor;
+    this.ask = (action, inputs, onUpdate) => ask(action, { model: editor.model.value, ...inputs }, onUpdate);
+  }
+
+  get state() {
+    return this.editor.view.state;
+  }
+
+  #dispatch(change) {
+    const start = this.#first ? [isolateHistory.of("before")] : [];
+    this.#first = false;
+    this.editor.view.dispatch({ ...change, annotations: [byWriter.of(true), Transaction.time.of(this.#time), ...start] });
+  }
+
+  replaceAll(text) {
+    this.#dispatch({ changes: { from: 0, to: this.state.doc.length, insert: text }, selection: { anchor: text.length } });
+  }
+
+  // Put marked text from `from` to `to`, and give its end. A caret at `to` moves on with it.
+  put(from, to, text, mark) {
+    const { state } = this;
+    const changes = state.changes(text === state.sliceDoc(from, to) ? [] : { from, to, insert: text });
+    const end = from + state.toText(text).length;
+    const effects = setMarks.of(withMark(moved(state.field(marksField), changes), { ...mark, from, to: end }));
+    const followed = state.selection.main.empty && state.selection.main.head === to;
+    this.#dispatch({ changes, effects, ...(followed && { selection: { anchor: end }, scrollIntoView: true }) });
+    return end;
+  }
+
+  // Put `text` in a blank, and give the blank as it then is.
+  place(blank, text, changes = {}) {
+    const { id = Math.random().toString(36).slice(2), marker, original } = blank;
+    this.put(blank.from, blank.to, text, { id, kind: "fill", marker, original, ...changes });
+    return this.editor.blanks.find((each) => each.id === id);
+  }
+
+  // The text before, between and after these blanks.
+  pieces(blanks) {
+    const starts = [0, ...blanks.map((blank) => blank.to)];
+    return starts.map((start, index) => this.state.sliceDoc(start, blanks[index]?.from));
+  }
+
+  async fill(blanks) {
+    if (!blanks.length) return;
+    const inputs = { pieces: this.pieces(blanks), markers: blanks.map((blank) => blank.marker) };
+    let shift = 0; // how far the fills so far have moved the blanks after them
+    await this.ask("fill", inputs, ({ index, fill }) => {
+      if (fill === undefined) return;
+      const blank = blanks[index];
+      this.place({ ...blank, from: blank.from + shift, to: blank.to + shift }, fill);
+      shift += fill.length - blank.text.length;
+    });
+  }
+
+  // List the alternatives of those of these blanks whose lists are missing or out of date.
+  async weigh(blanks) {
+    const { editor } = this;
+    for (const blank of blanks.filter((each) => each.id && !editor.listOf(each).fresh)) {
+      const also = [blank.text, ...(blank.original ? [blank.original] : [])];
+      const inputs = { pieces: this.pieces([blank]), marker: blank.marker, top: editor.settings.top, also };
+      await this.ask("weigh", inputs, ({ options }) => options && editor.setList(blank, options));
+    }
+  }
+
+  async another(blank) {
+    const { options, fresh } = this.editor.listOf(blank);
+    const seen = [blank.text, ...options.map(([text]) => text)];
+    await this.ask("another", { pieces: this.pieces([blank]), marker: blank.marker, seen }, ({ fill }) => {
+      if (fill === undefined) return;
+      const placed = this.place(blank, fill, { kind: "kept" });
+      if (fresh) this.editor.setList(placed, [...options, [fill, null]]);
+    });
+  }
+
+  // Blanks that the model would read are filled first. It never starts inside a word or a blank.
+  async write() {
+    const { editor } = this;
+    const near = ({ from, to }) => {
+      const caret = this.state.selection.main.to;
+      return to > caret - 2 * editor.limits.window && from < caret + editor.limits.window;
+    };
+    await this.fill(editor.blanks.filter((blank) => blank.kind === "open" && near(blank)));
+
+    const [text, caret] = [this.state.doc.toString(), this.state.selection.main.to];
+    const inside = editor.blanks.find(({ from, to }) => from < caret && caret < to);
+    let at = inside?.to ?? caret;
+    if (wordCharacter.test(text[at - 1] ?? "") && wordCharacter.test(text[at] ?? "")) at = this.state.wordAt(at)?.to ?? at;
+
+    const { max_tokens, temperature, seed, answer } = editor.settings;
+    const inputs = { before: text.slice(0, at), after: text.slice(at), max_tokens, temperature, seed, answer };
+    await this.ask("write", inputs, ({ written }) => {
+      if (written) at = this.put(at, at, written, { kind: "written" });
+    });
+  }
+}

@@ -1,0 +1,123 @@
+"""What the editor asks of the server.
+
+The browser holds the draft, and sends it with each request as `pieces`: the text between the blanks in question.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
+
+from hybrid.api import Model
+from hybrid.demo import draft, limits
+from hybrid.demo.draft import Blank
+from hybrid.demo.markup import Updates
+from hybrid.demo.shelf import Shelf
+from hybrid.errors import HybridError
+from hybrid.text.blanks import Blanked
+
+EXAMPLES = [
+    ("A story", "fill", "When the storm had passed, the old fisherman ___ and walked down to ___."),
+    (
+        "A missing sentence",
+        "fill",
+        "We had planned to eat in the garden. ___(sentence) So we carried the plates back into the kitchen.",
+    ),
+    ("A letter", "fill", "Dear Ms. Okafor,\n\nThank you for ___. I am sorry to say that ___ next week."),
+    ("Choices", "fill", "Yesterday she {went|has gone|goes} to the market and bought {fewer|less} apples than usual."),
+    ("Keep writing", "write", "The lighthouse keeper had not seen a ship for eleven days, and"),
+]
+AT_THE_LIMIT = f"The model's words would take the draft past {limits.DRAFT:,} characters. Shorten it to go on."
+
+
+def fill(shelf: Shelf, model: str, pieces: list[str], markers: list[str]) -> Updates:
+    """Each blank's best fill, as soon as it is found."""
+    text, room = _checked(pieces, markers)
+    yield {"status": "Filling…"}
+    fills = draft.best_fills(shelf[model], text, [Blank.parse(marker) for marker in markers])
+    for index, found in enumerate(fills):
+        room -= len(found) - len(markers[index])
+        if room < 0:
+            raise HybridError(AT_THE_LIMIT)
+        yield {"index": index, "fill": found}
+
+
+def weigh(
+    shelf: Shelf,
+    model: str,
+    pieces: list[str],
+    marker: str,
+    top: Annotated[int, Field(ge=1, le=limits.CHOICES)],
+    also: Annotated[list[str], Field(max_length=2)],
+) -> Updates:
+    """One blank's alternatives, given the rest of the text as it stands."""
+    text, _ = _checked(pieces, also[:1] or [marker])
+    yield {"status": "Weighing alternatives…"}
+    yield {"options": draft.alternatives(shelf[model], text, Blank.parse(marker), top, also)}
+
+
+def another(shelf: Shelf, model: str, pieces: list[str], marker: str, seen: list[str]) -> Updates:
+    text, _ = _checked(pieces, seen[:1] or [marker])
+    yield {"status": "Drawing another…"}
+    yield {"fill": draft.another(shelf[model], text, Blank.parse(marker), seen)}
+
+
+def write(
+    shelf: Shelf,
+    model: str,
+    before: str,
+    after: str,
+    max_tokens: Annotated[int, Field(ge=1, le=limits.NEW_TOKENS)],
+    temperature: float,
+    seed: str,
+    answer: bool,
+) -> Updates:
+    """What goes at the caret, in pieces."""
+    _, room = _checked([before, after], [""])
+    number = _seed(seed)
+    parts: Iterator[str]
+    if answer:
+        yield {"status": "Answering…"}
+        parts = _answer(shelf[model], before, max_tokens, number)
+    elif after.strip():
+        yield {"status": "Leading into what follows…"}
+        parts = iter([draft.lead_in(shelf[model], before, after, temperature=temperature, seed=number)])
+    else:
+        yield {"status": "Writing…"}
+        parts = draft.continuation(shelf[model], before, max_tokens=max_tokens, temperature=temperature, seed=number)
+    written = False
+    for part in parts:
+        room -= len(part)
+        if room < 0:
+            raise HybridError(AT_THE_LIMIT)
+        written = True
+        yield {"written": part}
+    if not written:
+        raise HybridError("The model takes the text to be finished. Start the next sentence, and press Continue.")
+
+
+def _answer(model: Model, question: str, max_tokens: int, seed: int | None) -> Iterator[str]:
+    """It starts a new paragraph, once there is something to put in it."""
+    begun = False
+    for part in model.stream(question, mode="answer", max_tokens=max_tokens, seed=seed):
+        if begun or part.strip():
+            yield part if begun else f"\n\n{part.lstrip()}"
+            begun = True
+    if not begun:
+        raise HybridError("This model gave no answer. To write on, turn off “Answer the text instead” in Settings.")
+
+
+def _checked(pieces: list[str], between: list[str]) -> tuple[Blanked, int]:
+    """The text, and how many more characters it may take."""
+    if len(pieces) != len(between) + 1:
+        raise HybridError(f"There are {len(pieces)} pieces of text round {len(between)} blanks. Reload the page.")
+    text = Blanked(tuple(pieces))
+    limits.check(text.join(between), limits.DRAFT)
+    return text, limits.DRAFT - len(text.join(between))
+
+
+def _seed(text: str) -> int | None:
+    try:
+        return int(text) if text.strip() else None
+    except ValueError:
+        raise HybridError("The seed in Settings must be a whole number, or empty for a new draw each time.") from None

@@ -1,0 +1,78 @@
+"""The queue in which requests wait for a worker thread."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from hybrid.demo import limits
+from hybrid.demo.stopping import stopped_by
+from hybrid.errors import HybridError
+
+T = TypeVar("T")
+
+HEARTBEAT = 0.5  # seconds
+FULL = "The server's queue is full. Try again in a moment."
+_END = object()
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A job has had nothing new to say for a heartbeat."""
+
+    place: int  # among those that wait, from 1; 0 once it runs
+
+
+class JobQueue:
+    """Runs `limits.RUNNING` jobs at once, in the order of their arrival, and lets `limits.WAITING` more wait."""
+
+    def __init__(self) -> None:
+        self._workers = ThreadPoolExecutor(limits.RUNNING)
+        self._jobs: list[Future[None]] = []
+        self._lock = threading.Lock()
+
+    @property
+    def full(self) -> bool:
+        return len(self._unfinished()) >= limits.RUNNING + limits.WAITING
+
+    async def run(self, work: Generator[T, None, None]) -> AsyncGenerator[T | Pending, None]:
+        """What `work` yields in a worker thread. Closing this withdraws the job, or ends it at the model's next step."""
+        loop, stop, outbox = asyncio.get_running_loop(), threading.Event(), asyncio.Queue[Any]()
+
+        def drain() -> None:
+            with stopped_by(stop), closing(work):
+                for item in work:
+                    if stop.is_set():
+                        return
+                    loop.call_soon_threadsafe(outbox.put_nowait, item)
+
+        with self._lock:
+            if self.full:
+                raise HybridError(FULL)
+            job = self._workers.submit(drain)
+            self._jobs = [*self._unfinished(), job]
+        job.add_done_callback(lambda _: stop.is_set() or loop.call_soon_threadsafe(outbox.put_nowait, _END))
+        try:
+            while True:
+                try:
+                    async with asyncio.timeout(HEARTBEAT):
+                        item = await outbox.get()
+                except TimeoutError:
+                    item = Pending(self._place(job))
+                if item is _END:
+                    job.result()  # raises what the work raised
+                    return
+                yield item
+        finally:
+            stop.set()
+            job.cancel()
+
+    def _unfinished(self) -> list[Future[None]]:
+        return [job for job in self._jobs if not job.done()]
+
+    def _place(self, job: Future[None]) -> int:
+        waiting = [each for each in self._unfinished() if not each.running()]
+        return waiting.index(job) + 1 if job in waiting else 0
