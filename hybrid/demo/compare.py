@@ -9,6 +9,7 @@ from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Html, Updates, note, passage, problem, tag
 from hybrid.demo.shelf import Shelf, megabytes
 from hybrid.errors import HybridError
+from hybrid.storage.hub import cached_folder, local_folder
 from hybrid.text.blanks import Blanked
 
 EXAMPLE = "After the long climb, we sat down on ___ and looked out over ___."
@@ -40,10 +41,16 @@ def compare(shelf: Shelf, model: str, text: str) -> Updates:
         shown.append(entry)
 
 
-def peer_download(shelf: Shelf) -> Updates:
-    """The label of the button that a visitor must press before the peer is downloaded, unless it has been."""
-    if size := shelf.download_size(shelf.peer):
-        yield {"offer": f"Download {shelf.peer} ({megabytes(size)}) and compare it too"}
+def offer_peer(shelf: Shelf) -> Updates:
+    """The label of the button that a visitor must press before the peer takes up disk or memory, unless it has."""
+    peer = shelf.peer
+    if shelf.is_loaded(peer):
+        return
+    if local_folder(peer) or cached_folder(peer):
+        yield {"offer": f"Load {peer} and compare it too"}
+    else:
+        size = shelf.download_size(peer)  # a mirror may not say
+        yield {"offer": f"Download {peer}{f' ({megabytes(size)})' if size else ''} and compare it too"}
 
 
 def _attempt(model: Model, text: Blanked, blanks: Sequence[Blank]) -> Iterator[tuple[str, list[Html]]]:

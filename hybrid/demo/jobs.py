@@ -39,7 +39,7 @@ class JobQueue:
         return len(self._unfinished()) >= limits.RUNNING + limits.WAITING
 
     async def run(self, work: Generator[T, None, None]) -> AsyncGenerator[T | Pending, None]:
-        """What `work` yields in a worker thread. Closing this withdraws the job, or ends it at the model's next step."""
+        """What `work` yields in a worker. Closing this ends the job, at the latest at the model's next step."""
         loop, stop, outbox = asyncio.get_running_loop(), threading.Event(), asyncio.Queue[Any]()
 
         def drain() -> None:

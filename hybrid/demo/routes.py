@@ -57,7 +57,7 @@ def _action(page: Page, name: str, inputs: dict[str, Any]) -> Action:
         "another": slow(editor.another),
         "write": slow(editor.write),
         "compare": slow(compare.compare),
-        "peer": quick(compare.peer_download),
+        "peer": quick(compare.offer_peer),
         "score": slow(score.score),
         "denoise": (slow if inputs.get("mend") else quick)(denoise.denoise),
         "tiles": quick(kernels.tiles, context=()),

@@ -53,12 +53,12 @@ class Shelf:
 
     def download_size(self, name: str) -> int:
         """How many bytes are still to be downloaded before the model can be used."""
-        source = None if self._loaded(name) else _hub_source(name)
+        source = None if self.is_loaded(name) else _hub_source(name)
         return download_size(*source) if source else 0
 
     def loading(self, name: str) -> Iterator[str]:
         """Load the model, saying twice a second how far that has got. For one that is loaded, it says nothing."""
-        if self._loaded(name):
+        if self.is_loaded(name):
             return
         source, size, start = _hub_source(name), self.download_size(name), time.monotonic()
         load = self.start_loading(name)
@@ -70,7 +70,7 @@ class Shelf:
             wait([load], timeout=0.5)
         load.result()
 
-    def _loaded(self, name: str) -> bool:
+    def is_loaded(self, name: str) -> bool:
         if name not in self.names and not (name and name == self.peer):
             raise HybridError(f"That model isn't served here. Choose from {', '.join(self.names)}.")
         load = self._loads.get(name)
@@ -81,7 +81,7 @@ class Shelf:
         with self._lock:
             load = self._loads.get(name)
             running = load is not None and not load.done()
-            if not running and not self._loaded(name):
+            if not running and not self.is_loaded(name):
                 self._loads[name] = Future()
                 threading.Thread(target=self._open, args=(name, self._loads[name]), daemon=True).start()
             return self._loads[name]

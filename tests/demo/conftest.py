@@ -1,6 +1,8 @@
-"""A server on 127.0.0.1 with tiny models, and a Chromium to visit it."""
+"""A server on 127.0.0.1 with tiny models, and a browser to visit it."""
 
+import json
 import os
+import queue
 import shutil
 import socket
 import threading
@@ -11,7 +13,8 @@ from unittest.mock import patch
 
 import pytest
 
-PATIENCE = 120  # seconds; a test waits this long only when it is about to fail
+PATIENCE = int(os.environ.get("P", 120))  # seconds; a test waits this long only when it is about to fail
+WINDOWS = {"desktop": {"width": 1100, "height": 900}, "phone": {"width": 360, "height": 640}}
 QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -39,7 +42,8 @@ def serving(free_port):
     def run(shelf, **options):
         page = build_page(shelf)
         try:
-            yield SimpleNamespace(url=serve(page, port=free_port(), block=False, **options), shelf=shelf, page=page)
+            url = serve(page, **{"port": free_port(), "block": False, **options})
+            yield SimpleNamespace(url=url, shelf=shelf, page=page)
         finally:
             page.close()
 
@@ -48,17 +52,23 @@ def serving(free_port):
 
 @pytest.fixture(scope="module")
 def site(serving, pairing, tiny, tmp_path_factory):
-    """It serves a pairing and a T5, with a BART as the peer, and has one made-up benchmark record."""
-    from hybrid.demo import Shelf, kernels
+    """It serves a pairing and a T5, with a BART as the peer, and has made-up benchmark records from a CPU and a GPU."""
+    from hybrid.demo import Shelf, benchmarks
     from hybrid_kernels.bench.records import Record, Row
 
     records = tmp_path_factory.mktemp("records")
-    machine = {"date": "2026-01-02", "gpu": None, "cpu": "Abacus 9", "instructions": "AVX2", "threads": 1}
-    machine["versions"] = {"torch": "2"}
+    cpu = {"date": "2026-01-02", "gpu": None, "cpu": "Abacus 9", "instructions": "AVX2", "threads": 1}
+    cpu["versions"] = {"torch": "2"}
     rows = [Row("causal", 128, "forward", "hybrid", ms=1.0)]
-    Record("attention", "length", {"dtype": "float32"}, machine, rows).save(records / "attention.json")
+    Record("attention", "length", {"dtype": "float32"}, cpu, rows).save(records / "a.json")
+    rows = [
+        Row("causal", 128, "forward", "hybrid", ms=1.0, graph_ms=0.5, tflops=300),
+        Row("causal", 128, "forward", "SDPA", ms=2.0, graph_ms=0.4),
+        Row("causal", 128, "forward", "eager", problem="ran out of <memory>"),
+    ]
+    Record("attention", "length", {"dtype": "bfloat16"}, cpu | {"gpu": "Loom 100"}, rows).save(records / "b.json")
     with ExitStack() as stack:
-        with patch.object(kernels, "records_folder", return_value=records):
+        with patch.object(benchmarks, "records_folder", return_value=records):
             served = stack.enter_context(serving(Shelf([pairing, tiny("t5")], tiny("bart"), device="cpu")))
         yield served
 
@@ -93,18 +103,70 @@ def endless(site, pairing, monkeypatch):
     streams.release.set()
 
 
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture
+def gate(site, pairing, monkeypatch):
+    """The pairing's fills are noted in `calls`. Those that `holds` picks keep searching until `release` is set."""
+    gate = SimpleNamespace(calls=[], ended=[], holds=lambda settings: False, release=threading.Event())
+    real = site.shelf[pairing].fill
+
+    def fill(text, **settings):
+        gate.calls.append(SimpleNamespace(text=text.replace(settings.get("blank", "___"), "___"), **settings))
+        try:
+            while gate.holds(settings) and not gate.release.wait(0.1):
+                real("It ___.", beams=1, max_tokens=1, rescore=False)
+            return real(text, **settings)
+        finally:
+            gate.ended.append(text)
+
+    monkeypatch.setattr(site.shelf[pairing], "fill", fill)
+    yield gate
+    gate.release.set()
+
+
+@pytest.fixture
+def slow_download(pairing, tmp_path, monkeypatch):
+    """A shelf whose model comes from a mock of the hub. Each try stalls at 2 of 5 MB until it is given an outcome."""
+    from hybrid.demo import Shelf, shelf
+    from hybrid.storage import hub
+
+    download = SimpleNamespace(shelf=Shelf(["some/model"], ""), begun=threading.Event(), outcomes=queue.Queue())
+
+    def snapshot_download(name, **_):
+        blobs = tmp_path / "models--some--model/blobs"
+        blobs.mkdir(parents=True, exist_ok=True)
+        (blobs / "weights.incomplete").write_bytes(bytes(2_000_000))
+        download.begun.set()
+        if failure := download.outcomes.get(timeout=PATIENCE):
+            raise OSError(failure)
+        return pairing
+
+    monkeypatch.setattr(shelf.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(hub, "_needed_files", lambda *_: {"model.safetensors": 5_000_000})
+    monkeypatch.setattr(hub.hub, "snapshot_download", snapshot_download)
+    return download
+
+
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
+def browser(request):
+    """The system's own browser. Playwright drives a stock Firefox through WebDriver BiDi."""
     from playwright.sync_api import expect, sync_playwright
 
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on PATH.")
+    name = request.param
+    program = next(filter(None, map(shutil.which, (name, f"{name}-browser", f"{name}-esr"))), None)
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"There is no {name} on PATH.")
     expect.set_options(timeout=1000 * PATIENCE)
+    options = {"args": QUIET_CHROMIUM} if name == "chromium" else {"channel": "moz-firefox"}
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
+        browser = getattr(playwright, name).launch(executable_path=program, **options)
         yield browser
         browser.close()
+
+
+@pytest.fixture
+def chromium_only(browser):
+    if browser.browser_type.name != "chromium":
+        pytest.skip("This takes Chromium's own protocol.")
 
 
 @pytest.fixture(scope="module")
@@ -112,8 +174,8 @@ def visit(browser):
     """A page, open at `url`. It may raise no script error, open no dialog, and ask nothing of another address."""
 
     @contextmanager
-    def open_page(url):
-        context = browser.new_context(viewport={"width": 1100, "height": 900})
+    def open_page(url, ready=".cm-content"):
+        context = browser.new_context(viewport=WINDOWS["desktop"])
         context.set_default_timeout(1000 * PATIENCE)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error.message))
@@ -121,10 +183,110 @@ def visit(browser):
         page.on("request", lambda sent: sent.url.startswith((url, "data:", "blob:")) or faults.append(sent.url))
         try:
             page.goto(url)
-            page.locator(".hy-chip").first.wait_for()
+            page.locator(ready).wait_for()
             yield page
         finally:
             context.close()
         assert not faults
 
     return open_page
+
+
+@pytest.fixture(scope="module")
+def page(visit, site):
+    """A module's tests share one page, since loading it takes longer than most of them."""
+    with visit(site.url) as page:
+        yield page
+
+
+@pytest.fixture(params=WINDOWS)
+def each_window(request, page):
+    page.set_viewport_size(WINDOWS[request.param])
+    yield
+    page.set_viewport_size(WINDOWS["desktop"])
+
+
+@pytest.fixture(scope="session")
+def editor_of():
+    return Editor
+
+
+@pytest.fixture
+def editor(page):
+    """Empty, and with no history."""
+    editor = Editor(page)
+    editor.tab.dispatch_event("click")
+    editor.button("Clear").dispatch_event("click")
+    return editor
+
+
+class Editor:
+    VIEW = """async () => {
+        const { EditorView } = await import(new URL("hybrid/assets/vendor/codemirror.js", location.href));
+        return EditorView.findFromDOM(document.querySelector(".cm-editor"));
+    }"""
+
+    def __init__(self, page):
+        self.page, self.keys, self.tab = page, page.keyboard, page.locator("#hy-editor-tab")
+        self.area, self.status = page.locator(".cm-content"), page.locator("#editor .hy-status")
+        self.cards = page.locator(".hy-blank")
+
+    def view(self, function):
+        return self.page.evaluate(f"async () => ({function})(await ({self.VIEW})())")
+
+    @property
+    def text(self):
+        return self.view("view => view.state.doc.toString()")
+
+    @property
+    def selection(self):
+        return tuple(self.view("view => [view.state.selection.main.from, view.state.selection.main.to]"))
+
+    def select(self, start, end=None):
+        self.view(f"view => (view.dispatch({{selection: {{anchor: {start}, head: {end or start}}}}}), view.focus())")
+
+    def write(self, text):
+        """As a paste over all that is there."""
+        changes = f"{{from: 0, to: view.state.doc.length, insert: {json.dumps(text)}}}"
+        caret = f"{{anchor: {json.dumps(text)}.length}}"
+        paste = f"{{changes: {changes}, selection: {caret}, scrollIntoView: true, userEvent: 'input.paste'}}"
+        self.view(f"view => (view.focus(), view.dispatch({paste}))")
+
+    def button(self, name, within=None):
+        return (within or self.page.locator("#editor")).locator(f"button:text-is('{name}')")
+
+    def press(self, name, within=None):
+        self.button(name, within).click()
+
+    def settle(self):
+        self.page.locator(".hy-editor[aria-busy=false]").wait_for()
+
+    def run(self, name, text=None, within=None):
+        if text is not None:
+            self.write(text)
+        self.press(name, within)
+        self.settle()
+
+    def marks(self, kind):
+        return self.area.locator(f".hy-{kind}").all_text_contents()
+
+    def options(self, card=0):
+        return self.cards.nth(card).locator(".hy-option span").all_text_contents()
+
+    @contextmanager
+    def settings(self, **values):
+        def put(values):
+            script = """(form, values) => Object.fromEntries(Object.entries(values).map(([name, value]) => {
+                const [control, key] = [form.elements[name], typeof value === "boolean" ? "checked" : "value"];
+                const old = control[key];
+                control[key] = value;
+                control.dispatchEvent(new Event("input", { bubbles: true }));
+                return [name, old];
+            }))"""
+            return self.page.locator("#hy-settings").evaluate(script, values)
+
+        old = put(values)
+        try:
+            yield
+        finally:
+            put(old)

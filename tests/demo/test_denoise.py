@@ -1,10 +1,11 @@
-"""Every objective on offer can be shown, and reconstructed where it leaves a blank."""
+"""Every objective on offer can be shown and reconstructed."""
 
 import pytest
 
 from hybrid import HybridError
 from hybrid.demo.denoise import OFFERS, damaged, reconstructions
-from hybrid.objectives import NAMES
+from hybrid.demo.detection import detection
+from hybrid.objectives import NAMES, Rtd
 
 TEXT = "A class ___ is made. Its body is run."
 
@@ -21,12 +22,33 @@ def test_every_objective_is_on_offer():
 @pytest.mark.parametrize("name", [name for name in OFFERS if name != "clm"])
 def test_a_reconstruction_keeps_what_was_not_hidden(model, name):
     preview = damaged(model, TEXT, name, 0.2, 2, seed=1)
-    *_, draft = reconstructions(model, preview)
-    given = [piece.text for piece in draft if piece.kind == "typed"]
-    assert given == (preview.kept[:1] if preview.continues else preview.kept)
-    assert len([piece for piece in draft if piece.kind != "typed" and piece.text]) == len(preview.hidden)
+    *_, (given, fills, written) = reconstructions(model, preview, OFFERS[name])
+    assert list(given.pieces) == (preview.kept[:1] if preview.continues else preview.kept)
+    assert len(fills) + bool(written) == len(preview.hidden)
 
 
-def test_the_causal_objective_leaves_nothing_to_reconstruct(model):
-    with pytest.raises(HybridError, match="no blank to fill"):
-        next(reconstructions(model, damaged(model, TEXT, "clm", 0.2, 2, seed=0)))
+def test_the_causal_objective_is_reconstructed_from_the_first_words(model):
+    *_, (given, _, written) = reconstructions(model, damaged(model, TEXT, "clm", 0.2, 2, seed=0), OFFERS["clm"])
+    assert given.pieces == ("A class ___",) and written
+
+
+def test_too_many_masks_get_advice_that_works(model):
+    def reconstruct(density):
+        return list(reconstructions(model, damaged(model, TEXT * 4, "mlm", density, 2, seed=0), OFFERS["mlm"]))
+
+    with pytest.raises(HybridError, match="Lower “Share hidden”"):
+        reconstruct(0.5)
+    assert reconstruct(0.05)
+
+
+@pytest.mark.parametrize("name", ["modernbert+aligned", "bert", "t5"])
+def test_detection_swaps_tokens_in_place_and_shows_no_mask(open_tiny, name):
+    model, text = open_tiny(name), "A class is made when its statement is run."
+    damaged(model, text, "rtd", 0.4, 2, seed=3)
+    pieces, rest = detection(model, text, Rtd(0.4), seed=3), text
+    assert {piece.label for piece in pieces} == {"kept", "replaced"}
+    assert pieces == detection(model, text, Rtd(0.4), seed=3)
+    for piece in pieces:
+        assert "mask" not in piece.text.lower()
+        if piece.label == "kept":
+            rest = rest[rest.index(piece.text) + len(piece.text) :]

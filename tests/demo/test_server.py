@@ -46,6 +46,31 @@ def test_three_endpoints_need_only_a_text(client, site, pairing):
     assert "".join(word["text"] for word in score["words"]) == "It is so."
 
 
+def test_the_api_pages_examples_run(web, site):
+    for endpoint in web.get("gradio_api/info").json()["named_endpoints"].values():
+        assert all(each["label"] == each["parameter_name"] for each in endpoint["parameters"])
+        names = {}
+        exec(endpoint["code_snippets"]["python"], names)
+        names["client"].close()
+        assert names["result"]
+
+
+@pytest.mark.parametrize(
+    ("action", "inputs", "message"),
+    [
+        ("absent", {}, "Reload the page"),
+        ("tiles", {"mask": "Causal", "length": 10**6, "size": 32}, "Reload the page"),
+        ("score", {"model": "google-t5/t5-small", "text": "It is."}, "isn't served here"),
+        ("fill", {"pieces": ["x" * limits.DRAFT, ""], "markers": ["___"]}, "the limit here is 20,000"),
+        ("fill", {"pieces": ["It"], "markers": ["___"]}, "Reload the page"),
+    ],
+)
+def test_the_pages_own_routes_check_what_they_are_sent(web, pairing, action, inputs, message):
+    model = {"model": pairing} if action == "fill" else {}
+    assert message in web.post(f"hybrid/{action}", json=model | inputs).text
+    assert web.post(f"hybrid/{action}", content="{}", headers={"content-type": "text/plain"}).status_code == 400
+
+
 def test_settings_reach_the_chosen_model(client, site):
     t5, settings = site.shelf.names[1], {"max_tokens": 6, "temperature": 1.5, "seed": 3}
     written = client.predict("It is", model=t5, **settings, api_name="/generate")
@@ -60,6 +85,7 @@ def test_settings_reach_the_chosen_model(client, site):
         ("A {<b>|}", {}, "{<b>|} has an empty choice"),
         (" ", {}, "is empty"),
         (None, {}, "Expected a text"),
+        (["It is ___.", "So ___."], {}, "one string in each request"),
         ("___" + "x" * limits.REQUEST_BYTES, {}, "4,000 characters"),
         ("It is ___.", {"top": limits.CHOICES + 1}, "from 1 to 10"),
     ],
@@ -109,6 +135,7 @@ def test_a_login_is_asked_for_and_a_taken_port_is_explained(serving, pairing):
     with serving(Shelf([pairing], ""), logins=[("ada", "se:cret")]) as site:
         refused = httpx.post(f"{site.url}gradio_api/call/fill", json={"data": ["It is ___."]}, **PATIENT)
         assert refused.status_code == 401
+        assert httpx.post(f"{site.url}hybrid/load", json={"model": pairing}, **PATIENT).status_code == 401
         with connect(site, auth=("ada", "se:cret")) as client:
             assert client.predict("It is ___.", api_name="/fill")
         with pytest.raises(HybridError, match="Choose another --port"):
@@ -136,12 +163,35 @@ def test_a_busy_server_refuses_long_texts_at_once_and_says_when_it_is_full(clien
         with pytest.raises(ValidationError, match="4,001 characters, and the limit here is 4,000"):
             client.predict("x" * 4001, api_name="/generate")
         assert all(join().is_success for _ in range(limits.WAITING))
+        until(lambda: site.page.model_jobs.full)
         with pytest.raises(QueueError):
             client.predict("Go", api_name="/generate")
         assert len(endless.started) == limits.RUNNING
     finally:
         endless.release.set()
     until(lambda: len(endless.closed) == limits.RUNNING + limits.WAITING)
+
+
+def test_a_burst_does_not_pass_the_limit(web, pairing, endless, until):
+    """Half of the requests are the page's and half an endpoint's, as they share one queue."""
+    room, outcomes = limits.RUNNING + limits.WAITING, []
+    writing = {"before": "Go", "after": "", "max_tokens": 5, "temperature": 0, "seed": "", "answer": False}
+
+    def ask(index):
+        if index % 2:
+            answer = web.post("hybrid/write", json={"model": pairing, **writing})
+        elif (answer := web.post("gradio_api/call/generate", json={"data": ["Go", pairing, 5, None, None]})).is_success:
+            answer = web.get(f"gradio_api/call/generate/{answer.json()['event_id']}")
+        outcomes.append(answer.text)
+
+    with ThreadPoolExecutor(80) as pool:
+        try:
+            pool.map(ask, range(80))
+            until(lambda: len(outcomes) == 80 - room)
+            assert all("queue is full" in outcome for outcome in outcomes)
+        finally:
+            endless.release.set()
+    assert len(endless.closed) == room
 
 
 @pytest.mark.slow

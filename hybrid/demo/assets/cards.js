@@ -4,7 +4,8 @@
 const LENGTHS = { Any: "___", Word: "___(word)", Phrase: "___(phrase)", Sentence: "___(sentence)" };
 const LEAST_SHOWN = 0.001; // the probability of any one sentence is far below this, and tells a reader nothing
 
-// A card is described by `lead` (the words before the blank), `text`, `kind`, `marker`, `options` and `fresh`.
+// A card is described by `lead` (the words before the blank), `text`, `kind`, `marker`, `options`, whether those
+// are `fresh`, and whether the model is `busy`.
 // Only the cards that have changed are drawn again, so that a streamed token can't swallow a click on one.
 export function drawCards(container, cards) {
   cards.forEach((card, index) => {
@@ -23,7 +24,7 @@ export function drawCards(container, cards) {
   while (container.children.length > cards.length) container.lastChild.remove();
 }
 
-function cardNode({ lead, text, kind, marker, options, fresh }, index) {
+function cardNode({ lead, text, kind, marker, options, fresh, busy }, index) {
   function button(className, action, content, { value, pressed, title } = {}) {
     const node = make("button", className, ...[content].flat());
     Object.assign(node.dataset, { action, card: index }, value !== undefined && { value });
@@ -62,7 +63,7 @@ function cardNode({ lead, text, kind, marker, options, fresh }, index) {
   const node = make("section", "hy-card hy-blank", header, ...rows);
   if (!open && !fresh) {
     const why = options.length > 1 ? "This list is out of date. " : "";
-    node.append(make("p", "hy-note hy-old", why, button("hy-link", "weigh", "Weigh alternatives")));
+    node.append(make("p", "hy-note hy-old", why, busy ? "Alternatives are on their way." : button("hy-link", "weigh", "Weigh alternatives")));
   }
   node.append(actions);
   return node;

@@ -134,7 +134,8 @@ export class Editor {
     const cards = this.shownBlanks.map((blank) => {
       const { text, kind, marker, from } = blank;
       const lead = state.sliceDoc(Math.max(from - 60, state.doc.lineAt(from).from), from).split(/(?<=\s)(?=\S)/);
-      return { lead: lead.slice(-3).join(""), text, kind, marker, ...this.listOf(blank) };
+      const { options, fresh } = this.listOf(blank);
+      return { lead: lead.slice(-3).join(""), text, kind, marker, options, fresh, busy: !fresh && this.job.busy };
     });
     drawCards(this.find(".hy-blanks"), cards);
     this.find(".hy-choosing").hidden = cards.every((card) => card.options.length < 2);

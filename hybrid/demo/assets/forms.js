@@ -25,7 +25,7 @@ export function valuesOf(form) {
 
 export function remember(form) {
   for (const [name, value] of Object.entries(session.get(form.id) ?? {})) {
-    const control = form.elements[name];
+    const control = form.elements.namedItem(name);
     if (!control || (control.options && ![...control.options].some((option) => option.value === value))) continue;
     control[control.type === "checkbox" ? "checked" : "value"] = value;
   }

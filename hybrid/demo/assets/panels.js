@@ -72,7 +72,7 @@ export function startPanels(root, model) {
   if (form("record")) new Panel(form("record"), null, { live: request("record") });
 }
 
-// The peer isn't downloaded until the visitor has seen its size, and pressed the button that names it.
+// The peer isn't downloaded or loaded until a visitor has pressed the button that says so.
 function startCompare(form, model) {
   const { peer } = form.dataset;
   let own = ""; // the HTML of the chosen model's entries

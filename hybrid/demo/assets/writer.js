@@ -37,7 +37,9 @@ export class Writer {
     const { state } = this;
     const changes = state.changes(text === state.sliceDoc(from, to) ? [] : { from, to, insert: text });
     const end = from + state.toText(text).length;
-    const effects = setMarks.of(withMark(moved(state.field(marksField), changes), { ...mark, from, to: end }));
+    const marks = withMark(moved(state.field(marksField), changes), { ...mark, from, to: end });
+    if (changes.empty && JSON.stringify(marks) === JSON.stringify(state.field(marksField))) return end; // nothing to undo
+    const effects = setMarks.of(marks);
     const followed = state.selection.main.empty && state.selection.main.head === to;
     this.#dispatch({ changes, effects, ...(followed && { selection: { anchor: end }, scrollIntoView: true }) });
     return end;
@@ -63,8 +65,7 @@ export class Writer {
     await this.ask("fill", inputs, ({ index, fill }) => {
       if (fill === undefined) return;
       const blank = blanks[index];
-      this.place({ ...blank, from: blank.from + shift, to: blank.to + shift }, fill);
-      shift += fill.length - blank.text.length;
+      shift = this.place({ ...blank, from: blank.from + shift, to: blank.to + shift }, fill).to - blank.to;
     });
   }
 
