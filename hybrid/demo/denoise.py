@@ -11,9 +11,10 @@ from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Html, Updates, card, label, note, passage, tag
 from hybrid.demo.shelf import Shelf
 from hybrid.errors import HybridError
-from hybrid.objectives import build_objective, format_for, suits
+from hybrid.objectives import BlankFormat, build_objective, format_for, suits
 from hybrid.objectives.preview import Piece, Preview, preview
 from hybrid.text.blanks import Blanked
+from hybrid.text.words import word_tokenizer
 
 EXAMPLE = (
     "The ferry left the harbour at dawn. By noon the islands had come into view, and the passengers crowded onto the "
@@ -52,8 +53,8 @@ def denoise(
 ) -> Updates:
     """The picture of one example and, with `mend`, the model's reconstruction under it."""
     limits.check(text, limits.SHORT_TEXT)
-    example = damaged(shelf[model], text, objective, density, mean_span, seed)
-    shown = _detection(shelf[model], text, example, seed) if objective == "rtd" else _prediction(example)
+    example, format = damaged(shelf[model], text, objective, density, mean_span, seed)
+    shown = _detection(shelf[model], text, example, format, seed) if objective == "rtd" else _prediction(example)
     picture = [note(OFFERS[objective].about), *shown]
     yield {"html": card(*picture)}
     if mend:
@@ -62,7 +63,9 @@ def denoise(
             yield {"html": card(*picture, label("The model's reconstruction"), passage(*attempt))}
 
 
-def damaged(model: Model, text: str, name: str, density: float, mean_span: float, seed: int) -> Preview:
+def damaged(
+    model: Model, text: str, name: str, density: float, mean_span: float, seed: int
+) -> tuple[Preview, BlankFormat]:
     """In the model's own spelling of blanks where the objective suits it, else in the objective's usual one."""
     if name not in OFFERS:
         raise HybridError(f"There is no objective {name!r}. Choose from {', '.join(OFFERS)}.")
@@ -70,8 +73,16 @@ def damaged(model: Model, text: str, name: str, density: float, mean_span: float
     objective = build_objective({"name": name, **{each: sliders[each] for each in OFFERS[name].sliders}})
     format = model.bundle.format
     if not suits(objective, format):
-        format = format_for(name, format.tokenizer, format.max_length)
-    return preview(text, format, objective, seed)
+        format = _usual_format(model, text, name)
+    return preview(text, format, objective, seed), format
+
+
+def _usual_format(model: Model, text: str, name: str) -> BlankFormat:
+    bundle = model.bundle.masked_lm() if model.bundle.has_mlm_head else model.bundle
+    try:
+        return format_for(name, bundle.tokenizer, bundle.max_length)
+    except HybridError:  # it has no mask token, so the picture is drawn in whole words
+        return format_for(name, word_tokenizer(text), bundle.max_length)
 
 
 def reconstructions(model: Model, example: Preview, offer: Offer) -> Iterator[tuple[Blanked, list[str], str]]:
@@ -111,8 +122,8 @@ def _prediction(example: Preview) -> list[Html]:
     ]
 
 
-def _detection(model: Model, text: str, example: Preview, seed: int) -> list[Html]:
-    pieces = detection(model, text, example.objective, seed)
+def _detection(model: Model, text: str, example: Preview, format: BlankFormat, seed: int) -> list[Html]:
+    pieces = detection(model, text, example.objective, format, seed)
     verdicts = (
         tag("mark", "hy-replaced-token" if name == "replaced" else "hy-unchanged-token", part) for part, name in pieces
     )

@@ -6,23 +6,22 @@ import torch
 from torch import Tensor
 
 from hybrid.api import Model
+from hybrid.kinds.bundle import Bundle
 from hybrid.nn.network import IGNORED
-from hybrid.objectives import Example, Objective, Sampler, format_for, pack
+from hybrid.objectives import BlankFormat, Example, Objective, Sampler, pack
 from hybrid.objectives.preview import Piece
 
 
 @torch.inference_mode()
-def detection(model: Model, text: str, objective: Objective, seed: int) -> list[Piece]:
+def detection(model: Model, text: str, objective: Objective, format: BlankFormat, seed: int) -> list[Piece]:
     """The text with a sampled token at each mask, in runs that are "kept" or "replaced"."""
-    bundle = model.bundle.masked_lm() if model.bundle.has_mlm_head else model.bundle
-    format = format_for("rtd", bundle.tokenizer, bundle.max_length)
     tokenizer = format.tokenizer
     tokens = tokenizer.encode([text])[0]
     [example] = objective([tokens], [seed], format, Sampler())
     places = [at - len(tokenizer.opening) for at, token in enumerate(example.target) if token != IGNORED]
 
-    if bundle.has_mlm_head:
-        weights = _mask_probabilities(Model(bundle), example)[:, : tokenizer.size]
+    if model.bundle.has_mlm_head:
+        weights = _mask_probabilities(model.bundle.masked_lm(), example)[:, : tokenizer.size]
     else:
         weights = torch.tensor(tokens).bincount(minlength=tokenizer.size).expand(len(places), -1)
     whole = torch.tensor(tokenizer.writable & ["\ufffd" not in piece for piece in tokenizer.pieces])
@@ -36,8 +35,8 @@ def detection(model: Model, text: str, objective: Objective, seed: int) -> list[
     return [Piece("".join(piece.text for piece in run), name) for name, run in runs]
 
 
-def _mask_probabilities(encoder: Model, example: Example) -> Tensor:
+def _mask_probabilities(encoder: Bundle, example: Example) -> Tensor:
     """[M, V]: the encoder's distribution at each of the M masks."""
-    batch = {name: each.to(encoder.bundle.device) for name, each in pack([example]).items()}
+    batch = {name: each.to(encoder.device) for name, each in pack([example]).items()}
     hidden = encoder.network.predict(**batch)[batch["target"] != IGNORED]
     return encoder.network.head(hidden).softmax(1).cpu()

@@ -72,11 +72,14 @@ def best_fills(model: Model, text: Blanked, blanks: Sequence[Blank]) -> Iterator
 
 
 def alternatives(model: Model, text: Blanked, blank: Blank, top: int, also: Sequence[str]) -> list[tuple[str, float]]:
-    """The likeliest fills of a lone blank, and those in `also`, with their probabilities. Choices share 100%."""
+    """The likeliest fills of a lone blank, and those in `also`, with their probabilities. Choices share 100%.
+
+    Sentences are sampled and ranked by the token, so one from `also` has no figure to compare with theirs.
+    """
     [window] = windows(text)
     logprobs = {fill.blanks[0]: fill.logprob for fill in search(model, window, [blank], top)}
     for missed in dict.fromkeys(also):
-        if missed not in logprobs and not blank.choices and _can_score(model, missed):
+        if missed not in logprobs and not blank.choices and blank.length != "sentence" and _can_score(model, missed):
             logprobs[missed] = search(model, window, [Blank(choices=[missed])])[0].logprob
     best = max(logprobs.values())
     total = best + math.log(sum(math.exp(each - best) for each in logprobs.values())) if blank.choices else 0.0

@@ -91,6 +91,6 @@ def _offers(words: Sequence[ScoredToken], offers: Mapping[int, str]) -> Html:
             type="button",
             data_text=_without(words, at).join([offer]),
         )
-        for at, offer in offers.items()
+        for at, offer in sorted(offers.items())
     )
     return tag("div", "hy-row", tag("p", "hy-verdict", "Possible slips:"), *buttons)

@@ -45,12 +45,12 @@ def test_fills_appear_in_place_and_choosing_one_refills_the_other(editor, model)
     assert editor.marks("fill") == best.blanks
 
 
-def test_filling_a_new_blank_leaves_the_fills_of_other_paragraphs(editor, gate):
+def test_filling_a_new_blank_leaves_the_fills_of_other_sentences(editor, gate):
     editor.run("Fill blanks", "It is {so|not}.")
     first = editor.text
-    editor.keys.insert_text("\nIt {was|will be}.")
+    editor.keys.insert_text(" So {it was|be it}.")
     editor.run("Fill blanks")
-    assert next(call.text for call in gate.calls if "\n" in call.text) == f"{first}\nIt ___."
+    assert next(call.text for call in gate.calls if "So" in call.text) == f"{first} So ___."
     editor.press("Done", editor.cards.first)
     assert len(editor.marks("fill")) == editor.cards.count() == 1
 

@@ -6,6 +6,8 @@ import { isolateHistory, redo, undo } from "./vendor/codemirror.js";
 import { wordCharacter } from "./writer.js";
 
 const LONGEST_SELECTION = 30; // words; about the most that a fill can be
+const SENTENCE_END = /[.!?]["'”’)]*\s|\n/;
+const PARAGRAPH_END = /\n/;
 
 export const ACTIONS = {
   fill: (editor) => once(editor, "fill", fillBlanks),
@@ -22,7 +24,7 @@ export const ACTIONS = {
 
   example(editor, { text, then }) {
     const hadDraft = editor.view.state.doc.length > 0;
-    editor.withModel("example", async (writer) => {
+    editor.withModel(async (writer) => {
       writer.replaceAll(text);
       await (then === "fill" ? fillBlanks(writer) : writer.write());
       return hadDraft ? "Undo brings back the text that was here." : undefined;
@@ -31,12 +33,12 @@ export const ACTIONS = {
 
   // The selection becomes a blank that holds the visitor's own words, so the text stays as it is until they choose.
   alternatives(editor) {
-    editor.withModel("alternatives", async (writer) => {
+    editor.withModel(async (writer) => {
       const blank = selectedBlank(writer);
       if (blank.kind === "open") return writer.fill([blank]);
       const card = editor.find(".hy-blanks").children[editor.shownBlanks.findIndex(({ id }) => id === blank.id)];
       card?.scrollIntoView({ block: "nearest" });
-      await writer.weigh([blank]);
+      writer.touched.add(blank.id);
     });
   },
 
@@ -84,29 +86,29 @@ export const ACTIONS = {
   // On a card
 
   choose(editor, { blank, value }) {
-    editor.withModel("choose", (writer) => {
+    editor.withModel((writer) => {
       const chosen = writer.place(blank, value, { kind: "kept" });
-      return writer.fill(inParagraphsOf(editor, [chosen], ({ kind }) => kind === "fill"));
+      return writer.fill(beside(editor, [chosen], SENTENCE_END, ({ kind }) => kind === "fill"));
     });
   },
 
   release(editor, { blank }) {
-    editor.withModel("release", (writer) => {
+    editor.withModel((writer) => {
       const released = writer.place(blank, blank.text);
-      return writer.fill(inParagraphsOf(editor, [released], ({ kind }) => kind === "fill"));
+      return writer.fill(beside(editor, [released], SENTENCE_END, ({ kind }) => kind === "fill"));
     });
   },
 
   // Open blanks beside it are filled with it, or the model would read their markers as text.
   length(editor, { blank, value }) {
-    editor.withModel("length", (writer) => {
-      const blanks = inParagraphsOf(editor, [blank], ({ kind, from }) => kind === "open" || from === blank.from);
+    editor.withModel((writer) => {
+      const blanks = beside(editor, [blank], PARAGRAPH_END, ({ kind, from }) => kind === "open" || from === blank.from);
       return writer.fill(blanks.map((each) => (each.from === blank.from ? { ...each, marker: value } : each)));
     });
   },
 
-  another: (editor, { blank }) => editor.withModel("another", (writer) => writer.another(blank)),
-  weigh: (editor, { blank }) => editor.withModel("weigh", (writer) => writer.weigh([blank])),
+  another: (editor, { blank }) => editor.withModel((writer) => writer.another(blank)),
+  weigh: (editor, { blank }) => editor.withModel((writer) => void writer.touched.add(blank.id)),
 
   done({ view }, { blank }) {
     const effects = setMarks.of(view.state.field(marksField).filter(({ id }) => id !== blank.id));
@@ -116,24 +118,29 @@ export const ACTIONS = {
 
 // A second press while the action is at work, as in a double tap, does nothing.
 function once(editor, name, work) {
-  if (!(editor.job.busy && editor.writing?.name === name)) editor.withModel(name, work);
+  if (editor.job.busy && editor.writer?.atWork === name) return;
+  editor.withModel(async (writer) => {
+    writer.atWork = name;
+    await work(writer);
+    writer.atWork = null;
+  });
 }
 
-// The open blanks, jointly with the yellow fills of their paragraphs. With none open, the yellow fills again.
+// The open blanks, jointly with the yellow fills of their sentences. With none open, the yellow fills again.
 function fillBlanks(writer) {
   const { editor } = writer;
   const open = editor.blanks.filter(({ kind }) => kind === "open");
   const around = open.length ? open : editor.shownBlanks;
-  const blanks = inParagraphsOf(editor, around, ({ kind }) => kind !== "kept");
+  const blanks = beside(editor, around, SENTENCE_END, ({ kind }) => kind !== "kept");
   if (!blanks.length) throw new Problem("The text has no blank. Put ___ where words should go, or {this|that} to rank choices.");
   return writer.fill(blanks.length > editor.limits.blanks && open.length ? open : blanks);
 }
 
-// The blanks that pass `test`, in the paragraphs where these ones are.
-function inParagraphsOf(editor, blanks, test) {
-  const paragraph = ({ from }) => editor.view.state.doc.lineAt(from).number;
-  const paragraphs = new Set(blanks.map(paragraph));
-  return editor.blanks.filter((blank) => paragraphs.has(paragraph(blank)) && test(blank));
+// The blanks that pass `test`, and that no `boundary` parts from one of these.
+function beside(editor, blanks, boundary, test) {
+  const part = ({ from }) => editor.view.state.sliceDoc(0, from).split(boundary).length;
+  const parts = new Set(blanks.map(part));
+  return editor.blanks.filter((blank) => parts.has(part(blank)) && test(blank));
 }
 
 // The blank at the selection, or a new one round the selected words or the word at the caret.

@@ -5,7 +5,7 @@ const LENGTHS = { Any: "___", Word: "___(word)", Phrase: "___(phrase)", Sentence
 const LEAST_SHOWN = 0.001; // the probability of any one sentence is far below this, and tells a reader nothing
 
 // A card is described by `lead` (the words before the blank), `text`, `kind`, `marker`, `options`, whether those
-// are `fresh`, and whether the model is `busy`.
+// are `fresh`, and whether new ones are `coming`.
 // Only the cards that have changed are drawn again, so that a streamed token can't swallow a click on one.
 export function drawCards(container, cards) {
   cards.forEach((card, index) => {
@@ -24,7 +24,7 @@ export function drawCards(container, cards) {
   while (container.children.length > cards.length) container.lastChild.remove();
 }
 
-function cardNode({ lead, text, kind, marker, options, fresh, busy }, index) {
+function cardNode({ lead, text, kind, marker, options, fresh, coming }, index) {
   function button(className, action, content, { value, pressed, title } = {}) {
     const node = make("button", className, ...[content].flat());
     Object.assign(node.dataset, { action, card: index }, value !== undefined && { value });
@@ -34,14 +34,15 @@ function cardNode({ lead, text, kind, marker, options, fresh, busy }, index) {
 
   const [open, free] = [kind === "open", !marker.startsWith("{")];
   const header = make("div", "hy-between", make("p", "hy-lead", lead, make("mark", `hy-${kind}`, text)));
+  if (kind === "kept") header.append(button("hy-link", "release", "Release", { title: "Let the model fill it again" }));
   if (!open) header.append(button("hy-link", "done", "Done", { title: "Make it plain text, and close this card" }));
 
   const best = Math.max(...options.map(([, probability]) => probability ?? 0));
   const rows = options.map(([value, probability]) => {
-    const known = fresh && probability !== null;
-    const figure = make("small", "", known && best >= LEAST_SHOWN ? percent(probability) : "");
+    const known = fresh && probability !== null && best >= LEAST_SHOWN;
+    const figure = make("small", "", known ? percent(probability) : "");
     const row = button("hy-option", "choose", [make("span", "", value), figure], { value, pressed: value === text });
-    row.style.setProperty("--share", `${known && best ? (80 * probability) / best : 0}%`);
+    row.style.setProperty("--share", `${known ? (80 * probability) / best : 0}%`);
     return row;
   });
 
@@ -58,12 +59,11 @@ function cardNode({ lead, text, kind, marker, options, fresh, busy }, index) {
     if (!open) actions.append(button("hy-link", "another", "Another", { title: "Draw one that isn't listed" }));
   }
   if (open && !free) actions.append(button("hy-link", "length", "Rank these", { value: marker }));
-  if (kind === "kept") actions.append(button("hy-link", "release", "Release", { title: "Let the model fill it again" }));
 
   const node = make("section", "hy-card hy-blank", header, ...rows);
   if (!open && !fresh) {
     const why = options.length > 1 ? "This list is out of date. " : "";
-    node.append(make("p", "hy-note hy-old", why, busy ? "Alternatives are on their way." : button("hy-link", "weigh", "Weigh alternatives")));
+    node.append(make("p", "hy-note hy-old", why, coming ? "Alternatives are on their way." : button("hy-link", "weigh", "Weigh alternatives")));
   }
   node.append(actions);
   return node;

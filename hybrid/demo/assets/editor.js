@@ -29,7 +29,7 @@ export class Editor {
   #storage = new DraftStorage();
   #saved = true;
   cleared = null; // the state before Clear, which only this page still has
-  writing = null; // the action that is changing the text
+  writer = null; // of the latest action
 
   constructor(panel, model) {
     Object.assign(this, { panel, model, limits: JSON.parse(panel.dataset.settings) });
@@ -84,19 +84,13 @@ export class Editor {
     this.draw();
   }
 
-  // Run `work` with a Writer, and then list the alternatives that are missing. It takes the place of any other work.
-  withModel(name, work) {
-    const writing = (this.writing = { name });
+  // Run `work` with a Writer, then list the alternatives of the blanks that it touched. Any other work ends.
+  withModel(work) {
     this.loading.end(); // the work waits for the model itself
-    return this.job.run(async (ask) => {
-      const writer = new Writer(this, ask);
-      let lastWord;
-      try {
-        lastWord = await work(writer);
-      } finally {
-        if (this.writing === writing) this.writing = null;
-      }
-      await writer.weigh(this.shownBlanks);
+    this.job.run(async (ask) => {
+      const writer = (this.writer = new Writer(this, ask));
+      const lastWord = await work(writer);
+      await writer.weigh();
       return lastWord;
     });
   }
@@ -135,7 +129,8 @@ export class Editor {
       const { text, kind, marker, from } = blank;
       const lead = state.sliceDoc(Math.max(from - 60, state.doc.lineAt(from).from), from).split(/(?<=\s)(?=\S)/);
       const { options, fresh } = this.listOf(blank);
-      return { lead: lead.slice(-3).join(""), text, kind, marker, options, fresh, busy: !fresh && this.job.busy };
+      const coming = !fresh && this.job.busy && this.writer?.touched.has(blank.id);
+      return { lead: lead.slice(-3).join(""), text, kind, marker, options, fresh, coming };
     });
     drawCards(this.find(".hy-blanks"), cards);
     this.find(".hy-choosing").hidden = cards.every((card) => card.options.length < 2);

@@ -12,6 +12,8 @@ export class Writer {
   // CodeMirror joins changes that are close in time. So all of a Writer's claim one time, long before the next keystroke.
   #time = Date.now() - 60_000;
   #first = true;
+  touched = new Set(); // the ids of the blanks whose alternatives are to be listed
+  atWork = null; // the toolbar's action, for as long as that is changing the text
 
   constructor(editor, ask) {
     this.editor = editor;
@@ -48,6 +50,7 @@ export class Writer {
   // Put `text` in a blank, and give the blank as it then is.
   place(blank, text, changes = {}) {
     const { id = Math.random().toString(36).slice(2), marker, original } = blank;
+    this.touched.add(id);
     this.put(blank.from, blank.to, text, { id, kind: "fill", marker, original, ...changes });
     return this.editor.blanks.find((each) => each.id === id);
   }
@@ -69,10 +72,10 @@ export class Writer {
     });
   }
 
-  // List the alternatives of those of these blanks whose lists are missing or out of date.
-  async weigh(blanks) {
+  // List the alternatives of the touched blanks, where those are missing or out of date.
+  async weigh() {
     const { editor } = this;
-    for (const blank of blanks.filter((each) => each.id && !editor.listOf(each).fresh)) {
+    for (const blank of editor.shownBlanks.filter((each) => this.touched.has(each.id) && !editor.listOf(each).fresh)) {
       const also = [blank.text, ...(blank.original ? [blank.original] : [])];
       const inputs = { pieces: this.pieces([blank]), marker: blank.marker, top: editor.settings.top, also };
       await this.ask("weigh", inputs, ({ options }) => options && editor.setList(blank, options));
