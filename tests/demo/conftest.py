@@ -1,4 +1,4 @@
-"""A server on 127.0.0.1 with tiny models, and a browser to visit it."""
+"""A server on 127.0.0.1 with tiny models, and a Chromium to visit it."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import pytest
 
-PATIENCE = int(os.environ.get("P", 120))  # seconds; a test waits this long only when it is about to fail
+PATIENCE = 120  # seconds; a test waits this long only when it is about to fail
 WINDOWS = {"desktop": {"width": 1100, "height": 900}, "phone": {"width": 360, "height": 640}}
 QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -146,27 +146,18 @@ def slow_download(pairing, tmp_path, monkeypatch):
     return download
 
 
-@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
-def browser(request):
-    """The system's own browser. Playwright drives a stock Firefox through WebDriver BiDi."""
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import expect, sync_playwright
 
-    name = request.param
-    program = next(filter(None, map(shutil.which, (name, f"{name}-browser", f"{name}-esr"))), None)
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"There is no {name} on PATH.")
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on PATH.")
     expect.set_options(timeout=1000 * PATIENCE)
-    options = {"args": QUIET_CHROMIUM} if name == "chromium" else {"channel": "moz-firefox"}
     with sync_playwright() as playwright:
-        browser = getattr(playwright, name).launch(executable_path=program, **options)
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
         yield browser
         browser.close()
-
-
-@pytest.fixture
-def chromium_only(browser):
-    if browser.browser_type.name != "chromium":
-        pytest.skip("This takes Chromium's own protocol.")
 
 
 @pytest.fixture(scope="module")

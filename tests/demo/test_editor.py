@@ -1,4 +1,4 @@
-"""The editor, in a browser."""
+"""The editor, in Chromium."""
 
 import re
 from contextlib import ExitStack
@@ -107,7 +107,7 @@ def test_a_blank_is_inserted_at_the_caret_or_over_the_selection_but_not_its_spac
     assert (editor.text, editor.marks("open")) == ("one ___ today ___", ["___", "___"])
 
 
-def test_the_draft_is_copied_and_downloaded(editor, page, chromium_only):
+def test_the_draft_is_copied_and_downloaded(editor, page):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     editor.write("Café 🙂\n\nends.")
     editor.press("Copy")
@@ -216,9 +216,12 @@ def test_typing_in_mid_text_lands_at_the_caret_and_stops_the_writing(editor, end
     editor.page.mouse.click(box["left"], (box["top"] + box["bottom"]) / 2)
     so_far = editor.text
     expect(editor.area).to_contain_text(f"{so_far} on")
-    editor.keys.type("xy")
+    editor.keys.type("x")
     until(lambda: endless.closed)
-    assert re.fullmatch("Wxyide( on)+", editor.text)
+    assert re.fullmatch("Wxide( on)+", editor.text)
+    editor.press("Undo")
+    editor.press("Undo")
+    assert editor.text == "Wide"
 
 
 def test_a_paste_with_windows_line_ends_keeps_its_fills_in_place(editor):
@@ -235,7 +238,7 @@ def test_a_paste_with_windows_line_ends_keeps_its_fills_in_place(editor):
     assert editor.text == "One\n\nIt {}\nso {}.".format(*editor.marks("fill"))
 
 
-def test_composing_with_an_ime_stops_the_writing_and_is_one_step(editor, page, endless, until, chromium_only):
+def test_composing_with_an_ime_stops_the_writing_and_is_one_step(editor, page, endless, until):
     start_writing(editor)
     ime = page.context.new_cdp_session(page)
     for text in ("n", "に", "にほん"):
@@ -360,7 +363,7 @@ def test_another_model_can_be_chosen_and_the_lists_are_then_old(editor, page, si
 
 
 @both_windows
-def test_a_lost_connection_is_reported_and_costs_nothing(editor, page, chromium_only):
+def test_a_lost_connection_is_reported_and_costs_nothing(editor, page):
     editor.write("It {is|was}.")
     page.context.set_offline(True)
     try:

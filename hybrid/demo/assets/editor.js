@@ -142,9 +142,13 @@ export class Editor {
       scope: "editor page",
       run: () => (ACTIONS[action](this, {}), true),
     }));
+    // Otherwise, moving the caret while the model writes would split its change into two steps.
+    const outsideHistory = ({ selection, docChanged }) =>
+      this.job.busy && selection && !docChanged ? { annotations: cm.Transaction.addToHistory.of(false) } : null;
     return [
       marking(this.pattern),
       cm.history({ minDepth: 500, joinToEvent: (transaction, adjacent) => adjacent || transaction.annotation(byWriter) }),
+      cm.EditorState.transactionExtender.of(outsideHistory),
       cm.keymap.of([...shortcuts, { key: "Enter", run: cm.insertNewline, shift: cm.insertNewline }, ...cm.standardKeymap]),
       cm.placeholder("Type or paste a text. Put ___ where words should go."),
       cm.EditorView.lineWrapping,
