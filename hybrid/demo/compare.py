@@ -9,7 +9,6 @@ from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Html, Updates, note, passage, problem, tag
 from hybrid.demo.shelf import Shelf, megabytes
 from hybrid.errors import HybridError
-from hybrid.storage.hub import cached_folder, local_folder
 from hybrid.text.blanks import Blanked
 
 EXAMPLE = "After the long climb, we sat down on ___ and looked out over ___."
@@ -19,8 +18,8 @@ LESSONS = {  # by kind of model
     "learned what comes next, or when to stop, so it can't write.",
     "aligned": "The same weights with a small adapter, run left to right. It reads both sides of a blank and decides "
     "where the fill ends, so a blank can be any length. Longer passages drift.",
-    "guided": "A causal model, pretrained to write, sees only the left. Its predictions are mixed with the aligned "
-    "decoder's, which sees both sides: one brings fluency, and the other the fit with what follows.",
+    "guided": "Adds a causal model, which was pretrained to write but sees only the left. In a blank, its predictions "
+    "are mixed with those of the pairing above, which sees both sides. It writes continuations alone.",
     "cross": "Its decoder reads its encoder through cross-attention, which takes long training. A pretrained T5 or "
     "BART learned to fill blanks, but never to continue a text.",
     "causal": "It was pretrained to write, but never sees the text after a blank.",
@@ -46,10 +45,10 @@ def offer_peer(shelf: Shelf) -> Updates:
     peer = shelf.peer
     if shelf.is_loaded(peer):
         return
-    if local_folder(peer) or cached_folder(peer):
+    if shelf.is_downloaded(peer):
         yield {"offer": f"Load {peer} and compare it too"}
     else:
-        size = shelf.download_size(peer)  # a mirror may not say
+        size = shelf.download_size(peer)
         yield {"offer": f"Download {peer}{f' ({megabytes(size)})' if size else ''} and compare it too"}
 
 

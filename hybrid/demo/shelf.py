@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,27 @@ from hybrid import api
 from hybrid.api import Model
 from hybrid.demo.stopping import make_stoppable
 from hybrid.errors import HybridError
-from hybrid.storage.folders import read_manifest
-from hybrid.storage.hub import download_size, local_folder
-from hybrid.storage.shipped import SHIPPED
+from hybrid.storage.hub import cached_folder
+from hybrid.storage.loading import download_size, hub_sources
 
 DEFAULT = "the shipped pairing"
-PEER = "facebook/bart-base"  # about as large as the shipped pairing, so that the comparison is fair
+PEER = "facebook/bart-base"  # about as large as the shipped pairing's encoder
+
+
+@dataclass
+class _Load:
+    future: Future[Model] = field(default_factory=Future)
+    start: float = field(default_factory=time.monotonic)
+    missing: Sequence[tuple[str, str | None]] = ()  # the hub names and revisions that weren't cached at the start
+    size: int = 0  # their bytes, or 0 if the hub doesn't say
+
+    def status(self, name: str) -> str:
+        arrived = sum(_cached_bytes(source) for source, _ in self.missing)
+        pending = [source for source, revision in self.missing if not cached_folder(source, revision)]
+        if not (pending and (self.size or arrived)):
+            return f"Loading {name}… {time.monotonic() - self.start:.0f} s"
+        progress = f"{arrived / 1e6:,.0f} of {megabytes(self.size)}" if self.size else f"{megabytes(arrived)} so far"
+        return f"Downloading {pending[0]}, once: {progress}…"
 
 
 class Shelf:
@@ -29,81 +45,83 @@ class Shelf:
         self.names = list(dict.fromkeys(map(str, names))) or [DEFAULT]
         self.peer = PEER if peer is None else str(peer)
         self._options = options
-        self._loads: dict[str, Future[Model]] = {}
-        self._encoders: dict[str, Model] = {}
+        self._loads: dict[str, _Load] = {}
+        self._stages: dict[str, list[Model]] = {}
         self._lock = threading.Lock()
         for name in filter(None, [*self.names, self.peer]):
-            local_folder(name)  # a wrong path is refused now, not at a visitor's first click
+            hub_sources(_given(name))  # a wrong path is refused now, not at a visitor's first click
 
     def __getitem__(self, name: str) -> Model:
-        return self.start_loading(name).result()
+        return self._load(name).future.result()
 
     def bare_encoder(self, name: str) -> Model:
-        """The encoder of an aligned pairing, on the same weights."""
-        pairing = self[name]
-        with self._lock:
-            if name not in self._encoders:
-                self._encoders[name] = Model(pairing.bundle.masked_lm())
-            return self._encoders[name]
+        """The encoder of an aligned or a guided pairing, on the same weights."""
+        encoder = self.stages(name)[0]
+        return Model(encoder.bundle.masked_lm()) if encoder.bundle.writes else encoder
 
     def stages(self, name: str) -> list[Model]:
         """The simpler models inside this one, on the same weights, and then itself."""
-        bundle = self[name].bundle
-        return [*([self.bare_encoder(name)] if bundle.paired and bundle.has_mlm_head else []), self[name]]
-
-    def download_size(self, name: str) -> int:
-        """How many bytes are still to be downloaded before the model can be used."""
-        source = None if self.is_loaded(name) else _hub_source(name)
-        return download_size(*source) if source else 0
-
-    def loading(self, name: str) -> Iterator[str]:
-        """Load the model, saying twice a second how far that has got. For one that is loaded, it says nothing."""
-        if self.is_loaded(name):
-            return
-        source, size, start = _hub_source(name), self.download_size(name), time.monotonic()
-        load = self.start_loading(name)
-        while not load.done():
-            if source and (arrived := _cached_bytes(source[0])) < size:
-                yield f"Downloading {source[0]}, once: {arrived / 1e6:,.0f} of {megabytes(size)}…"
-            else:
-                yield f"Loading {name}… {time.monotonic() - start:.0f} s"
-            wait([load], timeout=0.5)
-        load.result()
+        model = self[name]
+        with self._lock:
+            if name not in self._stages:
+                bundle = model.bundle
+                encoder = [Model(bundle.masked_lm())] if bundle.paired and bundle.has_mlm_head else []
+                aligned = [Model(bundle.aligned_half())] if bundle.causal_half() else []
+                self._stages[name] = [*encoder, *aligned, model]
+            return self._stages[name]
 
     def is_loaded(self, name: str) -> bool:
         if name not in self.names and not (name and name == self.peer):
             raise HybridError(f"That model isn't served here. Choose from {', '.join(self.names)}.")
         load = self._loads.get(name)
-        return bool(load and load.done() and not load.exception())
+        return bool(load and load.future.done() and not load.future.exception())
 
-    def start_loading(self, name: str) -> Future[Model]:
+    def is_downloaded(self, name: str) -> bool:
+        return not _missing(name)
+
+    def download_size(self, name: str) -> int:
+        """How many bytes are still to be downloaded before the model can be used. A mirror may not say, and give 0."""
+        return 0 if self.is_loaded(name) else download_size(_given(name))
+
+    def start_loading(self, name: str) -> None:
+        self._load(name)
+
+    def loading(self, name: str) -> Iterator[str]:
+        """Load the model, saying twice a second how far that has got. For one that is loaded, it says nothing."""
+        load = self._load(name)
+        while not load.future.done():
+            yield load.status(name)
+            wait([load.future], timeout=0.5)
+        load.future.result()
+
+    def _load(self, name: str) -> _Load:
         """A load has its own thread, so it outlives a visitor who leaves. One that failed is tried again."""
         with self._lock:
-            load = self._loads.get(name)
-            running = load is not None and not load.done()
+            running = name in self._loads and not self._loads[name].future.done()
             if not running and not self.is_loaded(name):
-                self._loads[name] = Future()
+                self._loads[name] = _Load()
                 threading.Thread(target=self._open, args=(name, self._loads[name]), daemon=True).start()
             return self._loads[name]
 
-    def _open(self, name: str, load: Future[Model]) -> None:
+    def _open(self, name: str, load: _Load) -> None:
         try:
-            load.set_result(make_stoppable(api.load(None if name == DEFAULT else name, **self._options)))
+            load.size, load.missing = download_size(_given(name)), _missing(name)
+            load.future.set_result(make_stoppable(api.load(_given(name), **self._options)))
         except Exception as error:  # raised again for each visitor who waits
-            load.set_exception(error)
+            load.future.set_exception(error)
 
 
 def megabytes(size: int) -> str:
     return f"{size / 1e6:,.0f} MB"
 
 
-def _hub_source(name: str) -> tuple[str, str | None] | None:
-    """The hub name and revision of what opening `name` reads from the hub: the model, or an adapter's encoder."""
-    folder = SHIPPED / "base" if name == DEFAULT else local_folder(name)
-    if folder is None:
-        return name, None
-    encoder = read_manifest(folder).get("encoder")
-    return (encoder["name"], encoder["revision"]) if encoder else None
+def _given(name: str) -> str | None:
+    """The name as `hybrid.load` takes it."""
+    return None if name == DEFAULT else name
+
+
+def _missing(name: str) -> list[tuple[str, str | None]]:
+    return [source for source in hub_sources(_given(name)) if not cached_folder(*source)]
 
 
 def _cached_bytes(name: str) -> int:

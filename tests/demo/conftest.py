@@ -26,6 +26,13 @@ def pairing(open_tiny, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def guided(open_tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo") / "guided"
+    open_tiny("modernbert+llama").save(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def free_port():
     def find():
         with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -27,7 +27,7 @@ def test_a_reconstruction_keeps_what_was_not_hidden(model, name):
     assert len(fills) + bool(written) == len(preview.hidden)
 
 
-@pytest.mark.parametrize("family", ["t5", "bart", "gpt2", "bert"])
+@pytest.mark.parametrize("family", ["t5", "bart", "gpt2", "bert", "modernbert+llama"])
 def test_every_objective_is_drawn_for_other_kinds_of_model(open_tiny, family):
     models = {"m": open_tiny(family)}
     for name in OFFERS:

@@ -16,10 +16,10 @@ async def results(updates):
 
 
 @pytest.mark.parametrize("method", ["fill", "score"])
-@pytest.mark.parametrize("bare", [False, True])
-def test_work_ends_when_nobody_waits_for_it(pairing, until, method, bare):
-    shelf, queue = Shelf([pairing], "", device="cpu"), JobQueue()
-    call = getattr(shelf.bare_encoder(pairing) if bare else shelf[pairing], method)
+@pytest.mark.parametrize("stage", range(3), ids=["encoder", "aligned", "guided"])
+def test_work_ends_when_nobody_waits_for_it(guided, until, method, stage):
+    shelf, queue = Shelf([guided], "", device="cpu"), JobQueue()
+    call = getattr(shelf.stages(guided)[stage], method)
     left, outcomes = threading.Event(), []
 
     def work():

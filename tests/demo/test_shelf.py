@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from hybrid import HybridError, api
-from hybrid.demo import Shelf, shelf
+from hybrid.demo import Shelf, compare, shelf
 
 
 @pytest.fixture
@@ -31,16 +31,18 @@ def test_visitors_who_ask_together_share_one_load(pairing, slow_load):
     assert not list(models.loading(pairing))
 
 
-def test_an_adapters_encoder_is_downloaded_with_progress(tmp_path, slow_load, monkeypatch):
-    (tmp_path / "hybrid.json").write_text(json.dumps({"encoder": {"name": "some/encoder", "revision": "abc"}}))
-    blobs = tmp_path / "cache/models--some--encoder/blobs"
-    blobs.mkdir(parents=True)
+@pytest.mark.parametrize(("size", "progress"), [(5_000_000, "3 of 5 MB"), (0, "3 MB so far")])
+def test_an_adapters_two_halves_are_downloaded_with_progress(tmp_path, slow_load, monkeypatch, until, size, progress):
+    halves = {half: {"name": f"some/{half}", "revision": "abc"} for half in ("encoder", "causal")}
+    (tmp_path / "hybrid.json").write_text(json.dumps(halves))
     monkeypatch.setattr(shelf.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(shelf, "download_size", lambda *source: {("some/encoder", "abc"): 5_000_000}[source])
+    monkeypatch.setattr(shelf, "download_size", lambda name: size)
     statuses = Shelf([tmp_path]).loading(str(tmp_path))
-    assert "some/encoder, once: 0 of 5 MB" in next(statuses)
-    (blobs / "weights.incomplete").write_bytes(bytes(2_000_000))
-    assert "2 of 5 MB" in next(statuses)
+    for half, arrived in zip(halves, (2_000_000, 1_000_000), strict=True):
+        blobs = tmp_path / f"cache/models--some--{half}/blobs"
+        blobs.mkdir(parents=True)
+        (blobs / "weights.incomplete").write_bytes(bytes(arrived))
+    until(lambda: next(statuses) == f"Downloading some/encoder, once: {progress}…")
 
 
 def test_a_failed_load_is_reported_and_tried_again(tmp_path, open_tiny):
@@ -75,3 +77,14 @@ def test_the_bare_encoder_is_the_original_on_the_pairings_weights(pairing, open_
     assert (found.blanks, found.logprob) == (expected.blanks, pytest.approx(expected.logprob, abs=1e-4))
     assert set(bare.network.parameters()) < set(models[pairing].network.parameters())
     assert models[pairing].fill("A ___ is ___.")[0].blanks == before[0].blanks
+
+
+def test_a_guided_pairing_is_compared_stage_by_stage(guided):
+    models = Shelf([guided], "", device="cpu")
+    assert [each.bundle.kind for each in models.stages(guided)] == ["encoder", "aligned", "guided"]
+    *_, last = compare.compare(models, guided, "A class is ___.")
+    assert (last["html"].count("hy-fill"), last["html"].count("hy-written"), last["html"].count("hy-error")) == (
+        3,
+        2,
+        0,
+    )

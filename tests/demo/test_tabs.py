@@ -7,7 +7,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from hybrid.demo import Shelf, compare, limits, score
+from hybrid.demo import Shelf, limits, score
 
 HOSTILE = "<script>alert(1)</script> **bold** <img src=x onerror=alert(2)> ${alert(3)} {{x}} &amp;"
 OUTDATED = re.compile("hy-outdated")
@@ -38,8 +38,8 @@ def test_compare_asks_before_it_downloads_or_loads_the_peer(page, site, pairing,
     monkeypatch.setattr(site.page, "shelf", shelf := Shelf([pairing], tiny("bart"), device="cpu"))
     tab = Tab(page, "Compare")
     with monkeypatch.context() as patch:
-        patch.setattr(compare, "local_folder", lambda name: None)
-        patch.setattr(shelf, "download_size", lambda name: 558_000_000 * (name == shelf.peer))
+        patch.setattr(shelf, "is_downloaded", lambda name: False)
+        patch.setattr(shelf, "download_size", lambda name: 558_000_000)
         tab.run("It is ___.")
         expect(tab.result.get_by_role("button")).to_have_text(re.compile(r"^Download .* \(558 MB\)"))
     tab.run("It is ___.")

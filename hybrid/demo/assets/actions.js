@@ -5,6 +5,7 @@ import { marksField, setMarks } from "./marks.js";
 import { isolateHistory, redo, undo } from "./vendor/codemirror.js";
 import { wordCharacter } from "./writer.js";
 
+const CLEARED = "The draft is cleared from this browser. Until you leave the page, Undo brings it back.";
 const LONGEST_SELECTION = 30; // words; about the most that a fill can be
 const SENTENCE_END = /[.!?]["'”’)]*\s|\n/;
 const PARAGRAPH_END = /\n/;
@@ -80,7 +81,7 @@ export const ACTIONS = {
   // The history goes too, or the text would still be in the browser's storage.
   clear(editor) {
     if (editor.view.state.doc.length || !editor.cleared) editor.cleared = editor.view.state;
-    editor.replaceState(editor.newState(""), "The draft is cleared from this browser. Until you leave the page, Undo brings it back.");
+    editor.replaceState(editor.newState(""), CLEARED);
   },
 
   // On a card
@@ -148,7 +149,8 @@ function selectedBlank(writer) {
   const { state, editor } = writer;
   const { main } = state.selection;
   const selected = trimmed(state, main);
-  const covers = ({ from, to }) => (main.empty ? from <= main.head && main.head <= to : from === selected.from && to === selected.to);
+  const covers = ({ from, to }) =>
+    main.empty ? from <= main.head && main.head <= to : from === selected.from && to === selected.to;
   const existing = editor.blanks.find(covers);
   if (existing) return existing;
 

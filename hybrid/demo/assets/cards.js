@@ -63,7 +63,8 @@ function cardNode({ lead, text, kind, marker, options, fresh, coming }, index) {
   const node = make("section", "hy-card hy-blank", header, ...rows);
   if (!open && !fresh) {
     const why = options.length > 1 ? "This list is out of date. " : "";
-    node.append(make("p", "hy-note hy-old", why, coming ? "Alternatives are on their way." : button("hy-link", "weigh", "Weigh alternatives")));
+    const next = coming ? "Alternatives are on their way." : button("hy-link", "weigh", "Weigh alternatives");
+    node.append(make("p", "hy-note hy-old", why, next));
   }
   node.append(actions);
   return node;

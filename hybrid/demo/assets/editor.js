@@ -13,6 +13,7 @@ const HINT = "___ is a blank of any length, and {this|that} ranks your own words
 const SAVED = "Your draft is kept in this browser, over reloads and restarts. The server stores none of it.";
 const UNSAVED = "This browser won't store the draft, so a reload would lose it. Copy or download it first.";
 const CARDS = 6; // the blanks nearest the caret have one
+const ATTRIBUTES = { "aria-label": "Your text", spellcheck: "true", autocapitalize: "sentences", tabindex: "0" };
 const SHORTCUTS = {
   "Mod-Enter": "fill",
   "Mod-Shift-Enter": "write",
@@ -75,7 +76,8 @@ export class Editor {
   listOf(blank) {
     if (!blank.id) return { options: [], fresh: true };
     const { inputs, options = [] } = this.#lists.get(blank.id) ?? {};
-    const unlisted = [...new Set([blank.text, blank.original])].filter((text) => text && options.every(([each]) => each !== text));
+    const own = [...new Set([blank.text, blank.original ?? blank.text])];
+    const unlisted = own.filter((text) => options.every(([listed]) => listed !== text));
     return { options: [...options, ...unlisted.map((text) => [text, null])], fresh: inputs === this.#inputsOf(blank) };
   }
 
@@ -108,8 +110,8 @@ export class Editor {
   draw() {
     const { state } = this.view;
     const [count, { limit, window }] = [[...state.doc.toString()].length, this.limits];
-    const excess = `The draft is ${number(count - limit)} over the limit of ${number(limit)} characters. It is kept whole, but shorten it to use the model.`;
-    const idle = count > limit ? { text: excess, error: true } : { text: HINT };
+    const excess = `The draft is ${number(count - limit)} over the limit of ${number(limit)} characters.`;
+    const idle = count > limit ? { text: `${excess} Shorten it to use the model.`, error: true } : { text: HINT };
     const speaking = [this.job, this.loading].find((job) => job.status.text) ?? { status: idle };
     showStatus(this.find(".hy-status"), speaking.status, speaking.busy);
     this.find(".hy-editor").setAttribute("aria-busy", this.job.busy);
@@ -152,7 +154,7 @@ export class Editor {
       cm.keymap.of([...shortcuts, { key: "Enter", run: cm.insertNewline, shift: cm.insertNewline }, ...cm.standardKeymap]),
       cm.placeholder("Type or paste a text. Put ___ where words should go."),
       cm.EditorView.lineWrapping,
-      cm.EditorView.contentAttributes.of({ "aria-label": "Your text", spellcheck: "true", autocapitalize: "sentences", tabindex: "0" }),
+      cm.EditorView.contentAttributes.of(ATTRIBUTES),
       cm.EditorView.updateListener.of((update) => this.#updated(update)),
       cm.EditorView.domEventObservers({ compositionstart: () => this.job.end() }),
     ];
