@@ -1,12 +1,14 @@
 """The text that ELECTRA's encoder reads. The objective only masks it: in training, the network does the swapping."""
 
 from itertools import groupby
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from hybrid.api import Model
 from hybrid.kinds.bundle import Bundle
+from hybrid.kinds.masked import MaskedNetwork
 from hybrid.nn.network import IGNORED
 from hybrid.objectives import BlankFormat, Example, Objective, Sampler, pack
 from hybrid.objectives.preview import Piece
@@ -38,5 +40,6 @@ def detection(model: Model, text: str, objective: Objective, format: BlankFormat
 def _mask_probabilities(encoder: Bundle, example: Example) -> Tensor:
     """[M, V]: the encoder's distribution at each of the M masks."""
     batch = {name: each.to(encoder.device) for name, each in pack([example]).items()}
-    hidden = encoder.network.predict(**batch)[batch["target"] != IGNORED]
-    return encoder.network.head(hidden).softmax(1).cpu()
+    network = cast(MaskedNetwork, encoder.network)
+    hidden = network.predict(**batch)[batch["target"] != IGNORED]
+    return network.head(hidden).softmax(1).cpu()

@@ -18,7 +18,7 @@ from hybrid.text.sentences import ends_sentence
 
 # ___(sentence), a plain blank, or {went|has gone}. The editor's script finds blanks by this pattern too.
 MARKER = re.compile(rf"_{{3,}}\((?:{'|'.join(NAMED)})\)|{BLANK.pattern}|\{{[^{{}}|\n]*(?:\|[^{{}}|\n]*)+\}}")
-ANOTHER = {"temperature": 0.9, "top": 4}  # several draws, as the likeliest ones have mostly been seen
+DRAWS, TEMPERATURE = 4, 0.9  # for another fill; several, as the likeliest ones have mostly been seen
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def alternatives(model: Model, text: Blanked, blank: Blank, top: int, also: Sequ
 def another(model: Model, text: Blanked, blank: Blank, seen: Sequence[str]) -> str:
     """A sampled fill of a lone blank that isn't among those `seen`."""
     [window] = windows(text)
-    for fill in search(model, window, [blank], **ANOTHER):
+    for fill in search(model, window, [blank], DRAWS, temperature=TEMPERATURE):
         if fill.blanks[0] not in seen:
             return fill.blanks[0]
     raise HybridError("The model drew nothing new for this blank. Ask again, or try another length.")

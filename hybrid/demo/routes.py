@@ -107,7 +107,7 @@ async def _events(page: Page, name: str, inputs: dict[str, Any]) -> AsyncIterato
 
 def _work(action: Action, inputs: dict[str, Any]) -> Updates:
     """The handler's generator, not yet started. Its annotations check and convert the request's values."""
-    checked = validate_call(action.handler, config=ConfigDict(arbitrary_types_allowed=True))
+    checked = validate_call(config=ConfigDict(arbitrary_types_allowed=True))(action.handler)
     try:
         return checked(*action.context, **inputs)
     except ValidationError:

@@ -1,6 +1,7 @@
 """Serve the page, with everything that would reach outside this machine switched off."""
 
 import os
+import sys
 from collections.abc import Sequence
 
 import gradio as gr
@@ -27,14 +28,13 @@ def serve(
 
     The first model starts loading at once. Gradio's environment variables choose the host and port that are left out.
     """
-    page.shelf.start_loading(page.shelf.names[0])
     try:
         _, address, _ = page.launch(
             server_name=host,
             server_port=port,
             auth=list(logins) or None,
             inbrowser=open_browser,
-            prevent_thread_lock=not block,
+            prevent_thread_lock=True,
             theme=_theme(),
             css_paths=ASSETS / "page.css",
             favicon_path=ASSETS / "icon.svg",
@@ -55,6 +55,10 @@ def serve(
             f"Can't listen on {where} at {host or 'the default address'}: it is taken, or the address isn't this "
             "machine's. Choose another --port or --host."
         ) from error
+    # Not sooner: Gradio gives up unless its own first request is answered within 3 seconds.
+    page.shelf.start_loading(page.shelf.names[0])
+    if block and address and not hasattr(sys, "ps1"):  # a reload has no address, and a notebook must go on
+        page.block_thread()
     return address
 
 
