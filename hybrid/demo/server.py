@@ -48,6 +48,7 @@ def serve(
             # These two would answer some requests from other processes, where the guard doesn't stand.
             ssr_mode=False,
             num_workers=0,
+            _frontend=False,  # or Gradio gives up when a busy machine takes 3 seconds to serve its first page
         )
     except OSError as error:
         where = f"port {port}" if port else "a port"
@@ -55,8 +56,7 @@ def serve(
             f"Can't listen on {where} at {host or 'the default address'}: it is taken, or the address isn't this "
             "machine's. Choose another --port or --host."
         ) from error
-    # Not sooner: Gradio gives up unless its own first request is answered within 3 seconds.
-    page.shelf.start_loading(page.shelf.names[0])
+    page.shelf.start_loading(page.shelf.names[0])  # not sooner, or a taken port would cost a load
     if block and address and not hasattr(sys, "ps1"):  # a reload has no address, and a notebook must go on
         page.block_thread()
     return address
