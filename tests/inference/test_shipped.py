@@ -46,9 +46,8 @@ def test_a_guided_one_writes_sentences_items_and_endings(name):
     assert len(sentence.blanks[0].split()) >= 4
     [items] = model.fill("Packing list:\n- passport\n- phone charger\n- ___\n- sunscreen\n- ___")
     assert len({"passport", "phone charger", "sunscreen", *items.blanks}) == 5
-    assert (
-        "retry" not in model.fill("If the request fails with a 429 status code, we ___ before retrying.")[0].blanks[0]
-    )
+    [action] = model.fill("If the request fails with a 429 status code, the client should ___ before retrying.")
+    assert "retry" not in action.blanks[0]
     assert "\n" in model.generate("Thanks again for your help.\n\nBest regards,", seed=0, max_tokens=12)
 
 
