@@ -12,8 +12,8 @@ from hybrid.api import Model
 from hybrid.demo import limits
 from hybrid.errors import HybridError
 from hybrid.inference import Fill
-from hybrid.inference.lengths import NAMED
 from hybrid.text.blanks import BLANK, Blanked
+from hybrid.text.lengths import NAMED
 from hybrid.text.sentences import ends_sentence
 
 # ___(sentence), a plain blank, or {went|has gone}. The editor's script finds blanks by this pattern too.
