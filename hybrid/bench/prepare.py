@@ -17,7 +17,7 @@ from hybrid.storage import load_bundle
 from hybrid.text.files import read_texts
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.corpus import python_docs, tokenise
-from hybrid.training.order import Stream, hold_out
+from hybrid.training.order import Shuffled, hold_out
 from hybrid.training.settings import Settings
 
 SAMPLE_SECONDS = 0.2
@@ -66,7 +66,7 @@ def _start(corpus: Path, tokenizer: Tokenizer) -> tuple[int, float]:
     settings, began = Settings(cache=corpus.parent / "cache"), time.perf_counter()
     documents = tokenise(corpus, tokenizer, settings, lambda _: None)
     held = hold_out(documents, settings.eval_tokens)
-    Stream(documents, len(held.documents), settings.seed).take(settings.batch_tokens)
+    Shuffled(documents, len(held.documents), settings.seed).take(settings.batch_tokens)
     return documents.summary.tokens, time.perf_counter() - began
 
 

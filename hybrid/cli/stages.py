@@ -48,11 +48,8 @@ def prepare_stages(stages: list[Stage]) -> None:
 
 def _run(stage: Stage, model: api.Model, out: Path, cluster: Cluster) -> None:
     run = api.pretrain(model, stage.start.paths, out=out, **stage.settings)
-    summary = f"{run.folder}: {len(run.losses):,} steps, loss {run.losses[0]:.3f} to {run.losses[-1]:.3f}"
-    if run.held_out:
-        summary += f", held-out loss {run.held_out[0]:.3f} to {run.held_out[len(run.losses)]:.3f}"
     if cluster.rank == 0:
-        typer.echo(summary)
+        typer.echo(run)
 
 
 def _open(stage: Stage, previous: Path | api.Model | None) -> api.Model:

@@ -32,6 +32,7 @@ class State:
     seconds: float = 0.0
     held_out: list[tuple[int, float, float | None]] = field(default_factory=list)  # step, loss, with shuffled sources
     scaler: dict[str, Any] = field(default_factory=dict)
+    bookmark: dict[str, Any] | None = None  # the place in a streamed corpus
 
 
 def save(folder: Path, trainer: Trainer, state: State, with_model: bool) -> None:

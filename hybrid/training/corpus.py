@@ -1,6 +1,7 @@
 """A corpus, tokenised once into a memory-mapped cache that only its owner can read."""
 
 import hashlib
+import itertools
 import json
 import logging
 import math
@@ -20,10 +21,11 @@ from hybrid.atomic import owner_only, whole_folder, write_cached
 from hybrid.checksums import CHECKSUMS, checksums, verify
 from hybrid.errors import HybridError
 from hybrid.text.broken import refuse
-from hybrid.text.files import Corpus, read_texts
+from hybrid.text.files import Corpus
 from hybrid.text.paths import cache_root, corpus_files, file_stamps
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.settings import Settings
+from hybrid.training.sources import Row, between_specials, read_rows
 
 log = logging.getLogger("hybrid")
 
@@ -161,16 +163,7 @@ def _write(
     folder: Path, corpus: Corpus, tokenizer: Tokenizer, settings: Settings, on_batch: Callable[[Summary], None]
 ) -> Summary:
     summary = Summary(dtype="<u2" if tokenizer.size <= 1 << 16 else "<u4")
-
-    def count_broken(message: str) -> None:
-        if not settings.skip_broken:
-            refuse(message)
-        summary.broken += 1
-        summary.first_broken = summary.first_broken or message
-
-    texts = read_texts(
-        corpus, column=settings.column, encoding=settings.encoding, unit=settings.unit, on_broken=count_broken
-    )
+    rows = read_rows(corpus, tokenizer, settings, broken_counter(summary, settings))
     digest = hashlib.sha256()
     folder.mkdir(mode=0o700)
     with (
@@ -178,19 +171,14 @@ def _write(
         open(folder / "bounds.bin", "wb", opener=owner_only) as bounds_file,
     ):
         bounds_file.write(bytes(8))
-        for batch in _batches(texts, summary):
-            encoded = tokenizer.encode(batch)
-            kept = [tokens for tokens in encoded if len(tokens) >= 2]
-            lengths = [length for tokens in kept for length in split(tokens, settings.max_length, tokenizer)]
-            flat = np.array([token for tokens in kept for token in tokens], summary.dtype)
-            bounds = (summary.tokens + np.cumsum(lengths)).astype("<i8")
+        for batch in _batches(_parts(rows, summary)):
+            written = summary.tokens
+            documents = _documents(batch, tokenizer, settings.max_length, summary)
+            flat = np.array([token for document in documents for token in document], summary.dtype)
+            bounds = (written + np.cumsum([len(document) for document in documents])).astype("<i8")
             for file, array in (tokens_file, flat), (bounds_file, bounds):
                 file.write(array.tobytes())
                 digest.update(array.tobytes())
-            summary.short += len(encoded) - len(kept)
-            summary.documents += len(lengths)
-            summary.tokens += len(flat)
-            summary.unknown += 0 if tokenizer.unk is None else int((flat == tokenizer.unk).sum())
             on_batch(summary)
     if not summary.documents:
         cause = f"all {summary.short:,} of its texts are under two tokens" if summary.short else "it is empty"
@@ -202,19 +190,61 @@ def _write(
     return summary
 
 
-def _batches(texts: Iterable[str], summary: Summary) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for text in texts:
+def broken_counter(summary: Summary, settings: Settings) -> Callable[[str], None]:
+    """A reader's `on_broken`."""
+
+    def count(message: str) -> None:
+        if not settings.skip_broken:
+            refuse(message)
+        summary.broken += 1
+        summary.first_broken = summary.first_broken or message
+
+    return count
+
+
+def documents_of(rows: Iterable[Row], tokenizer: Tokenizer, max_length: int, summary: Summary) -> list[list[int]]:
+    """Tokenise and split a few rows, and count them in `summary`."""
+    batches = _batches(_parts(rows, summary))
+    return [document for batch in batches for document in _documents(batch, tokenizer, max_length, summary)]
+
+
+def _documents(batch: list[Row], tokenizer: Tokenizer, max_length: int, summary: Summary) -> list[list[int]]:
+    encoded = iter(tokenizer.encode([row for row in batch if isinstance(row, str)]))
+    documents = []
+    for row in batch:
+        for tokens in [next(encoded)] if isinstance(row, str) else between_specials(row, tokenizer):
+            if len(tokens) < 2:
+                summary.short += 1
+                continue
+            edges = itertools.accumulate(split(tokens, max_length, tokenizer), initial=0)
+            documents += [tokens[start:end] for start, end in itertools.pairwise(edges)]
+            summary.tokens += len(tokens)
+            summary.unknown += 0 if tokenizer.unk is None else tokens.count(tokenizer.unk)
+    summary.documents += len(documents)
+    return documents
+
+
+def _parts(rows: Iterable[Row], summary: Summary) -> Iterator[Row]:
+    """Each row, or the segments of a huge text."""
+    for row in rows:
         summary.texts += 1
-        if not text.isascii() and re.search("[\ud800-\udfff]", text):
-            raise HybridError(f"Text {summary.texts:,} of the corpus holds half of a surrogate pair: {text[:60]!a}.")
-        for segment in _segments(text.strip()):
-            batch.append(segment)
-            size += len(segment) + 16  # an empty text costs memory too
-            if size >= BATCH_CHARACTERS:
-                yield batch
-                batch, size = [], 0
+        if not isinstance(row, str):
+            yield row
+        elif not row.isascii() and re.search("[\ud800-\udfff]", row):
+            raise HybridError(f"Text {summary.texts:,} of the corpus holds half of a surrogate pair: {row[:60]!a}.")
+        else:
+            yield from _segments(row.strip())
+
+
+def _batches(parts: Iterable[Row]) -> Iterator[list[Row]]:
+    batch: list[Row] = []
+    size = 0
+    for part in parts:
+        batch.append(part)
+        size += len(part) + 16  # an empty text costs memory too
+        if size >= BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
     if batch:
         yield batch
 

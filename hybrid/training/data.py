@@ -1,47 +1,72 @@
 """A run's data: the documents that it trains on, and those that it is measured on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hybrid.errors import HybridError
 from hybrid.text.files import Corpus
 from hybrid.text.tokenizer import Tokenizer
-from hybrid.training.corpus import Summary, tokenise
-from hybrid.training.order import Batch, Shelf, hold_out, sample
+from hybrid.training.checkpoint import State
+from hybrid.training.corpus import Documents, Summary, python_docs, tokenise
+from hybrid.training.order import Batch, Indexed, Shuffled, hold_out, sample
 from hybrid.training.report import Report
 from hybrid.training.settings import Settings
+from hybrid.training.streaming import StreamedCorpus
+
+LARGE = 20_000_000  # tokens, from which the progress of tokenising mentions that it can be skipped
 
 
 @dataclass(frozen=True)
 class Data:
-    documents: Shelf
+    documents: Indexed | StreamedCorpus
     held_out: Batch
     withheld: int  # how many of the documents are those held out, which training must leave alone
-    tokens: int  # of one epoch
+    tokens: int  # of one epoch; 0 for a stream
     digests: Mapping[str, str | None]  # by which a resumed run knows its data
+
+    def batches(self, seed: int, state: State) -> Shuffled | StreamedCorpus:
+        """The training documents, from where the run stands."""
+        if isinstance(self.documents, StreamedCorpus):
+            self.documents.resume(state)
+            return self.documents
+        return Shuffled(self.documents, self.withheld, seed, state.position)
 
 
 def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, report: Report) -> Data:
-    def show(summary: Summary) -> None:
-        report.progress(f"tokenising: {summary.texts:,} texts, {summary.tokens:,} tokens")
-
-    documents = tokenise(corpus, tokenizer, settings, show)
     name = "Corpus (Python's documentation, as none was given)" if corpus is None else "Corpus"
-    report.say(f"{name}: {documents.summary}.")
-    if settings.eval_corpus is None:
-        source, held_out, digest = documents, hold_out(documents, settings.eval_tokens), None
+    if settings.stream:
+        stream = StreamedCorpus(python_docs() if corpus is None else corpus, tokenizer, settings, report)
+        report.say(f"{name}: streamed, in its own order.")
+        data = Data(stream, stream.held_out, len(stream.held_out.documents), 0, {"corpus": stream.digest})
+        among = "the stream's first"
     else:
-        source = tokenise(settings.eval_corpus, tokenizer, settings, show)
-        held_out, digest = sample(source, settings.eval_tokens), source.summary.digest
+        documents = _cached(corpus, tokenizer, settings, report)
+        report.say(f"{name}: {documents.summary}.")
+        spared = hold_out(documents, settings.eval_tokens) if settings.eval_corpus is None else Batch([], [])
+        summary, among = documents.summary, f"{len(documents):,}"
+        data = Data(
+            documents, spared, len(spared.documents), summary.tokens - spared.tokens, {"corpus": summary.digest}
+        )
+
+    held_out, digest = data.held_out, None
+    if settings.eval_corpus is not None:
+        source = _cached(settings.eval_corpus, tokenizer, settings, report)
+        held_out, digest, among = sample(source, settings.eval_tokens), source.summary.digest, f"{len(source):,}"
         report.say(f"Evaluation corpus: {source.summary}.")
         if not held_out.documents:
             raise HybridError(
                 f"eval_tokens is {settings.eval_tokens}, too few for a document of eval_corpus. Raise it."
             )
     if held_out.documents:
-        report.say(f"Held out: {len(held_out.documents):,} of {len(source):,} documents, {held_out.tokens:,} tokens.")
+        report.say(f"Held out: {len(held_out.documents):,} of {among} documents, {held_out.tokens:,} tokens.")
     elif settings.eval_tokens:
         report.say("Held out: nothing, as the corpus is too small to spare any. Give --eval-corpus.")
-    withheld = Batch([], []) if digest else held_out
-    digests = {"corpus": documents.summary.digest, "eval_corpus": digest}
-    return Data(documents, held_out, len(withheld.documents), documents.summary.tokens - withheld.tokens, digests)
+    return replace(data, held_out=held_out, digests={**data.digests, "eval_corpus": digest})
+
+
+def _cached(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, report: Report) -> Documents:
+    def show(summary: Summary) -> None:
+        hint = " (with stream, a run starts at once)" * (summary.tokens > LARGE and not settings.stream)
+        report.progress(f"tokenising: {summary.texts:,} texts, {summary.tokens:,} tokens{hint}")
+
+    return tokenise(corpus, tokenizer, settings, show)

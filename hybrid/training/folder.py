@@ -17,7 +17,7 @@ from hybrid.training.cluster import Cluster
 VERSION = 1
 OTHER_FOLDER = "Give a folder that you may read and write as --out."
 LOCK, RECORD, METRICS, SAMPLES = ".lock", "run.json", "metrics.jsonl", "samples.jsonl"
-MODEL, RESULT = "model", "result.json"
+MODEL, START, RESULT, PLOT = "model", "start", "result.json", "loss.png"
 
 
 def run_folder(out: str | os.PathLike[str]) -> Path:

@@ -14,13 +14,15 @@ from hybrid.objectives import Objective
 from hybrid.storage import save_bundle
 from hybrid.training import checkpoint, result, signals, start, weights
 from hybrid.training.best import BestCheckpoint, Evaluator
+from hybrid.training.callbacks import Callbacks
 from hybrid.training.checkpoint import State
 from hybrid.training.cluster import join
 from hybrid.training.data import Data
 from hybrid.training.evaluation import measure, show_samples
-from hybrid.training.folder import METRICS, MODEL, append, has_model, rewind
+from hybrid.training.folder import METRICS, MODEL, START, append, has_model, read_record, rewind
+from hybrid.training.history import note_run
 from hybrid.training.optimizer import learning_rate
-from hybrid.training.order import Stream
+from hybrid.training.order import Batch
 from hybrid.training.pace import Pace
 from hybrid.training.report import Report, plot
 from hybrid.training.settings import Settings
@@ -37,11 +39,13 @@ def train(
     record: Mapping[str, Any],
     evaluator: Evaluator | None = None,
     in_place: bool = False,
+    keep_start: bool = False,
 ) -> State:
     """Train the bundle, or resume, in a folder that the caller has claimed.
 
     `record` is whatever else decides the result. With an `evaluator` the folder's model is the best, not the latest.
-    `in_place` says that the caller goes on with this bundle, and not with the folder's model.
+    `in_place` says that the caller goes on with this bundle, and not with the folder's model. With `keep_start` the
+    folder also gets the model as it was at the start. The state that it gives is unfinished if the run stopped early.
     """
     cluster = join()
     if cluster.size > 1 and bundle.device.type == "cuda":
@@ -67,9 +71,8 @@ def train(
         report.say(f"Training {weights.describe(bundle.network, part, names)}.")
         report.say(f"On {trainer.device} in {str(trainer.dtype)[6:]}, with the {bundle.backend} backend{processes}.")
         try:
-            return _steps(
-                folder, trainer, data, report, evaluator and BestCheckpoint(folder, trainer, evaluator, report)
-            )
+            best = evaluator and BestCheckpoint(folder, trainer, evaluator, report)
+            return _steps(folder, trainer, data, report, best, keep_start)
         except FloatingPointError:
             raise HybridError(
                 f"The loss or the weights are no longer finite, so the run stopped. {folder} holds its last good "
@@ -77,8 +80,11 @@ def train(
             ) from None
 
 
-def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, best: BestCheckpoint | None) -> State:
-    settings, cluster = trainer.settings, trainer.cluster
+def _steps(
+    folder: Path, trainer: Trainer, data: Data, report: Report, best: BestCheckpoint | None, keep_start: bool
+) -> State:
+    settings, cluster, record = trainer.settings, trainer.cluster, read_record(folder)
+    callbacks = Callbacks(settings.callbacks if cluster.rank == 0 else ())
     pace = Pace(settings, data.held_out.tokens)
     saved = checkpoint.load(folder, trainer)
     state = saved or State(steps=settings.steps)
@@ -86,6 +92,7 @@ def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, best: Bes
         state.steps = math.ceil(settings.epochs * data.tokens / settings.batch_tokens)
     cluster.on_first(lambda: rewind(folder, state.step if saved else -1))
     if saved:
+        note_run(trainer.bundle, record, state)
         _mend(folder, trainer, data, state, report, best)
     if settings.tensorboard:
         cluster.on_first(lambda: report.open_board(folder, state.step))
@@ -93,12 +100,14 @@ def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, best: Bes
     def evaluate() -> dict[str, float]:
         with pace.evaluating():
             metrics = measure(trainer, data.held_out, state, report)
+            note_run(trainer.bundle, record, state)
             if best:
                 metrics |= best.consider(state.step, metrics["held_out"])
             show_samples(folder, trainer, state.step, report)
         return metrics
 
     def save() -> None:
+        note_run(trainer.bundle, record, state)
         with pace.saving():
             checkpoint.save(folder, trainer, state, with_model=not (best and best.metrics))
 
@@ -108,12 +117,27 @@ def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, best: Bes
             report.say(f"The run in {folder} is already finished." if finished else f"Resuming at step {state.step:,}.")
         else:
             report.progress("starting")
-            evaluate()
+            if metrics := evaluate():
+                callbacks({"step": 0, **metrics})
             save()
+        if keep_start and state.step == 0:
+            cluster.on_first(lambda: save_bundle(trainer.bundle, folder / START))
+        if state.step != state.steps:
+            batches = data.batches(settings.seed, state)
 
-        stream = Stream(data.documents, data.withheld, settings.seed, state.position)
-        while state.step != state.steps:
-            metrics = _step(trainer, stream, state)
+        ending_early = bool(cluster.total([callbacks.want_to_stop])[0])
+        while state.step != state.steps and not ending_early:
+            began = time.perf_counter()
+            try:
+                # A step makes up for the last one's overshoot, so that steps average exactly `batch_tokens`.
+                batch = batches.take((state.step + 1) * settings.batch_tokens - state.tokens)
+            except Exception:  # a stream's broken row or lost connection
+                if cluster.size == 1:  # several processes would have to agree to save
+                    save()
+                    report.say(f"The corpus failed. The run is saved at step {state.step:,}.")
+                raise
+            metrics = _step(trainer, batch, state, began)
+            state.position, state.bookmark = batches.position, batches.bookmark
             timing = state.steps is None
             if timing:
                 state.steps = cluster.on_first(partial(pace.fit, state, metrics["seconds"]))
@@ -121,23 +145,35 @@ def _steps(folder: Path, trainer: Trainer, data: Data, report: Report, best: Bes
                     report.say(f"That time is enough for {state.steps:,} steps.")
 
             last = state.step == state.steps
-            evaluating = last or pace.evaluation_is_due(state)
+            evaluating = last or batches.ended or pace.evaluation_is_due(state)
             if evaluating:
                 metrics |= evaluate()
+            callbacks(metrics)
+            interrupted, due, asked = cluster.total([len(received), pace.save_is_due(state), callbacks.want_to_stop])
+            ending_early = bool(asked) or batches.ended
+            if ending_early and not evaluating and (final := evaluate()):
+                metrics |= final
+                callbacks({"step": state.step, **final})
             cluster.on_first(partial(append, folder / METRICS, metrics))
             report.step(state, metrics)
 
-            stopping, due = cluster.total([len(received), pace.save_is_due(state)])
-            if evaluating or stopping:
+            if evaluating or interrupted or ending_early:
                 cluster.on_first(lambda: plot(folder, state))
             # The length that timing found is saved at once, so that a restart keeps to it.
-            if last or due or stopping or (timing and state.steps):
+            if last or due or interrupted or ending_early or (timing and state.steps):
                 save()
-            if stopping:
+            if interrupted:
                 report.say(f"Stopped and saved at step {state.step:,}. The same command resumes.")
                 raise signals.stop(received)
     trainer.publish()
-    cluster.on_first(lambda: result.write(folder, state))
+    if state.step == state.steps:
+        cluster.on_first(lambda: result.write(folder, state))
+    elif batches.ended:
+        report.warn(f"The stream ended at step {state.step:,}, before the run's last. The run is saved there.")
+    else:
+        report.say(f"A callback stopped the run, which is saved at step {state.step:,}. The same call resumes it.")
+    if callbacks.failure:
+        raise callbacks.failure
     return state
 
 
@@ -159,17 +195,14 @@ def _mend(
         cluster.on_first(lambda: save_bundle(trainer.bundle, folder / MODEL))
 
 
-def _step(trainer: Trainer, stream: Stream, state: State) -> dict[str, Any]:
-    """Take one step, and give its line of metrics."""
-    began = time.perf_counter()
+def _step(trainer: Trainer, batch: Batch, state: State, began: float) -> dict[str, Any]:
+    """Take one step, and give its line of metrics. `began` is when its batch was asked for."""
     state.step += 1
-    # A step makes up for the last one's overshoot, so that steps average exactly `batch_tokens`.
-    batch = stream.take(state.step * trainer.settings.batch_tokens - state.tokens)
     waited = time.perf_counter() - began
     lr = learning_rate(trainer.settings, state.step, state.steps)
     outcome = trainer.step(batch, state.step, lr)
     seconds = time.perf_counter() - began
-    state.position, state.tokens, state.seconds = stream.position, state.tokens + batch.tokens, state.seconds + seconds
+    state.tokens, state.seconds = state.tokens + batch.tokens, state.seconds + seconds
     return {
         "step": state.step,
         "loss": outcome.loss,

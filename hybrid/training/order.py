@@ -14,7 +14,7 @@ BLOCK = 1024
 MOST_HELD_OUT = 0.05
 
 # A document is whatever the run's objective takes, and its `len` is its tokens.
-Shelf = Documents | Sequence[Any]
+Indexed = Documents | Sequence[Any]
 
 
 class Batch(NamedTuple):
@@ -71,15 +71,18 @@ def hold_out(documents: Documents, tokens: int) -> Batch:
     return held if len(held.documents) > 1 else Batch([], [])
 
 
-def _ranked(documents: Shelf, ranks: np.ndarray) -> np.ndarray:
+def _ranked(documents: Indexed, ranks: np.ndarray) -> np.ndarray:
     """One fixed shuffle of the corpus. Its first documents are the ones held out."""
     return permute(ranks, len(documents), derive("ranks"))
 
 
-class Stream:
+class Shuffled:
     """The corpus less its first `held` documents, in a new order each epoch, without end."""
 
-    def __init__(self, documents: Shelf, held: int, seed: int, position: int = 0) -> None:
+    ended = False
+    bookmark = None  # `position` is all that it needs to resume
+
+    def __init__(self, documents: Indexed, held: int, seed: int, position: int = 0) -> None:
         self.documents, self.held, self.seed, self.position = documents, held, seed, position
         self._indices = self._walk(position)
 

@@ -13,28 +13,52 @@ from hybrid.kinds.electra import with_detector
 from hybrid.objectives import Objective, Rtd, resolve_objective
 from hybrid.text.files import Corpus
 from hybrid.training.cluster import join
+from hybrid.training.comparing import comparing_command, has_a_name
 from hybrid.training.corpus import Documents
 from hybrid.training.data import load_data
-from hybrid.training.folder import METRICS, claim, read_losses, read_record, run_folder, word_rule
+from hybrid.training.folder import METRICS, PLOT, claim, read_losses, read_record, run_folder, word_rule
 from hybrid.training.loop import train
 from hybrid.training.report import Report
 from hybrid.training.settings import choose
 from hybrid.training.start import as_it_began
+from hybrid.training.streaming import StreamedCorpus
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Run:
-    """A finished run. `losses` has one for each step; the held-out losses are by step, from 0."""
+    """What `pretrain` gives. `losses` has one for each step; the held-out losses are by step, from 0.
+
+    It prints as one line, and a notebook shows its plot.
+    """
 
     folder: Path
     losses: list[float]
     held_out: dict[int, float]
     held_out_shuffled: dict[int, float]  # with each target given another document's source; for a cross decoder
+    finished: bool = True  # false if a callback or the end of a stream stopped it
+    compare_command: str | None = None  # the command that compares its model with the one that it started from
+
+    def __str__(self) -> str:
+        summary = f"{self.folder}: {len(self.losses):,} steps"
+        if self.losses:
+            summary += f", loss {self.losses[0]:.3f} to {self.losses[-1]:.3f}"
+        if self.held_out:
+            summary += f", held-out loss {self.held_out[0]:.3f} to {self.held_out[max(self.held_out)]:.3f}"
+        return summary + ", stopped early" * (not self.finished)
+
+    def __repr__(self) -> str:
+        return f"<Run {self}>"
+
+    def _repr_png_(self) -> bytes | None:
+        plot = self.folder / PLOT
+        return plot.read_bytes() if plot.is_file() else None
 
 
 def prepare(bundle: Bundle, corpus: Corpus | None = None, **values: Any) -> Path:
     """Tokenise the corpus as `pretrain` would with these settings, and give its cache's folder."""
     settings = choose(bundle, values, bundle.fresh)
+    if settings.stream:
+        raise HybridError("A streamed corpus isn't cached, so there is nothing to prepare. Leave out stream.")
     report = Report(settings.quiet)
     with report.showing():
         documents = load_data(corpus, bundle.tokenizer, settings, report).documents
@@ -78,20 +102,32 @@ def pretrain(
         data = load_data(corpus, bundle.tokenizer, settings, report)
         report.say(f"Objective: {_named(objective)}.")
         record = {"objective": _named(objective), "fresh": fresh, **words}
+        keep_start = trainee.has_lm_head and not has_a_name(bundle)
         try:
-            state = train(folder, trainee, objective, data, settings, report, record, in_place=True)
+            state = train(
+                folder, trainee, objective, data, settings, report, record, in_place=True, keep_start=keep_start
+            )
         finally:
             if adopt and trainee is not given and trainee.updates > given.updates:
                 adopt(trainee)
+        if isinstance(data.documents, StreamedCorpus):
+            report.say(f"Read from the stream since this start: {data.documents.summary}.")
         losses = cluster.on_first(lambda: read_losses(folder, state.step))
         if lost := sum(map(math.isnan, losses)):
             report.warn(
                 f"{folder / METRICS} has lost {lost:,} of {len(losses):,} steps, whose losses are given as NaN."
             )
 
-    trainee.merge_lora()
+    if finished := state.step == state.steps:  # a run that is to resume needs its LoRA apart
+        trainee.merge_lora()
+    command = comparing_command(folder, corpus, settings, bool(state.held_out)) if trainee.has_lm_head else None
+    if command:
+        report.say(
+            f"To see whether it helped, compare it with its starting model on text that it hasn't seen:\n  {command}"
+        )
     held_out = {step: loss for step, loss, _ in state.held_out}
-    return Run(folder, losses, held_out, {step: loss for step, _, loss in state.held_out if loss is not None})
+    shuffled = {step: loss for step, _, loss in state.held_out if loss is not None}
+    return Run(folder, losses, held_out, shuffled, finished, command)
 
 
 def _named(objective: Objective) -> str:

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from hybrid.errors import HybridError
 from hybrid.training.checkpoint import State
-from hybrid.training.folder import read_losses, writing
+from hybrid.training.folder import PLOT, read_losses, writing
+from hybrid.training.notebook import NotebookBar
 
 LOG_SECONDS = 30  # between lines of progress, where there is no terminal to draw a bar in
 
@@ -23,7 +24,12 @@ class Report:
     def __init__(self, quiet: bool, rank: int = 0) -> None:
         self.speaks = rank == 0
         quiet = quiet or not self.speaks
-        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.in_notebook = Console().is_jupyter
+        plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "soft_wrap": True}
+        if self.in_notebook:  # where standard error looks like a fault, and no terminal's codes work
+            plain |= {"force_jupyter": False, "force_terminal": False}
+        self.console = Console(stderr=not self.in_notebook, quiet=quiet, **plain)
+        self.notebook_bar: NotebookBar | None = None
         self.bar = Progress(BarColumn(20), TextColumn("{task.description}"), console=self.console, transient=True)
         self.task = self.bar.add_task("", total=None)
         self.board: Any = None
@@ -42,12 +48,16 @@ class Report:
         with ExitStack() as stack:
             if self.console.is_terminal:
                 stack.enter_context(self.bar)
+            elif self.in_notebook and not self.console.quiet:
+                self.notebook_bar = stack.enter_context(closing(NotebookBar()))
             stack.callback(lambda: self.board and self.board.close())
             yield
 
     def progress(self, text: str, done: int = 0, total: int | None = None) -> None:
         self.bar.update(self.task, description=text, completed=done, total=total)
-        if not self.console.is_terminal and (time.monotonic() - self.logged > LOG_SECONDS or done in (1, total)):
+        if self.notebook_bar:
+            self.notebook_bar.draw(text, done, total)
+        elif not self.console.is_terminal and (time.monotonic() - self.logged > LOG_SECONDS or done in (1, total)):
             self.logged = time.monotonic()
             self.say(text)
 
@@ -86,4 +96,4 @@ def plot(folder: Path, state: State) -> None:
     axes.set(xlabel="step", ylabel="loss")
     axes.legend()
     with writing(folder):
-        figure.savefig(folder / "loss.png", dpi=110)
+        figure.savefig(folder / PLOT, dpi=110)

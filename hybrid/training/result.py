@@ -53,6 +53,7 @@ def restore(bundle: Bundle, folder: Path) -> None:
     bundle.merge_lora()
     bundle.network.load_state_dict(saved.network.state_dict())
     bundle.note_new_weights()
+    bundle.provenance = saved.provenance
 
 
 def _read(folder: Path) -> tuple[State | None, dict[str, str]]:

@@ -10,6 +10,7 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Objective
 from hybrid.settings import build, spelled
 from hybrid.text.files import Unit
+from hybrid.training.callbacks import Callback
 
 LENGTHS = ("steps", "minutes", "epochs")
 DECISIVE = (
@@ -51,6 +52,7 @@ class Settings:
     unit: Unit = "line"
     skip_broken: bool = False
     cache: Path | None = None
+    stream: bool = False  # read the corpus as it is needed, and don't cache it
 
     # A run may go on with other values of these.
     micro_batch: int = 4096
@@ -61,12 +63,15 @@ class Settings:
     save_every: int | None = None
     eval_every: int | None = None
     prompts: tuple[str, ...] = ()
+    callbacks: tuple[Callback, ...] = ()
     tensorboard: bool = False
     quiet: bool = False
 
     def __post_init__(self) -> None:
         if len(given := [name for name in LENGTHS if getattr(self, name) is not None]) > 1:
             raise HybridError(f"{' and '.join(given)} each set the length of the run. Give one of them.")
+        if self.stream and self.epochs is not None:
+            raise HybridError("A stream's length isn't known ahead, so it has no epochs. Give steps or minutes.")
         for name in (*LENGTHS, "lr", "lora_rank", "micro_batch", "save_every", "eval_every"):
             self._require(name, lambda value: value > 0, "above 0")
         for name in ("seed", "eval_tokens", "weight_decay", "clip", "warmup"):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hybrid.atomic import settled, write_whole
 from hybrid.errors import HybridError
-from hybrid.storage.folders import read_json, read_manifest, replacing
+from hybrid.storage.folders import CARD, read_json, read_manifest, replacing
 from hybrid.training import checkpoint, folder
 from hybrid.training.folder import MODEL, has_model
 
@@ -39,6 +39,8 @@ def publish(out: Path, names: list[str]) -> None:
             for name in manifest["files"]:
                 copy = shutil.copytree if (model / name).is_dir() else shutil.copyfile
                 copy(model / name, new / name)
+            if (model / CARD).is_file():
+                shutil.copyfile(model / CARD, new / CARD)
 
 
 def _source(out: Path, names: list[str]) -> str:

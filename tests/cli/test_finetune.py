@@ -26,7 +26,7 @@ def run(*arguments, input=None):
 def test_every_setting_is_a_flag():
     settings = {field.name for cls in (Settings, Options) for field in dataclasses.fields(cls)} - PRETRAINING_ONLY
     others = {"data", "out", "config", "json", "model", "device", "backend"}
-    assert settings == inspect.signature(finetune).parameters.keys() - others
+    assert settings - {"callbacks"} == inspect.signature(finetune).parameters.keys() - others
 
 
 def test_a_classifier_is_tuned_from_a_recipe_and_remembers_its_column(tiny, folder):

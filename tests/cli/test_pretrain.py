@@ -42,7 +42,7 @@ def record(folder):
 
 def test_every_setting_is_a_flag():
     settings = {field.name for cls in (Settings, Start) for field in dataclasses.fields(cls)}
-    assert settings - {"name"} == inspect.signature(pretrain).parameters.keys() - {"out", "config"}
+    assert settings - {"name", "callbacks"} == inspect.signature(pretrain).parameters.keys() - {"out", "config"}
 
 
 def test_with_no_corpus_it_trains_on_pythons_documentation(tiny):
@@ -67,7 +67,7 @@ def test_flags_override_the_recipe_and_prepare_leaves_nothing_to_do(tiny, folder
         density = 0.3
     """
     assert "61 texts" in run("prepare", "--config", recipe(folder, text)).stderr
-    monkeypatch.delattr(corpus, "read_texts")
+    monkeypatch.delattr(corpus, "read_rows")
     quiet = run("pretrain", "--config", "recipe.toml", "--out", "run", "--steps", 1, "--lr", 0.001, "--quiet")
     assert quiet.stderr == ""
     written = record(folder / "run")

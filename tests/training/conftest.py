@@ -37,3 +37,9 @@ def before_step(monkeypatch):
 
     monkeypatch.setattr(Trainer, "step", step)
     return actions.__setitem__
+
+
+@pytest.fixture
+def no_plot(monkeypatch):
+    """Drawing it would take most of a short run's time."""
+    monkeypatch.setattr("hybrid.training.loop.plot", lambda *_: None)

@@ -10,7 +10,7 @@ from hybrid.errors import HybridError
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training import corpus as corpus_module
 from hybrid.training.corpus import python_docs, split, tokenise
-from hybrid.training.order import Stream, hold_out, permute
+from hybrid.training.order import Shuffled, hold_out, permute
 from hybrid.training.settings import Settings
 
 
@@ -144,7 +144,7 @@ def test_an_epoch_has_each_document_once_and_none_that_is_held_out(cached):
     assert 0.04 < held.tokens / documents.summary.tokens <= 0.05
 
     def epochs(seed):
-        stream = Stream(documents, len(held.documents), seed)
+        stream = Shuffled(documents, len(held.documents), seed)
         return [stream.take(documents.summary.tokens - held.tokens) for _ in range(2)]
 
     (first, second), (other, _) = epochs(0), epochs(1)
@@ -156,7 +156,7 @@ def test_an_epoch_has_each_document_once_and_none_that_is_held_out(cached):
 
 def test_a_stream_starts_late_without_replaying(cached, corpus):
     documents, late = cached(corpus), 10**15
-    unbroken = Stream(documents, 3, seed=0, position=late)
+    unbroken = Shuffled(documents, 3, seed=0, position=late)
     unbroken.take(500)
-    resumed = Stream(documents, 3, seed=0, position=unbroken.position)
+    resumed = Shuffled(documents, 3, seed=0, position=unbroken.position)
     assert resumed.take(20_000) == unbroken.take(20_000)

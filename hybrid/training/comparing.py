@@ -1,0 +1,82 @@
+"""What it takes to compare a run's model with the one that it started from."""
+
+import shlex
+from pathlib import Path
+
+from hybrid.atomic import settled
+from hybrid.errors import HybridError
+from hybrid.kinds.bundle import Bundle
+from hybrid.storage import load_bundle
+from hybrid.storage.hub import cached_folder, local_folder
+from hybrid.storage.shipped import DEFAULT, shipped_folder, shown_name
+from hybrid.text.files import Corpus
+from hybrid.text.paths import corpus_files
+from hybrid.training.data import load_data
+from hybrid.training.folder import START, read_record, run_folder
+from hybrid.training.report import Report
+from hybrid.training.settings import Settings
+from hybrid.training.streaming import STREAM
+
+
+def has_a_name(bundle: Bundle) -> bool:
+    """Whether some name opens this model. One that was paired, created or trained in this process has none."""
+    return not (bundle.updates or bundle.fresh) and _loadable(bundle.name) is not None
+
+
+def comparing_command(folder: Path, corpus: Corpus | None, settings: Settings, held_out: bool) -> str | None:
+    """None for a run that has no starting model left. Text that it trained on would flatter it, so none is used."""
+    record = read_record(folder)
+    start = str(folder / START) if settled(folder / START).exists() else _loadable(record["model"])
+    if start is None or (start == DEFAULT and "start" not in record):  # Hybrid 0.1.0 shipped another pairing
+        return None
+    if settings.eval_corpus is not None:
+        texts = _paths(settings.eval_corpus)
+    elif held_out and corpus is None:
+        texts = ["--held-out", str(folder)]
+    else:
+        texts = [*_paths(corpus), "--held-out", str(folder)] if held_out and _paths(corpus) else []
+    words = ["hybrid", "eval", "text", *(texts or ["other-text.txt"]), "--model", start, "--model", str(folder)]
+    if texts:
+        reading = {"--column": settings.column, "--encoding": settings.encoding, "--cache": settings.cache}
+        words += [str(word) for flag, value in reading.items() if value for word in (flag, value)]
+        words += ["--unit", settings.unit] * (settings.unit != "line") + ["--skip-broken"] * settings.skip_broken
+    return shlex.join(words)
+
+
+def held_out_texts(run: Path, corpus: Corpus | None, reading: Settings) -> list[str]:
+    """The documents of its corpus that a run kept from training. `reading` says how the files are read."""
+    folder = run_folder(run)
+    record = read_record(folder)
+    if "corpus" not in record:
+        raise HybridError(f"{folder} is no pretraining run. Name one; of a recipe with stages, name a stage's folder.")
+    if record["eval_corpus"]:
+        raise HybridError(f"The run in {folder} held nothing out, as it had an eval_corpus. Give that as the text.")
+    sizes = {name: record[name] for name in ("max_length", "eval_tokens", "batch_tokens")}
+    settings = Settings(**vars(reading) | sizes | {"stream": record["corpus"].startswith(STREAM)})
+    tokenizer = load_bundle(folder).tokenizer
+    data = load_data(corpus, tokenizer, settings, Report(quiet=True))
+    if data.digests["corpus"] != record["corpus"]:
+        raise HybridError(
+            f"This isn't the corpus of the run in {folder}. Give that one, with the same column and unit, or give "
+            "other text and leave out held_out."
+        )
+    if not data.held_out.documents:
+        raise HybridError(f"The run in {folder} held nothing out. Give other text, and leave out held_out.")
+    return [tokenizer.decode(document) for document in data.held_out.documents]
+
+
+def _loadable(name: str) -> str | None:
+    """What `load` takes for the model that is shown by this name."""
+    if name == shown_name(DEFAULT):
+        return DEFAULT
+    try:
+        return name if shipped_folder(name) or local_folder(name) or cached_folder(name) else None
+    except HybridError:
+        return None
+
+
+def _paths(corpus: Corpus | None) -> list[str]:
+    """As the user named them. Nothing, for texts in memory."""
+    if corpus_files(corpus) is None:
+        return []
+    return [str(name) for name in corpus] if isinstance(corpus, list | tuple) else [str(corpus)]

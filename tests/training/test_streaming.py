@@ -1,0 +1,107 @@
+"""A streamed run reads what it needs, and resumes to the losses of an unbroken one."""
+
+import itertools
+
+import datasets
+import pytest
+
+from hybrid import HybridError
+from hybrid.training.checkpoint import State
+from hybrid.training.corpus import python_docs
+from hybrid.training.report import Report
+from hybrid.training.settings import Settings
+from hybrid.training.streaming import StreamedCorpus
+
+TEXTS = [text[:120] for text in python_docs()[:200]]
+
+pytestmark = pytest.mark.usefixtures("no_plot")
+
+
+def stop_at(step):
+    return [lambda metrics: metrics["step"] == step]
+
+
+@pytest.fixture(scope="module")
+def open_stream(open_tiny):
+    tokenizer, settings = open_tiny("t5").bundle.tokenizer, Settings(batch_tokens=64, max_length=16, eval_tokens=40)
+    return lambda corpus: StreamedCorpus(corpus, tokenizer, settings, Report(quiet=False))
+
+
+def test_an_endless_stream_is_read_only_as_needed_and_says_what_it_reads_again(train, tmp_path, capsys):
+    read = []
+
+    def endless():
+        for number in itertools.count():
+            read.append(number)
+            yield f"{number}: {TEXTS[number % len(TEXTS)]}"
+
+    settings = {"stream": True, "steps": 6, "cache": tmp_path / "cache"}
+    unbroken = train(out="unbroken", corpus=endless(), **settings)
+    assert len(read) < 40 and not (tmp_path / "cache").exists()
+    assert not train(corpus=endless(), callbacks=stop_at(4), **settings).finished
+    with pytest.raises(HybridError, match="corpus was a stream that starts as"):
+        train(corpus=itertools.islice(endless(), 1, None), **settings)
+    resumed = train(corpus=endless(), **settings)
+    assert resumed.losses == unbroken.losses and resumed.held_out[6] == unbroken.held_out[6]
+    assert "rows are read again" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("form", ["list", "datasets"])
+def test_it_resumes_from_every_place_of_several_epochs_and_never_gives_what_is_held_out(open_stream, form):
+    texts = [f"{number} {text[:50]}" for number, text in enumerate(TEXTS[:14])]
+    corpus = texts if form == "list" else datasets.Dataset.from_dict({"text": texts}).to_iterable_dataset(3)
+    unbroken, states, batches = open_stream(corpus), [], []
+    for _ in range(16):
+        states.append(State(position=unbroken.position, bookmark=unbroken.bookmark))
+        batches.append(unbroken.take(64))
+    assert unbroken.bookmark["epoch"] >= 2
+    assert not any(each in batch.documents for each in unbroken.held_out.documents for batch in batches)
+    for at in range(13):
+        resumed = open_stream(corpus)
+        resumed.resume(states[at])
+        assert resumed.bookmark == states[at].bookmark
+        assert [resumed.take(64) for _ in range(3)] == batches[at : at + 3], at
+
+
+def test_a_datasets_stream_resumes_from_its_own_state(open_stream, capsys):
+    read = []
+    corpus = datasets.Dataset.from_dict({"text": TEXTS}).to_iterable_dataset(20).map(lambda row: read.append(1) or row)
+    first = open_stream(corpus)
+    first.take(5000)
+    state, rows_before = State(position=first.position, bookmark=first.bookmark), len(read)
+    expected = first.take(64)
+    read.clear()
+    resumed = open_stream(corpus)
+    resumed.resume(state)
+    assert resumed.take(64) == expected and len(read) < 30 < rows_before
+    assert "its own saved state" in capsys.readouterr().err
+
+
+def test_a_stream_that_fails_or_ends_loses_no_step(train, caplog):
+    def failing():
+        yield from TEXTS[:12]
+        raise ConnectionError
+
+    settings, seen = {"stream": True, "steps": 30}, []
+    with pytest.raises(ConnectionError):
+        train(corpus=failing(), callbacks=[seen.append], **settings)
+    failed_at = seen[-1]["step"]
+    ended = train(corpus=iter(TEXTS[:20]), callbacks=[seen.append], **settings)
+    assert failed_at > 0 and [each["step"] for each in seen] == list(range(len(ended.losses) + 1))
+    assert not ended.finished and len(ended.losses) in ended.held_out and "The stream ended at step" in caplog.text
+    with pytest.raises(HybridError, match="nothing after row 20"):
+        train(corpus=iter(TEXTS[:20]), **settings)
+    assert len(train(corpus=iter(TEXTS), callbacks=stop_at(12), **settings).losses) == 12
+
+
+@pytest.mark.parametrize(
+    ("corpus", "settings", "message"),
+    [
+        (TEXTS, {"epochs": 1}, "Give steps or minutes"),
+        (TEXTS[:1], {}, "ends within the 64 tokens that are held out"),
+        (["", "a"], {}, "nothing to train on"),
+    ],
+)
+def test_what_cannot_be_streamed_is_refused(train, corpus, settings, message):
+    with pytest.raises(HybridError, match=message):
+        train(corpus=iter(corpus), stream=True, **settings)
