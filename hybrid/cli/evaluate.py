@@ -4,23 +4,58 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 import hybrid
+from hybrid.cli import pretrain
 from hybrid.cli.encode import WholeWords
 from hybrid.cli.help import Command
 from hybrid.cli.options import Backend, Device, Dtype, Encoding, Json, Quantize, SkipBroken, option
 from hybrid.cli.streams import show, show_json
+from hybrid.cli.training_options import Quiet
 from hybrid.cli.write import Beams, MaxTokens, Rescore
+from hybrid.text.paths import corpus_files
 
 T = TypeVar("T")
 
-app = typer.Typer(no_args_is_help=True, help="Measure how well models write.")
+app = typer.Typer(no_args_is_help=True, help="Measure how well models write, and whether training helped.")
 
 Passages = Annotated[Path, typer.Argument(help="A table of before, answer, after and, if you like, domain and kind.")]
 Models = Annotated[list[str] | None, option("Model", "May be repeated. The shipped pairing by default.", "--model")]
+
+
+@app.command(cls=Command)
+def text(
+    corpus: pretrain.Corpus = None,
+    held_out: Annotated[Path | None, option("Corpus", "Use only what this run kept from its corpus.")] = None,
+    column: pretrain.Column = None,
+    encoding: pretrain.Encoding = None,
+    unit: pretrain.Unit = None,
+    skip_broken: pretrain.SkipBroken = None,
+    cache: pretrain.Cache = None,
+    passages: Annotated[int, typer.Option(min=1, help="How many to cut. Four times as many halve the margins.")] = 100,
+    seed: Annotated[int, typer.Option(help="Decides the passages and their blanks.")] = 0,
+    json: Json = False,
+    quiet: Quiet = None,
+    models: Models = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    backend: Backend = "auto",
+    quantize: Quantize = None,
+) -> None:
+    """Did training help? Compare models with the first, on the same blanks in plain text that they haven't seen."""
+    paths = [Path(name) for name in corpus] if corpus else None
+    corpus_files(paths)  # refuse a wrong name before a model is downloaded
+    loaded = [hybrid.load(name, device, dtype, backend, quantize) for name in models or (None,)]
+    reading: dict[str, Any] = {"column": column, "encoding": encoding, "unit": unit, "skip_broken": skip_broken}
+    reading |= {"held_out": held_out, "cache": cache}
+    result = hybrid.evaluate(loaded, paths, passages=passages, seed=seed, quiet=quiet, **reading)
+    if json:
+        show_json(asdict(result))
+    else:
+        show(str(result))
 
 
 @app.command(cls=Command)
@@ -96,8 +131,8 @@ def continuation(
 @app.command(cls=Command)
 def rouge(
     file: Annotated[Path, typer.Argument(help="A table of sources and targets. A list of targets scores its best.")],
-    source_column: Annotated[str, option("Input", "The column of the sources, if not 'source'.")] = "source",
-    target_column: Annotated[str, option("Input", "The column of the targets, if not 'target'.")] = "target",
+    source_column: Annotated[str, option("Input", "The column of the sources.")] = "source",
+    target_column: Annotated[str, option("Input", "The column of the targets.")] = "target",
     encoding: Encoding = None,
     skip_broken: SkipBroken = False,
     prefix: Annotated[str, option("Input", "Put before each source, as T5 needs 'summarize: '.")] = "",
