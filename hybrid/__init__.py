@@ -6,11 +6,23 @@ from typing import TYPE_CHECKING, Any
 from hybrid.errors import HybridError
 
 if TYPE_CHECKING:
-    from hybrid.api import Denoiser, Model, create, finetune, load, pair, pretrain
+    from hybrid.api import Denoiser, Model, create, evaluate, finetune, load, pair, pretrain
     from hybrid.inference import Fill, Score
 
 __version__ = "0.1.0"
-__all__ = ["Denoiser", "Fill", "HybridError", "Model", "Score", "create", "finetune", "load", "pair", "pretrain"]
+__all__ = [
+    "Denoiser",
+    "Fill",
+    "HybridError",
+    "Model",
+    "Score",
+    "create",
+    "evaluate",
+    "finetune",
+    "load",
+    "pair",
+    "pretrain",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
@@ -19,16 +19,26 @@ from hybrid.objectives.collator import Collator
 from hybrid.objectives.collator import Denoiser as Denoiser
 from hybrid.storage import load_bundle, pair_bundle, save_bundle
 from hybrid.storage.creating import create_bundle
+from hybrid.storage.saving import warn_of_bare_encoder
 from hybrid.text.frames import rows_of
 from hybrid.text.lengths import LengthSpec
 from hybrid.training import Run
+from hybrid.training.callbacks import Callback
 from hybrid.training.corpus import python_docs
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+    from hybrid.evaluation.verdict import Evaluation
 
 Name = str | os.PathLike[str]
 
 
 class Model:
-    """Each method that takes a text takes a list of texts too, and then gives a list."""
+    """A network with its tokenizer, from `load`, `pair` or `create`.
+
+    Each method that takes a text takes a list of texts too, and then gives a list.
+    """
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle = bundle
@@ -195,23 +205,50 @@ class Model:
         return dict(self.bundle.tuning.metrics)
 
     def save(self, folder: Name, standalone: bool = False) -> None:
-        """With `standalone`, an aligned pairing holds its encoder even if the hub has it."""
+        """Write the model and its card, README.md. A card that you have edited is kept.
+
+        With `standalone`, an aligned pairing holds its encoder even if the hub has it.
+        """
         save_bundle(self.bundle, folder, standalone)
+        warn_of_bare_encoder(self.bundle, folder)
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool = True,
+        standalone: bool = False,
+        token: str | None = None,
+        commit_message: str | None = None,
+    ) -> str:
+        """Upload what `save` writes to the Hugging Face hub, and give the commit's address.
+
+        The repository is made if need be. One that is already public is refused, unless `private` is false.
+        """
+        from hybrid.storage.pushing import push_bundle
+
+        return push_bundle(self.bundle, repo_id, private, standalone, token, commit_message)
 
 
 @torch.inference_mode(False)  # or the weights could never be trained, nor their changes noticed
 def load(
-    name: Name | None = None,
+    name: "Name | PreTrainedModel | None" = None,
     device: str = "auto",
     dtype: str = "auto",
     backend: str = "auto",
     quantize: str | None = "auto",
+    *,
+    revision: str | None = None,
+    tokenizer: "PreTrainedTokenizerBase | None" = None,
 ) -> Model:
     """Open a hub model, a saved model, a run folder, "shipped:small" or "shipped:large"; with no name, the default.
 
     With `quantize="auto"` a shipped pairing writes in int8 on a CPU, unless a `dtype` or a `backend` is named.
+
+    `revision` is a hub model's branch, tag or commit. A transformers model in memory is copied, with `tokenizer` or
+    else that of the checkpoint which it was loaded from.
     """
-    return Model(load_bundle(name).place(device, dtype, backend, quantize))
+    return Model(_open(name, revision, tokenizer).place(device, dtype, backend, quantize))
 
 
 @torch.inference_mode(False)
@@ -231,7 +268,7 @@ def pair(
     causal model, mixed by a gate. The others attend to the encoder's last layer: "cross" is a copy of its layers,
     "shared" is those layers themselves, and a GPT-2 is such a decoder too unless `guided=True`.
     """
-    bundle = encoder.bundle if isinstance(encoder, Model) else load_bundle(encoder)
+    bundle = encoder.bundle if isinstance(encoder, Model) else _open(encoder)
     paired = pair_bundle(bundle, decoder.bundle if isinstance(decoder, Model) else decoder, rank, guided)
     return Model(paired.place(device, dtype, backend))
 
@@ -281,7 +318,9 @@ def pretrain(
     quiet: bool | None = None,
     eval_corpus: Any = None,
     column: str | None = None,
+    stream: bool | None = None,
     prompts: Sequence[str] | None = None,
+    callbacks: Sequence[Callback] | None = None,
     **others: Any,
 ) -> Run:
     """Train `model` in place on a path, a list of paths or an iterable of texts, and keep the run in `out`.
@@ -289,6 +328,9 @@ def pretrain(
     The same call resumes it. One of `steps`, `minutes` and `epochs` sets its length: by default one epoch. A setting
     that is None gets what suits this kind of model. The rarer ones, such as the optimizer's, are the other fields of
     `hybrid.training.settings.Settings`, and the flags of `hybrid pretrain`.
+
+    With `stream` the corpus is read as it is needed, and isn't cached, so it may be endless. Each of `callbacks` is
+    called with a dict of metrics after every step, and stops the run by returning True.
     """
     settings, adopt = settings_in(locals(), "model", "corpus", "out"), partial(setattr, model, "bundle")
     return training.pretrain(_bundle(model, "pretrain"), corpus, adopt, out=out, **settings)
@@ -318,6 +360,7 @@ def finetune(
     save_every: int | None = None,
     eval_every: int | None = None,
     quiet: bool | None = None,
+    callbacks: Sequence[Callback] | None = None,
     **others: Any,
 ) -> Model:
     """A copy of `model`, tuned on files or dicts to "classify", "tag", "answer", "seq2seq" or "embed".
@@ -328,6 +371,45 @@ def finetune(
     """
     settings = settings_in(locals(), "model", "data", "out")
     return Model(finetuning.finetune(_bundle(model, "finetune"), data, out=out, **settings))
+
+
+def evaluate(
+    models: Name | Model | Iterable[Name | Model],
+    corpus: Any = None,
+    *,
+    passages: int | None = None,
+    seed: int | None = None,
+    held_out: Name | None = None,
+    column: str | None = None,
+    encoding: str | None = None,
+    unit: Literal["line", "paragraph", "file"] | None = None,
+    skip_broken: bool | None = None,
+    cache: Name | None = None,
+    quiet: bool | None = None,
+) -> "Evaluation":
+    """Measure models on the same blanks in plain text, and compare each with the first. Print the result.
+
+    `passages` (100) are drawn from the corpus, which is read as in `pretrain`, and `seed` decides which. Give text that
+    no model was trained on. Or give a run's corpus, and its folder as `held_out`, to use what it kept from training.
+    """
+    settings = settings_in(locals(), "models", "corpus")
+    from hybrid.evaluation import plain_text
+
+    listed_models = models if isinstance(models, Iterable) and not isinstance(models, str) else [models]
+    bundles = [(each if isinstance(each, Model) else load(each, quantize=None)).bundle for each in listed_models]
+    return plain_text.evaluate(bundles, corpus, **settings)
+
+
+def _open(source: Any, revision: str | None = None, tokenizer: Any = None) -> Bundle:
+    if source is None or isinstance(source, str | os.PathLike):
+        if tokenizer is not None:
+            raise HybridError("tokenizer is for a transformers model in memory. A checkpoint has its own.")
+        return load_bundle(source, revision)
+    if revision is not None:
+        raise HybridError("revision is for a model on the hub, and this one is in memory. Leave it out.")
+    from hybrid.storage.in_memory import from_transformers
+
+    return from_transformers(source, tokenizer)
 
 
 def _bundle(model: Model, caller: str) -> Bundle:

@@ -38,4 +38,4 @@ def listed(text: Any) -> list[str]:
 def settings_in(arguments: Mapping[str, Any], *apart_from: str) -> dict[str, Any]:
     """From a function's `locals()`, its keywords that aren't None, and all that it collected in `**others`."""
     named = {name: value for name, value in arguments.items() if name not in ("self", "others", *apart_from)}
-    return {name: value for name, value in named.items() if value is not None} | dict(arguments["others"])
+    return {name: value for name, value in named.items() if value is not None} | dict(arguments.get("others", {}))

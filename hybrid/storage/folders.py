@@ -1,5 +1,6 @@
 """A model's folder: its manifest, and replacing it whole or not at all."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from hybrid.errors import HybridError
 
 MANIFEST = "hybrid.json"
 FORMAT = 1
+CARD = "README.md"
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -43,6 +45,24 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def write_card(folder: Path, text: str) -> None:
+    (folder / CARD).write_bytes(text.encode() + _seal(text.encode()))
+
+
+def is_users_card(path: Path) -> bool:
+    """Whether someone wrote or edited this card. Hybrid's own ends with a checksum of the rest."""
+    if not path.is_file():
+        return False
+    content = path.read_bytes().replace(b"\r\n", b"\n")  # git may have changed its line ends
+    text = content[: -len(_seal(b""))]
+    return content != text + _seal(text)
+
+
+def _seal(text: bytes) -> bytes:
+    digest = hashlib.sha256(text).hexdigest()[:16]
+    return f"\n<!-- Hybrid writes this card again with the model, unless you edit it. {digest} -->\n".encode()
+
+
 @contextmanager
 def locked(path: Path, busy: str) -> Iterator[None]:
     """Hold a lock that dies with the process, and then remove its file. `busy` is the error if another holds it."""
@@ -61,7 +81,10 @@ def locked(path: Path, busy: str) -> Iterator[None]:
 
 @contextmanager
 def replacing(folder: Path, manifest: dict[str, Any]) -> Iterator[Path]:
-    """Give an empty folder to write in, which then takes the place of `folder`. Files that aren't ours stay."""
+    """Give an empty folder to write in, which then takes the place of `folder`. Files that aren't ours stay.
+
+    The card is not among the manifest's files, since a model does without it, and it is ours only until it is edited.
+    """
     folder = Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     new, busy = beside(folder, "new"), f"Another process is saving a model in {folder}. Choose another folder."
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -69,9 +92,10 @@ def replacing(folder: Path, manifest: dict[str, Any]) -> Iterator[Path]:
         if folder.exists() and not (folder / MANIFEST).is_file() and (folder.is_file() or any(folder.iterdir())):
             raise HybridError(f"{folder} holds something other than a model that Hybrid saved. Choose a new folder.")
         ours = {MANIFEST, *read_json(folder / MANIFEST).get("files", [])}
+        ours |= set() if is_users_card(folder / CARD) else {CARD}
         new.mkdir()
         yield new
-        files = sorted(file.name for file in new.iterdir())
+        files = sorted(file.name for file in new.iterdir() if file.name != CARD)
         write_json(new / MANIFEST, {"format": FORMAT, **manifest, "files": files})
         for file in filter(Path.is_file, new.rglob("*")):
             shutil.copymode(new / MANIFEST, file)  # safetensors leaves its files to their owner, whatever the umask

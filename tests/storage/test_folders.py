@@ -52,7 +52,7 @@ def test_a_hub_encoder_is_saved_by_name_until_it_changes(copied, tmp_path, monke
     monkeypatch.setattr(loading, "download", lambda name, revision=None: copied)
     model, folder = hybrid.pair("some/encoder", device="cpu"), tmp_path / "pairing"
     model.save(folder)
-    assert {file.name for file in folder.iterdir()} == {"hybrid.json", "adapter.safetensors"}
+    assert {file.name for file in folder.iterdir()} == {"hybrid.json", "adapter.safetensors", "README.md"}
     assert hybrid.load(folder, device="cpu").fill(TEXT) == model.fill(TEXT)
 
     model.save(tmp_path / "standalone", standalone=True)
