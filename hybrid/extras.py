@@ -1,4 +1,4 @@
-"""The metric packages, which come with the `tasks` extra."""
+"""Packages that only one feature needs, and that come with an extra."""
 
 from importlib import import_module
 from types import ModuleType
@@ -6,10 +6,10 @@ from types import ModuleType
 from hybrid.errors import HybridError
 
 
-def imported(module: str) -> ModuleType:
+def imported(
+    module: str, feature: str = "This metric", packages: str = "rouge-score scikit-learn seqeval"
+) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise HybridError(
-            f"This metric needs {error.name or module}: pip install rouge-score scikit-learn seqeval"
-        ) from None
+        raise HybridError(f"{feature} needs {error.name or module}: pip install {packages}") from None

@@ -10,7 +10,20 @@ from typing import Annotated
 import typer
 
 from hybrid import __version__
-from hybrid.cli import bench, compare, corrupt, demo, doctor, encode, evaluate, finetune, predict, pretrain, write
+from hybrid.cli import (
+    bench,
+    compare,
+    corrupt,
+    demo,
+    doctor,
+    encode,
+    evaluate,
+    finetune,
+    predict,
+    pretrain,
+    share,
+    write,
+)
 from hybrid.cli.help import Command, Group
 from hybrid.cli.streams import Notices, printable
 from hybrid.errors import HybridError
@@ -20,6 +33,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
     "Write": [write.fill, write.generate, demo.demo],
     "Use an encoder": [encode.score, encode.embed, encode.search, encode.cluster, predict.predict],
     "Train": [pretrain.pretrain, finetune.finetune, pretrain.prepare, corrupt.corrupt],
+    "Share": [share.push, share.serve],
     "Measure": [compare.compare, bench.bench, doctor.doctor],
 }
 

@@ -8,11 +8,11 @@ import typer
 
 FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
 KERNELS = ("attention", "spans", "loss", "host", "report", "show")
-Benchmark = StrEnum("Benchmark", "report attention spans loss host step fill decode encode prepare pairing show")
+Benchmark = StrEnum("Benchmark", "report attention spans loss host step fill decode encode prepare pairing serve show")
 
 
 def bench(context: typer.Context, name: Annotated[Benchmark, typer.Argument(help="Add --help for its flags.")]) -> None:
-    """Report on this machine; measure kernels, training, inference, preparation or pairing; or show a record."""
+    """Report on this machine; measure kernels, training, inference, pairing or serving; or show a record."""
     if name in KERNELS:
         import_module("hybrid_kernels.bench").main([name.value, *context.args])
     else:

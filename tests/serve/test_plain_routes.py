@@ -1,0 +1,108 @@
+import httpx
+import pytest
+
+import hybrid
+from hybrid import HybridError
+from hybrid.hosting import limits
+from hybrid.serve import build_app, listen
+
+TEXTS = ["The name is bound to", "A class"]
+
+
+@pytest.fixture
+def post(served):
+    return lambda route, **body: served.http.post(route, json=body).raise_for_status().json()
+
+
+def test_each_route_gives_the_models_own_answer_for_one_text_or_a_list(post, pairing, served):
+    blanked = [f"{text} ___ here." for text in TEXTS]
+    fills = post("/fill", text=blanked, top=2, max_tokens=3)
+    assert [each["input"] for each in fills] == blanked
+    expected = [[fill.text for fill in each] for each in pairing.fill(blanked, top=2, max_tokens=3)]
+    assert [[fill["text"] for fill in each["fills"]] for each in fills] == expected
+    assert {fill["blanks"][0] for fill in post("/fill", text="It ___.", choices=["is", "was"])["fills"]} == {
+        "is",
+        "was",
+    }
+
+    settings = {"max_tokens": 6, "seed": 3}
+    assert post("/generate", text=TEXTS[0], **settings) == {
+        "input": TEXTS[0],
+        "text": pairing.generate(TEXTS[0], **settings),
+    }
+    drawn = post("/generate", text=TEXTS, samples=2, **settings)
+    assert [each["texts"] for each in drawn] == pairing.generate(TEXTS, samples=2, **settings)
+
+    assert post("/score", text=TEXTS[0])["logprob"] == pytest.approx(pairing.score(TEXTS[0]).logprob)
+    assert post("/score", text=" it", given="A")["logprob"] == pytest.approx(pairing.score(" it", given="A").logprob)
+    assert post("/embed", text=TEXTS)[1]["embedding"] == pytest.approx(pairing.embed(TEXTS)[1].tolist())
+
+    classifier = hybrid.load(served.names.classifier, "cpu")
+    scores = [each["scores"] for each in post("/predict", text=TEXTS, pair="an object", model=served.names.classifier)]
+    assert scores == [pytest.approx(classifier.predict((text, "an object")).scores, abs=1e-5) for text in TEXTS]
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status", "param", "message"),
+    [
+        ("/fill", {"text": "No blank"}, 400, None, "has no blank"),
+        ("/fill", {"text": "A ___", "tpo": 1}, 400, "tpo", "no parameter 'tpo'"),
+        ("/fill", {"text": "A ___ " * 13}, 400, "text", "13 blanks"),
+        ("/fill", {"text": "A ___", "length": "3-90"}, 400, "length", "at most 48 tokens"),
+        ("/fill", {}, 400, "text", "has no 'text'"),
+        ("/fill", ["A ___"], 400, None, "must be a JSON object"),
+        ("/generate", {"text": 7}, 400, "text", "should be a valid string, or should be a valid list"),
+        ("/generate", {"text": ["A", " "]}, 400, "text", "text[1]: The text is empty"),
+        ("/generate", {"text": "A", "max_tokens": 301}, 400, "max_tokens", "less than or equal to 300"),
+        ("/generate", {"text": "A", "top_p": 2}, 400, None, "top_p is 2"),
+        ("/generate", {"text": "A", "samples": 2, "temperature": 0}, 400, "samples", "would be the same"),
+        ("/embed", {"text": "a" * 4001}, 400, "text", "limit here is 4,000"),
+        ("/embed", {"text": ["a"] * 65}, 400, "text", "1 to 64"),
+        ("/embed", {"text": []}, 400, "text", "1 to 64"),
+        ("/embed", {"text": "a" * 1_000_001}, 413, None, "1,000,000 bytes"),
+        ("/embed", {"text": "a", "model": "some/other"}, 404, "model", "isn't served here"),
+        ("/score", {"text": ["a" * 500] * 9}, 400, "text", "4,500 characters in all"),
+        ("/predict", {"text": "a"}, 400, None, "no task"),
+        ("/predict", {"text": ["a", "b"], "pair": ["c"]}, 400, "pair", "one each"),
+        ("/summarise", {"text": "a"}, 404, None, "/openapi.json"),
+    ],
+)
+def test_a_refusal_names_its_cause(served, route, body, status, param, message):
+    response = served.http.post(route, json=body)
+    error = response.json()["error"]
+    assert (response.status_code, error["param"]) == (status, param) and message in error["message"]
+
+
+@pytest.mark.parametrize("content", [b"{", b"\xff", rb'{"text": "\ud800"}', rb'{"text": "a", "\ud800": 1}'])
+def test_a_broken_body_is_the_clients_fault(served, content):
+    response = served.http.post("/embed", content=content, headers={"Content-Type": "application/json"})
+    assert response.status_code == 400 and response.json()["error"]["message"]
+
+
+def test_a_chunked_body_is_held_to_the_limit_too(served):
+    chunks = (b" " * 100_000 for _ in range(11))
+    assert served.http.post("/embed", content=chunks, headers={"Content-Type": "application/json"}).status_code == 413
+
+
+def test_no_text_is_cut_unasked(served):
+    long = {"text": "The name is bound. " * 20}
+    for route, model in ("/embed", served.names.sentences), ("/predict", served.names.classifier):
+        assert "over the 32 tokens" in served.http.post(route, json=long | {"model": model}).json()["error"]["message"]
+    assert "label" in served.http.post("/predict", json=long | {"model": served.names.classifier, "keep": "end"}).json()
+
+
+def test_only_health_needs_no_key(served):
+    with httpx.Client(base_url=served.address, trust_env=False) as stranger:
+        assert stranger.get("/health").json()["limits"]["waiting"] == limits.WAITING
+        for headers in {}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer é".encode()}:
+            assert stranger.post("/embed", json={"text": "a"}, headers=headers).status_code == 401
+        assert stranger.get("/v1/models").status_code == stranger.get("/openapi.json").status_code == 401
+    assert "/fill" in served.http.get("/openapi.json").json()["paths"]
+    with pytest.raises(HybridError, match="API key is empty"):
+        build_app(api_key="")
+
+
+def test_it_listens_on_this_machine_alone_and_refuses_a_port_that_is_taken():
+    with listen() as first, pytest.raises(HybridError, match="it is taken"):
+        assert first.getsockname()[0] == "127.0.0.1"
+        listen(port=first.getsockname()[1])
