@@ -20,17 +20,23 @@ def compare(
     out: Annotated[Path, typer.Option(help="For the runs and the plot. The same command resumes.", show_default=False)],
     corpus: Corpus = None,
     json: Json = False,
-    text_column: Annotated[str, option("Task", "The column of its texts, if it isn't 'text'.")] = "text",
-    label_column: Annotated[str, option("Task", "The column of its labels, if it isn't 'label'.")] = "label",
+    text_column: Annotated[str, option("Task", "The column of its texts.")] = "text",
+    label_column: Annotated[str, option("Task", "The column of its labels.")] = "label",
     objectives: Annotated[
         list[str] | None,
         option("Training", "May be repeated. By default, five kinds of mlm, rtd and clm.", "--objective"),
     ] = None,
     presets: Annotated[
-        list[str] | None, option("Training", "A size, encoder-tiny by default. May be repeated.", "--preset")
+        list[str] | None,
+        option(
+            "Training",
+            "encoder-tiny, encoder-small or encoder-base. May be repeated.",
+            "--preset",
+            default="encoder-tiny",
+        ),
     ] = None,
-    seeds: Annotated[int, option("Training", "Runs of each; 3 by default.")] = 3,
-    steps: Annotated[int, option("Training", "Each run's compute, in steps of plain mlm; 300 by default.")] = 300,
+    seeds: Annotated[int, option("Training", "Runs of each.")] = 3,
+    steps: Annotated[int, option("Training", "Each run's compute, in steps of plain mlm.")] = 300,
     batch_tokens: BatchTokens = None,
     lr: Lr = None,
     device: Annotated[str, option("Hardware", "auto, cpu or cuda.")] = "auto",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hybrid.cli.options import Column, Encoding, File, Json, SkipBroken, Text, option
-from hybrid.cli.streams import Texts, printable, show_json
+from hybrid.cli.streams import Texts, printable, show_json, with_columns
 from hybrid.errors import HybridError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def corrupt(
     json: Json = False,
 ) -> None:
     """Show what a model would see of a text in training, and what it would predict."""
-    texts = Texts(text, file, column, encoding, skip_broken)
+    texts = Texts(text, file, column, encoding, skip_broken, json)
     from hybrid.objectives import format_for
     from hybrid.objectives.preview import preview
     from hybrid.storage import load_bundle
@@ -47,10 +47,11 @@ def corrupt(
             raise HybridError(f"The text has {len(text):,} characters. Shorten it to {LONGEST_TEXT:,} or fewer.")
         return preview(text, own or format_for(objective or "span", word_tokenizer(text), LONGEST), objective, seed)
 
-    for _, shown in texts.run(lambda chunk: [one(each) for each in chunk]):
+    for source, shown in texts.run(lambda chunk: [one(each) for each in chunk]):
         if json:
             sides = {"source": shown.source, "target": shown.target}
-            show_json({side: [piece._asdict() for piece in pieces] for side, pieces in sides.items()})
+            record = {side: [piece._asdict() for piece in pieces] for side, pieces in sides.items()}
+            show_json(with_columns(source, record))
         else:
             _show(shown)
 

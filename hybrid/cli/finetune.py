@@ -7,12 +7,12 @@ import typer
 
 import hybrid
 from hybrid.cli import training_options as flags
-from hybrid.cli.options import Json, ModelName, option
+from hybrid.cli.options import OWN, Json, ModelName, option
 from hybrid.cli.streams import show, show_json
 
 
 def _column(role: str) -> Any:
-    return option("Columns", f"The column to read as {role}.")
+    return option("Columns", f"The column to read as {role}.", default=role.partition(";")[0])
 
 
 def finetune(
@@ -23,17 +23,18 @@ def finetune(
     config: Annotated[str | None, typer.Option(help="A TOML file of these settings. Flags override it.")] = None,
     json: Json = False,
     model: ModelName = None,
-    train: Annotated[str | None, option("Model", "Which weights: all or lora; for seq2seq, decoder too.")] = None,
-    lora_rank: Annotated[int | None, option("Model", "The rank for --train lora.")] = None,
-    dropout: Annotated[float | None, option("Model", "In place of the model's own rate.")] = None,
-    eval_data: Annotated[list[Path] | None, option("Data", "Held-out rows, in place of a split.")] = None,
-    held_out: Annotated[float | None, option("Data", "The share of rows to hold out; a tenth by default.")] = None,
-    max_length: Annotated[
-        int | None, option("Data", "The most tokens to read at once; the model's by default.")
+    train: Annotated[
+        str | None,
+        option("Model", "Which weights: all or lora; for seq2seq, decoder too.", default="all, or an adapter"),
     ] = None,
-    keep: Annotated[str | None, option("Data", "Which end of a longer text: start (the default) or end.")] = None,
-    regression: Annotated[bool | None, option("Data", "Whether labels are amounts; by default, if not whole.")] = None,
-    encoding: Annotated[str | None, option("Data", "The files' encoding, if it isn't detected.")] = None,
+    lora_rank: flags.LoraRank = None,
+    dropout: flags.Dropout = None,
+    eval_data: Annotated[list[Path] | None, option("Data", "Held-out rows, in place of a split.")] = None,
+    held_out: Annotated[float | None, option("Data", "The share of rows to hold out.", default="0.1")] = None,
+    max_length: Annotated[int | None, option("Data", "The most tokens to read at once.", default=OWN)] = None,
+    keep: Annotated[str | None, option("Data", "Which end of a longer text: start or end.", default="start")] = None,
+    regression: Annotated[bool | None, option("Data", "Whether labels are amounts.", default="if not whole")] = None,
+    encoding: Annotated[str | None, option("Data", "The files' encoding.", default="detected")] = None,
     skip_broken: Annotated[bool | None, option("Data", "Count broken rows and go on.", "--skip-broken")] = None,
     text_column: Annotated[str | None, _column("text")] = None,
     text_pair_column: Annotated[str | None, _column("text_pair")] = None,
@@ -47,7 +48,7 @@ def finetune(
     target_column: Annotated[str | None, _column("target")] = None,
     steps: flags.Steps = None,
     minutes: flags.Minutes = None,
-    epochs: Annotated[float | None, option("Training", "Or for this many passes; three by default.")] = None,
+    epochs: Annotated[float | None, option("Training", "Or for this many passes.", default="3")] = None,
     batch_tokens: flags.BatchTokens = None,
     optimizer: flags.Optimizer = None,
     lr: flags.Lr = None,
@@ -69,7 +70,10 @@ def finetune(
     tensorboard: flags.Tensorboard = None,
     quiet: flags.Quiet = None,
 ) -> None:
-    """Fine-tune a model on labelled data, and keep its best checkpoint."""
+    """Fine-tune a model on labelled data, and keep its best checkpoint.
+
+    A step has about 16 examples, and --lr is 5e-5 for a base-sized encoder, 3e-4 for a T5 and 1e-3 for a LoRA.
+    """
     given = {name: value for name, value in locals().items() if value is not None}
     from hybrid.finetuning.settings import read_settings
     from hybrid.text.paths import corpus_files

@@ -6,14 +6,17 @@ from typing import Annotated, Any
 import typer
 
 
-def option(panel: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False)
+def option(panel: str, help: str, *names: str, default: str = "") -> Any:
+    """`default` says in words what a flag comes to when it is None."""
+    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=default or True)
 
+
+OWN = "the model's own"
 
 Text = Annotated[str | None, typer.Argument(help="The text. With none, --file or standard input.", show_default=False)]
 File = Annotated[Path | None, option("Input", "A file of one text a line, or a table with a text column.")]
-Column = Annotated[str | None, option("Input", "The column that holds a table's text.")]
-Encoding = Annotated[str | None, option("Input", "The file's encoding, if it isn't detected.")]
+Column = Annotated[str | None, option("Input", "The column that holds a table's text.", default="text, or the like")]
+Encoding = Annotated[str | None, option("Input", "The file's encoding.", default="detected")]
 SkipBroken = Annotated[bool, option("Input", "Count the rows that can't be used, and go on.", "--skip-broken")]
 Json = Annotated[bool, typer.Option("--json", help="Print a line of JSON for each result.")]
 

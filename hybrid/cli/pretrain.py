@@ -8,28 +8,39 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hybrid.cli import training_options as flags
-from hybrid.cli.options import option
+from hybrid.cli.options import OWN, option
 
 if TYPE_CHECKING:
     from hybrid.training.recipe import Stage
 
 
+PRESETS = (
+    "t5-tiny, t5-small, t5-base, encoder-tiny, encoder-small, encoder-base, gpt-tiny, gpt-small, gpt-base, bart-tiny, "
+    "electra-tiny"
+)
+RECIPES = "domain, story, cross, cross-gpu"
+OBJECTIVES = "mlm, span, phrases, blanks, bart, prefix, clm, rtd, ul2"
+
 Corpus = Annotated[
     list[str] | None,
     typer.Argument(help="Files, folders or patterns. With none, Python's own documentation.", show_default=False),
 ]
-Config = Annotated[str | None, typer.Option(help="A TOML recipe, or a preset's name. Flags override it.")]
+Config = Annotated[str | None, typer.Option(help=f"A TOML recipe, or one of: {RECIPES}. Flags override it.")]
 ModelName = Annotated[str | None, option("Model", "Train this model further: a hub name or a folder.")]
 Encoder = Annotated[str | None, option("Model", "Pair this encoder with a decoder, and train the pair.")]
-Decoder = Annotated[str | None, option("Model", "aligned (the default), cross, shared, or a GPT-2's name.")]
-Preset = Annotated[str | None, option("Model", "Start from scratch, as in t5-tiny.")]
-Column = Annotated[str | None, option("Corpus", "The column that holds a table's text.")]
-Encoding = Annotated[str | None, option("Corpus", "The files' encoding, if it isn't detected.")]
-Unit = Annotated[str | None, option("Corpus", "One text of a plain file: line (the default), paragraph or file.")]
+Decoder = Annotated[str | None, option("Model", "aligned, cross, shared, or a causal model's name.", default="aligned")]
+Preset = Annotated[str | None, option("Model", f"Start from scratch, from a TOML file or one of: {PRESETS}.")]
+Column = Annotated[
+    str | None, option("Corpus", "The column that holds a table's text, or its input_ids.", default="text, or the like")
+]
+Encoding = Annotated[str | None, option("Corpus", "The files' encoding.", default="detected")]
+Unit = Annotated[str | None, option("Corpus", "One text of a plain file: line, paragraph or file.", default="line")]
 SkipBroken = Annotated[bool | None, option("Corpus", "Count broken rows and go on.", "--skip-broken")]
-MaxLength = Annotated[int | None, option("Corpus", "Split texts into documents of at most this many tokens.")]
+MaxLength = Annotated[
+    int | None, option("Corpus", "Split texts into documents of at most this many tokens.", default="128 to 256")
+]
 EvalCorpus = Annotated[list[str] | None, option("Corpus", "Held-out text, in place of a split. May be repeated.")]
-Cache = Annotated[Path | None, option("Corpus", "Where tokenised corpora are kept.")]
+Cache = Annotated[Path | None, option("Corpus", "Where tokenised corpora are kept.", default="~/.cache/hybrid/corpora")]
 
 
 def pretrain(
@@ -40,21 +51,26 @@ def pretrain(
     encoder: Encoder = None,
     decoder: Decoder = None,
     preset: Preset = None,
-    train: Annotated[str | None, option("Model", "Which weights: all, decoder or lora.")] = None,
-    lora_rank: Annotated[int | None, option("Model", "The rank for --train lora.")] = None,
-    dropout: Annotated[float | None, option("Model", "In place of the model's own rate.")] = None,
+    train: Annotated[
+        str | None, option("Model", "Which weights: all, decoder or lora.", default="all, or an adapter")
+    ] = None,
+    lora_rank: flags.LoraRank = None,
+    dropout: flags.Dropout = None,
     column: Column = None,
     encoding: Encoding = None,
     unit: Unit = None,
     skip_broken: SkipBroken = None,
     max_length: MaxLength = None,
     eval_corpus: EvalCorpus = None,
-    eval_tokens: Annotated[int | None, option("Corpus", "The most tokens to hold out; 0 for none.")] = None,
+    eval_tokens: Annotated[
+        int | None, option("Corpus", "The most tokens to hold out; 0 for none.", default="four steps' worth")
+    ] = None,
     cache: Cache = None,
+    stream: Annotated[bool | None, option("Corpus", "Read it as it is needed, with no cache.", "--stream")] = None,
     steps: flags.Steps = None,
     minutes: flags.Minutes = None,
-    epochs: Annotated[float | None, option("Training", "Or for this many passes; one by default.")] = None,
-    objective: Annotated[str | None, option("Training", "Such as span or mlm; the model's own by default.")] = None,
+    epochs: Annotated[float | None, option("Training", "Or for this many passes.", default="1")] = None,
+    objective: Annotated[str | None, option("Training", f"One of {OBJECTIVES}.", default=OWN)] = None,
     batch_tokens: flags.BatchTokens = None,
     optimizer: flags.Optimizer = None,
     lr: flags.Lr = None,
@@ -80,7 +96,13 @@ def pretrain(
     tensorboard: flags.Tensorboard = None,
     quiet: flags.Quiet = None,
 ) -> None:
-    """Pretrain a model on a corpus, by denoising."""
+    """Pretrain a model on a corpus, by denoising.
+
+    An aligned pairing trains its adapter, at --lr 2e-3 with --batch-tokens 1024 and --max-length 128.
+    A guided pairing is the same at 1e-3, and trains a LoRA on its causal model too.
+    Other pretrained models train every weight, at 5e-5 (3e-4 for a T5, 1e-4 for a cross pairing) with 2048 and 256.
+    A preset has its own.
+    """
     stages = _stages(locals())
     from hybrid.cli.stages import run_stages
 

@@ -2,9 +2,10 @@
 
 import json
 import logging
+import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from hybrid.cli.jobs import OnBroken, run_job
 from hybrid.errors import HybridError
 from hybrid.text.files import Placed, placed_texts, plain_texts, sniffed_format
 from hybrid.text.paths import corpus_files
+from hybrid.text.row_text import RowText
 
 R = TypeVar("R")
 
@@ -29,6 +31,7 @@ class Texts:
     column: str | None
     encoding: str | None
     skip_broken: bool = False
+    other_columns: bool = False  # whether a table's texts come with the rest of their rows
 
     def __post_init__(self) -> None:
         if self.text is not None and self.file is not None:
@@ -47,7 +50,8 @@ class Texts:
 
     def _read(self, on_broken: OnBroken) -> Placed:
         if self.file is not None:
-            yield from placed_texts(self.file, column=self.column, encoding=self.encoding, on_broken=on_broken)
+            reading: dict[str, Any] = {"column": self.column, "encoding": self.encoding, "on_broken": on_broken}
+            yield from placed_texts(self.file, other_columns=self.other_columns, **reading)
             return
         name = "standard input"
         with decoded(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), name, self.encoding) as file:
@@ -68,6 +72,35 @@ def one_line(text: str) -> str:
 
 def show(text: str, end: str = "\n") -> None:
     typer.echo(printable(text) + end, nl=False, color=True)
+
+
+def show_result(source: str | tuple[str, ...], result: Mapping[str, Any]) -> None:
+    """A line of JSON: the other columns of the input's row, the input, and the result."""
+    show_json(with_columns(source if isinstance(source, str) else source[0], {"input": source, **result}))
+
+
+def with_columns(source: str, record: Mapping[str, Any]) -> dict[str, Any]:
+    """A column with the name of one of the record's keys, such as a true `label`, becomes `input_label`."""
+    columns, kept = source.columns if isinstance(source, RowText) else {}, {}
+    for name, value in columns.items():
+        free = name
+        while free in record or free in kept or (free != name and free in columns):
+            free = f"input_{free}"
+        kept[free] = _as_json(value)
+    return kept | dict(record)
+
+
+def _as_json(value: Any) -> Any:
+    """Parquet has dates, decimals and NaN, which JSON lacks."""
+    if isinstance(value, Mapping):
+        return {str(name): _as_json(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(each) for each in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def show_json(record: Any) -> None:

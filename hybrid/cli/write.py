@@ -1,10 +1,10 @@
 """`hybrid fill` and `generate`."""
 
-from dataclasses import asdict
 from typing import Annotated, Any
 
 import hybrid
 from hybrid.cli.options import (
+    OWN,
     Backend,
     Column,
     Device,
@@ -18,16 +18,23 @@ from hybrid.cli.options import (
     Text,
     option,
 )
-from hybrid.cli.streams import Texts, one_line, show, show_json
+from hybrid.cli.streams import Texts, one_line, show, show_result
+from hybrid.records import fill_record
 from hybrid.text.blanks import Blanked
 
-Beams = Annotated[int | None, option("Search", "The width of the beam search.")]
-Rescore = Annotated[
-    bool | None, option("Search", "Whether an aligned pairing's encoder ranks the best fills anew. It does by default.")
+Beams = Annotated[
+    int | None, option("Search", "The width of the beam search.", default="4 to 8 for a fill, or the model's own")
 ]
-Seed = Annotated[int | None, option("Sampling", "Makes a sample repeatable.")]
-MinTokens = Annotated[int | None, option("Search", "The fewest tokens to write.")]
-MaxTokens = Annotated[int | None, option("Search", "The most tokens to write.")]
+Rescore = Annotated[
+    bool | None, option("Search", "Whether an aligned pairing's encoder ranks the best fills anew.", default="rescore")
+]
+Seed = Annotated[int | None, option("Sampling", "Makes a sample repeatable.", default="a new one each time")]
+MinTokens = Annotated[
+    int | None, option("Search", "The fewest tokens to write.", default="1 for a fill, or the model's own")
+]
+MaxTokens = Annotated[
+    int | None, option("Search", "The most tokens to write.", default="12 to 48 for a fill; the model's own, or 60")
+]
 
 
 def fill(
@@ -41,16 +48,18 @@ def fill(
         list[str] | None,
         option("Search", "word, phrase, sentence, or words as in 3-5. Once for all blanks or for each; '' is free."),
     ] = None,
-    top: Annotated[int | None, option("Search", "Show this many fills, each after its log-probability.")] = None,
+    top: Annotated[
+        int | None, option("Search", "Show this many fills, each after its log-probability.", default="1")
+    ] = None,
     beams: Beams = None,
     rescore: Rescore = None,
     min_tokens: MinTokens = None,
     max_tokens: MaxTokens = None,
-    blank: Annotated[str | None, option("Search", "What marks a blank, in place of ___.")] = None,
+    blank: Annotated[str | None, option("Search", "What marks a blank.", default="___")] = None,
     choices: Annotated[
         list[str] | None, option("Search", "Rank only these, as in 'went|has gone'. Once for each blank; '' is free.")
     ] = None,
-    temperature: Annotated[float | None, option("Sampling", "Above 0, the fills are drawn.")] = None,
+    temperature: Annotated[float | None, option("Sampling", "Above 0, the fills are drawn.", default="0")] = None,
     seed: Seed = None,
     model: ModelName = None,
     device: Device = "auto",
@@ -59,7 +68,7 @@ def fill(
     quantize: Quantize = "auto",
 ) -> None:
     """Fill the blanks (___) of a text."""
-    texts = Texts(text, file, column, encoding, skip_broken)
+    texts = Texts(text, file, column, encoding, skip_broken, json)
     if text is not None:
         Blanked.parse(text, blank)  # refuse it before a model is downloaded
     loaded = hybrid.load(model, device, dtype, backend, quantize)
@@ -69,7 +78,7 @@ def fill(
     lists = [each.split("|") if each else None for each in choices] if choices else None
     for source, fills in texts.run(lambda chunk: loaded.fill(chunk, choices=lists, **settings)):
         if json:
-            show_json({"input": source, "fills": [asdict(each) for each in fills]})
+            show_result(source, fill_record(fills))
         else:
             for each in fills:
                 filled = one_line(each.text) if text is None else each.text
@@ -85,25 +94,35 @@ def generate(
     json: Json = False,
     max_tokens: MaxTokens = None,
     min_tokens: MinTokens = None,
-    mode: Annotated[str | None, option("Search", "continue or answer; by default, what the model learned.")] = None,
+    mode: Annotated[str | None, option("Search", "continue or answer.", default=OWN)] = None,
     stop: Annotated[list[str] | None, option("Search", "Stop before this string. May be repeated.")] = None,
     beams: Beams = None,
-    length_penalty: Annotated[float | None, option("Search", "Higher favours longer beams.")] = None,
-    temperature: Annotated[float | None, option("Sampling", "0 is greedy.")] = None,
-    top_k: Annotated[int | None, option("Sampling", "Sample from this many tokens; 0 for all.")] = None,
-    top_p: Annotated[float | None, option("Sampling", "Sample from this share of the probability.")] = None,
-    repetition_penalty: Annotated[float | None, option("Sampling", "Above 1 discourages repeated tokens.")] = None,
-    no_repeat_ngram: Annotated[int | None, option("Sampling", "Never repeat a run of this many tokens.")] = None,
+    length_penalty: Annotated[float | None, option("Search", "Higher favours longer beams.", default=OWN)] = None,
+    temperature: Annotated[float | None, option("Sampling", "0 is greedy.", default=OWN)] = None,
+    top_k: Annotated[int | None, option("Sampling", "Sample from this many tokens; 0 for all.", default=OWN)] = None,
+    top_p: Annotated[
+        float | None, option("Sampling", "Sample from this share of the probability.", default=OWN)
+    ] = None,
+    repetition_penalty: Annotated[
+        float | None, option("Sampling", "Above 1 discourages repeated tokens.", default=OWN)
+    ] = None,
+    no_repeat_ngram: Annotated[
+        int | None, option("Sampling", "Never repeat a run of this many tokens.", default=OWN)
+    ] = None,
     seed: Seed = None,
-    samples: Annotated[int | None, option("Sampling", "Write this many for each text.")] = None,
+    samples: Annotated[int | None, option("Sampling", "Write this many for each text.", default="1")] = None,
     model: ModelName = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     backend: Backend = "auto",
     quantize: Quantize = "auto",
 ) -> None:
-    """Continue a text or, with a T5 or a BART, answer it. A setting that is left out is the model's own."""
-    texts = Texts(text, file, column, encoding, skip_broken)
+    """Continue a text or, with a T5 or a BART, answer it.
+
+    A pairing samples, with --temperature 0.6, --top-k 30, --top-p 0.95, --repetition-penalty 1.1 and
+    --no-repeat-ngram 4. A checkpoint with no settings of its own is greedy.
+    """
+    texts = Texts(text, file, column, encoding, skip_broken, json)
     settings: dict[str, Any] = {
         "max_tokens": max_tokens,
         "min_tokens": min_tokens,
@@ -125,7 +144,7 @@ def generate(
         return show("")
     for source, written in texts.run(lambda chunk: loaded.generate(chunk, samples=samples, **settings)):
         if json:
-            show_json({"input": source, "text" if samples is None else "texts": written})
+            show_result(source, {"text" if samples is None else "texts": written})
         elif samples is not None:
             show("\n".join(map(one_line, written)))
         else:
