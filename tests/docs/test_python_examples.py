@@ -19,6 +19,7 @@ HUB_NAME = re.compile(r"(?!runs/)[\w-]+/[\w.-]*(bert|t5|bart|gpt2|minilm|mpnet|e
 FILE_NAME = re.compile(r"[\w/-]+(/|\.(txt|csv|jsonl|json|conll))")
 FAMILIES = "modernbert", "roberta", "distilbert", "flan", "t5", "bart", "gpt2"  # the first in a name wins, else bert
 ADDRESS = "http://127.0.0.1:7860"
+API_ADDRESS = "http://127.0.0.1:8000/v1"
 
 
 def rows():
@@ -67,6 +68,12 @@ def run_page(tiny, open_tiny, tmp_path, monkeypatch):
             page = build_page(Shelf(["shipped"], ""))
             stack.callback(page.close)
             return serve(page, "127.0.0.1", block=False)
+        elif constant == API_ADDRESS:
+            from hybrid.serve import build_app
+            from hybrid.serve.server import in_background
+
+            open_tiny("modernbert+aligned").save("runs/mine")
+            return stack.enter_context(in_background(build_app(["runs/mine"]))) + "/v1"
         return constant
 
     def run(page):
@@ -81,6 +88,8 @@ def run_page(tiny, open_tiny, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(vars(hybrid), "load", load)
+    monkeypatch.setitem(vars(hybrid), "evaluate", partial(hybrid.evaluate, passages=2))
+    monkeypatch.setattr("hybrid.storage.pushing.push_bundle", lambda *_: None)  # tests/sharing has a hub to push to
     for name in "pretrain", "finetune":
         monkeypatch.setitem(vars(hybrid), name, partial(briefly, getattr(hybrid, name)))
     with ExitStack() as stack:
