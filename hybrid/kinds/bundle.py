@@ -10,6 +10,7 @@ from torch import Tensor
 from hybrid.decoding.session import Session
 from hybrid.errors import HybridError
 from hybrid.families.architecture import Architecture
+from hybrid.kinds.provenance import Provenance
 from hybrid.nn.lora import add_lora, drop_untrained_lora, merge_lora
 from hybrid.nn.network import Network
 from hybrid.nn.pooling import Pooling
@@ -62,6 +63,7 @@ class Bundle:
     writes_in_int8: bool = False  # whatever `precision` is, which then holds for scores and embeddings
     pooling: Pooling | None = None  # a sentence model's own way from token vectors to a text's
     tuning: Tuning = field(default_factory=Tuning)
+    provenance: Provenance = field(default_factory=Provenance)
     lineage: tuple[Sequence[float], ...] = ()  # sketches of the weights before and after each run that trained them
 
     updates: int = 0  # how often training has changed its weights in this process

@@ -66,4 +66,5 @@ def encoder_of(bundle: Bundle) -> Encoder:
     if family.encoder_architecture:
         config |= {"architectures": [family.encoder_architecture], "is_encoder_decoder": False}
     format = OneMask(bundle.format.source_tokenizer, stack.config.max_length, stack.config.vocabulary)
-    return Encoder(bundle.name, EncoderNetwork(stack), format, config, tuning=bundle.tuning)
+    network = EncoderNetwork(stack)
+    return Encoder(bundle.name, network, format, config, tuning=bundle.tuning, provenance=bundle.provenance)

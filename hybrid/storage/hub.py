@@ -58,7 +58,7 @@ def local_folder(name: str | os.PathLike[str]) -> Path | None:
 
 def cached_folder(name: str, revision: str | None = None) -> Path | None:
     with suppress(LocalEntryNotFoundError, HFValidationError):
-        for file in "config.json", ADAPTER_CONFIG:
+        for file in DESCRIPTIONS:
             found = hub.try_to_load_from_cache(name, file, revision=revision)
             if isinstance(found, str) and _is_whole(Path(found).parent):
                 return Path(found).parent
@@ -66,6 +66,13 @@ def cached_folder(name: str, revision: str | None = None) -> Path | None:
 
 
 def _is_whole(folder: Path) -> bool:
+    manifest = read_json(folder / MANIFEST)
+    if not all((folder / name).exists() for name in OUR_WEIGHTS if name in manifest.get("files", ())):
+        return False
+    if "causal" in manifest.get("files", ()) and not _is_whole(folder / "causal"):
+        return False
+    if "encoder" in manifest:  # a pairing that was pushed without its encoder
+        return True
     if (folder / ADAPTER_CONFIG).is_file():
         return bool(weight_files(folder, ADAPTER_WEIGHTS)) and has_all_modules(folder)
     weights = weight_files(folder)
@@ -142,6 +149,11 @@ def _needed_files(name: str, revision: str | None) -> dict[str, int]:
         raise _gated(name) from None
     except Exception as error:  # whichever HTTP client the hub library uses
         refused = isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404)
+        if refused and revision:
+            raise HybridError(
+                f"The Hugging Face hub offers no revision '{revision}' of '{name}'. Check both; a private model needs "
+                "`hf auth login`."
+            ) from None
         if refused or isinstance(error, HFValidationError):
             raise HybridError(
                 f"'{name}' is neither a folder nor a model that the Hugging Face hub offers. Check the spelling, as in "

@@ -16,6 +16,7 @@ from hybrid.storage.checkpoints import open_checkpoint
 from hybrid.storage.folders import read_manifest
 from hybrid.storage.hub import cached_folder, download, local_folder
 from hybrid.storage.origins import open_origin
+from hybrid.storage.provenance import read_provenance
 from hybrid.storage.sentence import read_pooling
 from hybrid.storage.shipped import DEFAULT, SMALL, shipped_folder, shown_name
 from hybrid.storage.weights import fingerprint, load_extra_weights
@@ -25,11 +26,13 @@ log = logging.getLogger("hybrid")
 Name = str | os.PathLike[str] | None
 
 
-def load_bundle(name: Name = None) -> Bundle:
+def load_bundle(name: Name = None, revision: str | None = None) -> Bundle:
     """Open a model on the CPU; with no name, the shipped pairing."""
     name = _default() if name is None else name
     local = shipped_folder(name) or local_folder(name)
-    folder = local or download(str(name))
+    if local and revision is not None:
+        raise HybridError(f"revision is for a model on the hub, and {name} isn't one. Leave it out.")
+    folder = local or download(str(name), revision)
     manifest = read_manifest(folder)
     _announce(name, manifest)
     if "encoder" in manifest:
@@ -46,6 +49,8 @@ def load_bundle(name: Name = None) -> Bundle:
     bundle.tuning = build(Tuning, manifest.get("tuning", {}), str(folder))
     bundle.pooling = read_pooling(folder) or bundle.pooling
     bundle.name, bundle.shipped = shown_name(name), shipped_folder(name) is not None
+    bundle.provenance = read_provenance(manifest, bundle.name, local)
+    bundle.name += f"@{revision}" if revision else ""
     bundle.defaults = manifest.get("defaults", bundle.defaults)
     bundle.fresh = manifest.get("fresh", False)
     return bundle

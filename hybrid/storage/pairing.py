@@ -55,7 +55,8 @@ def pair_bundle(encoder: Bundle, decoder: Decoder = "aligned", rank: int = 8, gu
     else:
         paired = cross(paired, causal, shared=decoder == "shared")
     name = f"{encoder.name} + {causal.name if causal else f'{decoder} decoder'}"
-    return replace(paired, name=name, defaults=defaults, shipped=False)
+    provenance = encoder.provenance.with_decoder(causal.provenance) if causal else encoder.provenance
+    return replace(paired, name=name, defaults=defaults, shipped=False, provenance=provenance)
 
 
 def _causal(decoder: Decoder) -> Bundle:
