@@ -3,7 +3,7 @@
 import logging
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ from hybrid.text.unspellable import Unspellable
 
 log = logging.getLogger("hybrid")
 
-Row = str | Mapping[str, Any]
+Row = str | Mapping[str, Any] | Example
 
 
 class Collator:
@@ -48,9 +48,16 @@ class Collator:
         device = "cpu" if torch.utils.data.get_worker_info() else self.device
         return {name: tensor.to(device) for name, tensor in pack(self.examples(rows)).items()}
 
-    def examples(self, rows: Sequence[Row]) -> list[Example]:
+    def fixed(self, rows: Iterable[Row], seed: int = 0) -> list[Example]:
+        """The rows with their blanks drawn once, for an `eval_dataset`. The collator passes these on as they are."""
+        return self.examples(rows if isinstance(rows, str | Mapping) else list(rows), seed)
+
+    def examples(self, rows: Sequence[Row] | Mapping[str, Any], seed: int | None = None) -> list[Example]:
         if isinstance(rows, str | Mapping):
             raise HybridError(f"A batch is a list of texts or rows, not a {type(rows).__name__}. Put it in a list.")
+        if fixed := [row for row in rows if isinstance(row, Example)]:
+            others = [row for row in rows if not isinstance(row, Example)]
+            return fixed + self.examples(others, seed) if others else fixed
         warned = self.unspellable.count > 0
         usable = [tokens for tokens in map(self.tokens, rows) if len(tokens) >= 2]
         if not warned:
@@ -62,8 +69,10 @@ class Collator:
         self.skipped += len(rows) - len(usable)
 
         documents = [part for tokens in usable for part in self.split(tokens)]
-        drawn = int(torch.randint(1 << 62, ())) if self.rng is None or torch.utils.data.get_worker_info() else 0
-        rng = random.Random(drawn + (self.rng.getrandbits(62) if self.rng else 0))
+        if seed is None:
+            drawn = int(torch.randint(1 << 62, ())) if self.rng is None or torch.utils.data.get_worker_info() else 0
+            seed = drawn + (self.rng.getrandbits(62) if self.rng else 0)
+        rng = random.Random(seed)
         return self.objective(documents, [rng.getrandbits(63) for _ in documents], self.format, Sampler())
 
     def tokens(self, row: Any) -> list[int]:
