@@ -10,7 +10,7 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.settings import build, spelled, suggest
 from hybrid.training.settings import LENGTHS, SHORTEST_MAX_LENGTH, Settings, checked
 
-PRETRAINING_ONLY = {"objective", "eval_tokens", "eval_corpus", "column", "unit", "cache", "prompts"}
+PRETRAINING_ONLY = {"objective", "eval_tokens", "eval_corpus", "column", "unit", "cache", "prompts", "stream"}
 EPOCHS, FEWEST_STEPS = 3, 100
 STEP_EXAMPLES = {"classify": 16, "tag": 16, "answer": 16, "seq2seq": 8, "embed": 32}
 
