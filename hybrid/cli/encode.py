@@ -23,13 +23,14 @@ from hybrid.cli.options import (
     Text,
     option,
 )
-from hybrid.cli.streams import Texts, one_line, show, show_json
+from hybrid.cli.streams import Texts, one_line, show, show_json, show_result, with_columns
 from hybrid.errors import HybridError
+from hybrid.records import score_record
 
 log = logging.getLogger("hybrid")
 
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-SentenceModel = Annotated[str, option("Model", f"A hub name, a saved model or a run; {SENTENCE_MODEL} by default.")]
+SentenceModel = Annotated[str, option("Model", "A hub name, a saved model or a run.")]
 Instruction = Annotated[
     str | None, typer.Option(help="A task that the model reads before each text, and doesn't pool.")
 ]
@@ -53,12 +54,11 @@ def score(
     quantize: Quantize = None,
 ) -> None:
     """Print a text's pseudo-log-likelihood, in nats."""
-    texts = Texts(text, file, column, encoding, skip_broken)
+    texts = Texts(text, file, column, encoding, skip_broken, json)
     loaded = hybrid.load(model, device, dtype, backend, quantize)
     for source, result in texts.run(lambda chunk: loaded.score(chunk, given, whole_words)):
         if json:
-            words = [asdict(word) for word in result.words]
-            show_json({"input": source, "logprob": result.logprob, **asdict(result), "words": words})
+            show_result(source, score_record(result))
             continue
         show(f"{result.logprob:.3f}\t{one_line(source)}")
         for part in {"word": result.words, "token": result.tokens, None: []}[by]:
@@ -85,7 +85,7 @@ def embed(
     from hybrid.inference.embedding import Embedder, named_prompt
     from hybrid.text.vectors import save_vectors
 
-    texts = Texts(text, file, column, encoding, skip_broken)
+    texts = Texts(text, file, column, encoding, skip_broken, json)
     if out and out.suffix.lower() != ".npy":
         raise HybridError(f"--out is {out}, but the vectors are saved in NumPy's format. End its name with .npy.")
     if out and not out.parent.is_dir():
@@ -97,7 +97,7 @@ def embed(
             return log.info("Wrote %s, of %d × %d.", out, *shape)
         for source, vector in texts.run(embedder):
             if json:
-                show_json({"input": source, "embedding": vector.tolist()})
+                show_result(source, {"embedding": vector.tolist()})
             else:
                 show(" ".join(f"{value:.6g}" for value in vector.tolist()))
 
@@ -121,12 +121,12 @@ def search(
     """Print the texts nearest the query in meaning, best first, each after its similarity."""
     from hybrid.inference.similarity import document_embedder, nearest
 
-    texts = Texts(None, file, column, encoding, skip_broken)
+    texts = Texts(None, file, column, encoding, skip_broken, json)
     with document_embedder(hybrid.load(model, device, dtype, backend, quantize).bundle, instruction) as embedder:
         hits = nearest(embedder, query, texts.run(embedder), top, query_instruction)
     for hit in hits:
         if json:
-            show_json(asdict(hit))
+            show_json(with_columns(hit.text, asdict(hit)))
         else:
             show(f"{hit.similarity:.3f}\t{one_line(hit.text)}")
 
@@ -152,14 +152,14 @@ def cluster(
     from hybrid.inference.embedding import Embedder
     from hybrid.inference.similarity import check_grouping, group
 
-    texts = Texts(None, file, column, encoding, skip_broken)
+    texts = Texts(None, file, column, encoding, skip_broken, json)
     check_grouping(groups, seed)
     with Embedder(hybrid.load(model, device, dtype, backend, quantize).bundle, instruction) as embedder:
         sources, vectors = zip(*texts.run(embedder), strict=True)
     found = group(sources, torch.stack(vectors), groups, seed)
     for index, (source, label) in enumerate(zip(sources, found.labels, strict=True)):
         if json:
-            show_json({"input": source, "group": label, "typical": index == found.typical[label]})
+            show_result(source, {"group": label, "typical": index == found.typical[label]})
         else:
             show(f"{label}\t{one_line(source)}")
     for label, index in enumerate(found.typical):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, is_dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import hybrid
@@ -22,15 +22,15 @@ from hybrid.cli.options import (
     Text,
     option,
 )
-from hybrid.cli.streams import Texts, one_line, show, show_json
+from hybrid.cli.streams import Texts, one_line, show, show_result
 from hybrid.errors import HybridError
-from hybrid.text.files import read_records, sniffed_format
+from hybrid.records import prediction_record
+from hybrid.text.files import placed_texts, read_records, sniffed_format
 from hybrid.text.paths import corpus_files
+from hybrid.text.row_text import RowText
 
 if TYPE_CHECKING:
     from hybrid.finetuning import Predictor, TextSpan
-
-FIELDS = {"classify": "value", "tag": "entities", "detect": "words", "seq2seq": "text", "embed": "embedding"}
 
 
 def predict(
@@ -56,7 +56,7 @@ def predict(
     quantize: Quantize = None,
 ) -> None:
     """Classify, tag, answer or rewrite texts with a tuned model. An rtd model marks the words that look replaced."""
-    texts = Texts(text, file, column, encoding, skip_broken)
+    texts = Texts(text, file, column, encoding, skip_broken, json)
     table = any(sniffed_format(each, encoding) != "text" for each in corpus_files(file) or ())
     if pair_column and (pair is not None or not table):
         raise HybridError("--pair-column is for a table, in place of --pair. Name the table with --file.")
@@ -74,7 +74,7 @@ def predict(
             results = texts.run(lambda chunk: predictor(chunk if pair is None else [(each, pair) for each in chunk]))
         for source, result in results:
             if json:
-                show_json({"input": source, **_fields(predictor.task, result)})
+                show_result(source, prediction_record(predictor.task, result))
             else:
                 show(one_line(_line(predictor.task, source, result)))
 
@@ -94,17 +94,16 @@ def _pairs(predictor: Predictor, texts: Texts, columns: list[str]) -> Iterator[t
         rows = read_rows(
             texts.file, named, lambda it: LabeledRow(it.place, inputs(it, [*named]), None), texts.encoding, on_broken
         )
-        return ((row.place, row.input) for row in rows)
+        firsts: Iterator[tuple[str, str]] = iter(())  # the same rows again, with their other columns
+        if texts.file and texts.other_columns and _has(texts, columns):
+            reading: dict[str, Any] = {"column": columns[0], "encoding": texts.encoding, "on_broken": lambda _: None}
+            firsts = placed_texts(texts.file, other_columns=True, **reading)
+        for row in rows:
+            first = next((text for place, text in firsts if place == row.place), "")
+            others = first.columns if isinstance(first, RowText) else {}
+            yield row.place, (RowText.of(row.input[0], others, *columns), *row.input[1:])
 
     return run_job(read, predictor, texts.file, texts.skip_broken)
-
-
-def _fields(task: str, result: Any) -> dict[str, Any]:
-    if is_dataclass(result) and not isinstance(result, type):
-        return asdict(result)
-    if isinstance(result, list):
-        result = [asdict(span) for span in result]
-    return {FIELDS[task]: result.tolist() if task == "embed" else result}
 
 
 def _line(task: str, source: str, result: Any) -> str:

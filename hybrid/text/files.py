@@ -13,6 +13,7 @@ from hybrid.text import misreading
 from hybrid.text.frames import is_frame, rows_of
 from hybrid.text.json_files import OBJECT, json_rows, start_of, whole_json
 from hybrid.text.paths import corpus_files, format_of, one_file
+from hybrid.text.row_text import RowText
 from hybrid.text.tables import LONGEST_LINE, Broken, MissingColumnError, Rows, arrow_rows, csv_rows, lines, plain
 
 Corpus = str | Path | Iterable[Any]
@@ -76,8 +77,12 @@ def placed_texts(
     unit: Unit = "line",
     on_broken: OnBroken = None,
     prose: bool = False,
+    other_columns: bool = False,
 ) -> Placed:
-    """The texts of `read_texts`, each after its place. With `prose`, it warns of the first file that looks wrapped."""
+    """The texts of `read_texts`, each after its place. With `prose`, it warns of the first file that looks wrapped.
+
+    With `other_columns`, a table's texts are `RowText`s.
+    """
     files, which = corpus_files(corpus), f"Say which holds the text with {setting('column')}."
     if files is None:
         corpus = rows_of(corpus)
@@ -93,8 +98,9 @@ def placed_texts(
     for path in files:
         format = sniffed_format(path, encoding) if column else format_of(path) or "text"
         if format != "text":
-            rows = _rows(path, format, encoding, wanted, lambda names: any(name in names for name in wanted), advice)
-            yield from _texts(rows, column, on_broken, which)
+            needed = None if other_columns else wanted
+            rows = _rows(path, format, encoding, needed, lambda names: any(name in names for name in wanted), advice)
+            yield from _texts(rows, column, on_broken, which, other_columns)
             continue
         with open_text(path, encoding) as file:
             texts = plain_texts(file, path, unit)
@@ -172,7 +178,7 @@ def _rows(
     path: Path,
     format: str,
     encoding: str | None,
-    wanted: Collection[str],
+    wanted: Collection[str] | None,
     is_header: Callable[[Collection[str]], bool],
     advice: str,
     trim: bool = True,
@@ -182,7 +188,9 @@ def _rows(
         yield from arrow_rows(
             path,
             format == "parquet",
-            lambda names: [n for n in names if plain(n) in wanted] if is_header([*map(plain, names)]) else names,
+            lambda names: (
+                [n for n in names if plain(n) in wanted] if wanted and is_header([*map(plain, names)]) else names
+            ),
         )
         return
     with open_text(path, encoding) as file:
@@ -211,10 +219,11 @@ def plain_texts(file: TextIO, name: Path | str, unit: Unit = "line") -> Placed:
             yield f"{name}, line {number - len(parts) + 1}", text
 
 
-def _texts(rows: Rows, column: str | None, on_broken: OnBroken, which: str) -> Placed:
+def _texts(rows: Rows, column: str | None, on_broken: OnBroken, which: str, other_columns: bool = False) -> Placed:
     """`which` says what to do if it isn't plain which column holds the text."""
     named = column
     for place, row in rows:
+        record: Mapping[str, Any] = {}
         try:
             if row is not None and not isinstance(row, str):
                 record = _as_record(row)
@@ -222,10 +231,8 @@ def _texts(rows: Rows, column: str | None, on_broken: OnBroken, which: str) -> P
                 row = record[_key(record, column)]
             if isinstance(row, bool) or not isinstance(row, str | int | float | None):
                 raise Broken(f"has a {type(row).__name__} in '{column}', where text should be")
-            yield (
-                place,
-                "" if row is None or row != row else str(row),
-            )  # the second is NaN, which pandas has for nothing
+            text = "" if row is None or row != row else str(row)  # the second is NaN, which pandas has for nothing
+            yield place, RowText.of(text, record, column or "") if other_columns else text
         except Broken as fault:
             report_broken(place, fault, on_broken)
 

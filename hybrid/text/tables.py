@@ -112,7 +112,7 @@ def _distinct(header: list[str]) -> list[str]:
 
 
 def arrow_rows(path: Path, parquet: bool, pick: Callable[[list[str]], list[str]]) -> Rows:
-    """The rows of a Parquet file or an Arrow stream, with only the columns that `pick` chooses from its names."""
+    """The rows of a Parquet file or an Arrow one, with only the columns that `pick` chooses from its names."""
     try:
         import pyarrow
         import pyarrow.parquet
@@ -124,8 +124,12 @@ def arrow_rows(path: Path, parquet: bool, pick: Callable[[list[str]], list[str]]
                 file = pyarrow.parquet.ParquetFile(source)
                 batches = file.iter_batches(batch_size=1024, columns=pick(file.schema_arrow.names))
             else:
-                stream = pyarrow.ipc.open_stream(source)
-                batches = (batch.select(pick(stream.schema.names)) for batch in stream)
+                # `datasets` writes Arrow's stream format, and pandas and Polars its file format, which is Feather.
+                is_feather = source.read(6) == b"ARROW1"
+                source.seek(0)
+                reader = (pyarrow.ipc.open_file if is_feather else pyarrow.ipc.open_stream)(source)
+                whole = map(reader.get_batch, range(reader.num_record_batches)) if is_feather else reader
+                batches = (batch.select(pick(reader.schema.names)) for batch in whole)
             for number, row in enumerate(itertools.chain.from_iterable(batch.to_pylist() for batch in batches), 1):
                 yield f"{path}, row {number}", row
     except (pyarrow.ArrowException, OSError) as error:
