@@ -2,8 +2,8 @@
 
 import random
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -42,10 +42,48 @@ def generate_samples(bundle: Bundle, texts: Sequence[str], samples: int, **optio
     return [written[start : start + samples] for start in range(0, len(written), samples)]
 
 
-def _generate(bundle: Bundle, writers: Sequence["_Writer"], settings: Decoding) -> list[str]:
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    prompt_tokens: int
+    tokens: int
+    cut_off: bool  # by max_tokens
+
+
+def complete(
+    bundle: Bundle,
+    texts: Sequence[str],
+    seeds: Sequence[int | None],
+    on_piece: Callable[[int, str], None],
+    **options: Any,
+) -> list[Completion]:
+    """`generate` for a server: each text has its own seed, and `on_piece` gets its index with each new piece."""
+    bundle, settings = writer_for(bundle, options)
+    writers = [_Writer(bundle, text, replace(settings, seed=seed)) for text, seed in zip(texts, seeds, strict=True)]
+    rows = {writer: row for row, writer in enumerate(writers)}
+
+    def pass_on(writer: _Writer) -> None:
+        on_piece(rows[writer], writer.output().take(last=writer.hypothesis.done))
+
+    completions = []
+    for writer, text in zip(writers, _generate(bundle, writers, settings, pass_on), strict=True):
+        tokens = len(writer.hypothesis.tokens)
+        cut_off = tokens >= settings.max_tokens and not writer.output().stopped
+        completions.append(Completion(text, len(writer.prompt), tokens, cut_off))
+    return completions
+
+
+def _generate(
+    bundle: Bundle,
+    writers: Sequence["_Writer"],
+    settings: Decoding,
+    after_step: Callable[["_Writer"], None] | None = None,
+) -> list[str]:
     def run(batch: list[_Writer]) -> list[str]:
         for _ in _write(bundle, batch, settings):
-            pass
+            if after_step:
+                for writer in batch:
+                    after_step(writer)
         return [writer.output().text for writer in batch]
 
     return in_batches(
