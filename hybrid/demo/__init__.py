@@ -2,6 +2,6 @@
 
 from hybrid.demo.page import build_page
 from hybrid.demo.server import serve
-from hybrid.demo.shelf import Shelf
+from hybrid.hosting.shelf import Shelf
 
 __all__ = ["Shelf", "build_page", "serve"]

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hybrid.api import Model
-from hybrid.demo import draft, limits
+from hybrid.demo import draft
 from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Html, Updates, note, passage, problem, tag
-from hybrid.demo.shelf import Shelf, megabytes
 from hybrid.errors import HybridError
+from hybrid.hosting import limits
+from hybrid.hosting.shelf import Shelf, megabytes
 from hybrid.text.blanks import Blanked
 
 EXAMPLE = "After the long climb, we sat down on ___ and looked out over ___."

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hybrid.api import Model
-from hybrid.demo import draft, limits
+from hybrid.demo import draft
 from hybrid.demo.detection import detection
 from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Html, Updates, card, label, note, passage, tag
-from hybrid.demo.shelf import Shelf
 from hybrid.errors import HybridError
+from hybrid.hosting import limits
+from hybrid.hosting.shelf import Shelf
 from hybrid.objectives import BlankFormat, build_objective, format_for, suits
 from hybrid.objectives.preview import Piece, Preview, preview
 from hybrid.text.blanks import Blanked

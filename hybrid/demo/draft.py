@@ -9,8 +9,8 @@ from typing import Any
 from uuid import uuid4
 
 from hybrid.api import Model
-from hybrid.demo import limits
 from hybrid.errors import HybridError
+from hybrid.hosting import limits
 from hybrid.inference import Fill
 from hybrid.text.blanks import BLANK, Blanked
 from hybrid.text.lengths import NAMED

@@ -9,11 +9,12 @@ from typing import Annotated
 from pydantic import Field
 
 from hybrid.api import Model
-from hybrid.demo import draft, limits
+from hybrid.demo import draft
 from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Updates
-from hybrid.demo.shelf import Shelf
 from hybrid.errors import HybridError
+from hybrid.hosting import limits
+from hybrid.hosting.shelf import Shelf
 from hybrid.text.blanks import Blanked
 
 EXAMPLES = [

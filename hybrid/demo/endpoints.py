@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import gradio as gr
 
 from hybrid.decoding.settings import check_range
-from hybrid.demo import draft, limits
+from hybrid.demo import draft
 from hybrid.demo.jobs import JobQueue, Pending
 from hybrid.demo.score import scored
-from hybrid.demo.shelf import Shelf
 from hybrid.errors import HybridError
+from hybrid.hosting import limits
+from hybrid.hosting.shelf import Shelf
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hybrid.demo import limits
 from hybrid.demo.jobs import FULL
+from hybrid.hosting import limits
 
 # What the page and the clients use under /gradio_api/. A route that a later Gradio adds is closed too.
 OPEN_ROUTES = {

@@ -8,9 +8,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from hybrid.demo import limits
-from hybrid.demo.stopping import stopped_by
 from hybrid.errors import HybridError
+from hybrid.hosting import limits
+from hybrid.hosting.stopping import stopped_by
 
 T = TypeVar("T")
 

@@ -6,13 +6,14 @@ import os
 import gradio as gr
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from hybrid.demo import compare, denoise, editor, kernels, limits, score
+from hybrid.demo import compare, denoise, editor, kernels, score
 from hybrid.demo.benchmarks import load_records
 from hybrid.demo.draft import MARKER
 from hybrid.demo.endpoints import add_endpoints
 from hybrid.demo.jobs import JobQueue
 from hybrid.demo.markup import ASSETS
-from hybrid.demo.shelf import Shelf
+from hybrid.hosting import limits
+from hybrid.hosting.shelf import Shelf
 from hybrid.storage.pairing import SAMPLING
 
 START = "import(`${window.gradio_config.root}/hybrid/assets/page.js`).then((page) => page.start(element));"

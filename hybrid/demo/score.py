@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from hybrid.api import Model
-from hybrid.demo import draft, limits
+from hybrid.demo import draft
 from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Html, Updates, card, note, tag
-from hybrid.demo.shelf import Shelf
 from hybrid.errors import HybridError
+from hybrid.hosting import limits
+from hybrid.hosting.shelf import Shelf
 from hybrid.inference import Score, ScoredToken
 from hybrid.text.blanks import Blanked
 

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hybrid import HybridError
-from hybrid.demo import draft, editor, limits
+from hybrid.demo import draft, editor
 from hybrid.demo.draft import Blank
+from hybrid.hosting import limits
 from hybrid.text.blanks import Blanked
 
 LONG = "A class is made when its statement is run. " * 200

@@ -6,9 +6,10 @@ import threading
 import pytest
 
 from hybrid import HybridError
-from hybrid.demo import Shelf, limits
+from hybrid.demo import Shelf
 from hybrid.demo.jobs import JobQueue, Pending
-from hybrid.demo.stopping import Stopped
+from hybrid.hosting import limits
+from hybrid.hosting.stopping import Stopped
 
 
 async def results(updates):

@@ -15,7 +15,8 @@ from gradio_client.exceptions import AppError, ValidationError
 from gradio_client.utils import QueueError
 
 from hybrid import HybridError
-from hybrid.demo import Shelf, build_page, limits, serve
+from hybrid.demo import Shelf, build_page, serve
+from hybrid.hosting import limits
 
 PATIENT = {"timeout": 120}
 

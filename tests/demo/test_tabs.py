@@ -7,7 +7,8 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from hybrid.demo import Shelf, limits, score
+from hybrid.demo import Shelf, score
+from hybrid.hosting import limits
 
 HOSTILE = "<script>alert(1)</script> **bold** <img src=x onerror=alert(2)> ${alert(3)} {{x}} &amp;"
 OUTDATED = re.compile("hy-outdated")

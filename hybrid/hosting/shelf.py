@@ -13,8 +13,8 @@ from huggingface_hub import constants
 
 from hybrid import api
 from hybrid.api import Model
-from hybrid.demo.stopping import make_stoppable
 from hybrid.errors import HybridError
+from hybrid.hosting.stopping import make_stoppable
 from hybrid.storage.hub import cached_folder
 from hybrid.storage.loading import download_size, hub_sources
 

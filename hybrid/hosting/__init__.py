@@ -1,0 +1,1 @@
+"""What the demo and the HTTP API share: loading their models, and their limits."""
