@@ -17,6 +17,7 @@ from hybrid.nn.network import Network
 from hybrid.objectives.choosing import Spec
 from hybrid.objectives.collator import Collator
 from hybrid.objectives.collator import Denoiser as Denoiser
+from hybrid.runtime.precisions import check_precision
 from hybrid.storage import load_bundle, pair_bundle, save_bundle
 from hybrid.storage.creating import create_bundle
 from hybrid.storage.saving import warn_of_bare_encoder
@@ -248,6 +249,7 @@ def load(
     `revision` is a hub model's branch, tag or commit. A transformers model in memory is copied, with `tokenizer` or
     else that of the checkpoint which it was loaded from.
     """
+    check_precision(dtype, quantize)  # before a download
     return Model(_open(name, revision, tokenizer).place(device, dtype, backend, quantize))
 
 

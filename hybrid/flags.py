@@ -22,3 +22,9 @@ def setting(name: str, value: str | bool | None = None) -> str:
         return f'{name}="{value}"' if isinstance(value, str) else f"{name}={'' if value is None else value}"
     flag = name.replace("_", "-")
     return f"--{flag} {value}" if isinstance(value, str) else f"--{'no-' * (value is False)}{flag}"
+
+
+def train_further(folder: object) -> str:
+    """For a message: how to start a new run from an earlier one's model."""
+    start = f"give --model {folder}" if _ON_COMMAND_LINE.get() else f"give hybrid.load({str(folder)!r})"
+    return f"{start} and another {setting('out')}"

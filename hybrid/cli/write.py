@@ -19,15 +19,18 @@ from hybrid.cli.options import (
     option,
 )
 from hybrid.cli.streams import Texts, one_line, show, show_result
+from hybrid.decoding.fill_settings import Filling
+from hybrid.decoding.settings import check_decoding
 from hybrid.records import fill_record
+from hybrid.runtime.precisions import check_precision
+from hybrid.settings import build
 from hybrid.text.blanks import Blanked
+from hybrid.text.lengths import asked_lengths
 
 Beams = Annotated[
     int | None, option("Search", "The width of the beam search.", default="4 to 8 for a fill, or the model's own")
 ]
-Rescore = Annotated[
-    bool | None, option("Search", "Whether an aligned pairing's encoder ranks the best fills anew.", default="rescore")
-]
+Rescore = Annotated[bool | None, option("Search", "Whether a pairing ranks the best fills anew.", default="rescore")]
 Seed = Annotated[int | None, option("Sampling", "Makes a sample repeatable.", default="a new one each time")]
 MinTokens = Annotated[
     int | None, option("Search", "The fewest tokens to write.", default="1 for a fill, or the model's own")
@@ -69,13 +72,18 @@ def fill(
 ) -> None:
     """Fill the blanks (___) of a text."""
     texts = Texts(text, file, column, encoding, skip_broken, json)
-    if text is not None:
-        Blanked.parse(text, blank)  # refuse it before a model is downloaded
-    loaded = hybrid.load(model, device, dtype, backend, quantize)
     settings: dict[str, Any] = {"top": top, "beams": beams, "blank": blank, "rescore": rescore}
     settings |= {"min_tokens": min_tokens, "max_tokens": max_tokens, "temperature": temperature, "seed": seed}
     settings["length"] = length[0] if length and len(length) == 1 else length or None
     lists = [each.split("|") if each else None for each in choices] if choices else None
+    # Slips are refused before torch or a model is loaded.
+    checked = build(Filling, _given(settings | {"choices": lists}), "fill")
+    blanks = len(length or ()) if text is None else Blanked.parse(text, blank).count
+    asked_lengths(checked.length, blanks)
+    checked.choices_for(len(lists or ()) if text is None else blanks)
+    check_precision(dtype, quantize)
+
+    loaded = hybrid.load(model, device, dtype, backend, quantize)
     for source, fills in texts.run(lambda chunk: loaded.fill(chunk, choices=lists, **settings)):
         if json:
             show_result(source, fill_record(fills))
@@ -137,6 +145,8 @@ def generate(
         "no_repeat_ngram": no_repeat_ngram,
         "seed": seed,
     }
+    check_decoding(_given(settings))
+    check_precision(dtype, quantize)
     loaded = hybrid.load(model, device, dtype, backend, quantize)
     if text is not None and not json and samples is None:
         for piece in loaded.stream(text, **settings):
@@ -149,3 +159,7 @@ def generate(
             show("\n".join(map(one_line, written)))
         else:
             show(one_line(written))
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}

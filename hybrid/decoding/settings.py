@@ -1,9 +1,10 @@
 """The settings of decoding."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from hybrid.errors import HybridError
+from hybrid.settings import build
 
 MAX_BEAMS = 64
 
@@ -72,3 +73,8 @@ class Decoding:
     @property
     def stops(self) -> tuple[str, ...]:
         return (self.stop,) if isinstance(self.stop, str) else self.stop
+
+
+def check_decoding(given: dict[str, Any]) -> None:
+    """Refuse settings that no model's own could make right."""
+    build(Decoding, {"max_tokens": 1 << 30} | given, "generate")

@@ -11,7 +11,7 @@ import torch
 from hybrid.decoding.beams import search
 from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.sampling import sample
-from hybrid.decoding.settings import MAX_BEAMS, Decoding
+from hybrid.decoding.settings import MAX_BEAMS, Decoding, check_decoding
 from hybrid.errors import HybridError
 from hybrid.inference.detokenizing import LOOKBACK, Detokenizer
 from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, warn_of_unknowns
@@ -113,7 +113,7 @@ def writer_for(bundle: Bundle, options: dict[str, Any]) -> tuple[Bundle, Decodin
 def decoding(bundle: Bundle, options: dict[str, Any]) -> Decoding:
     """The caller's settings over the checkpoint's own, less those of its own that they rule out."""
     given = {name: value for name, value in options.items() if value is not None}
-    build(Decoding, {"max_tokens": 1 << 30} | given, "generate")  # the rest may then compare their values
+    check_decoding(given)  # the rest may then compare their values
     own = dict(bundle.defaults)
     mode = given.get("mode") or own.get("mode") or ("continue" if bundle.continues else "answer")
     if mode == "continue" and not bundle.continues:

@@ -32,7 +32,7 @@ def pair_bundle(encoder: Bundle, decoder: Decoder = "aligned", rank: int = 8, gu
     if encoder.writes and (not has_adapter or decoder in OWN_LAYERS or guided is False):
         raise HybridError(
             f"{encoder.name} already has a decoder. Pair a masked model such as answerdotai/ModernBERT-base, or "
-            "train this one as it is (--model)."
+            "train this one as it is."
         )
     if not (isinstance(rank, int) and rank > 0):
         raise HybridError(f"rank is {rank!r}. Use a whole number above 0, such as 8.")

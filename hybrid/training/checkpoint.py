@@ -16,6 +16,7 @@ from torch import Tensor
 from hybrid.atomic import flush, whole_folder
 from hybrid.checksums import CHECKSUMS, checksum, checksums, verify
 from hybrid.errors import HybridError
+from hybrid.flags import train_further
 from hybrid.storage import save_bundle
 from hybrid.training.folder import METRICS, MODEL, RESULT, cannot_write, has_model, writing
 from hybrid.training.trainer import Trainer
@@ -124,7 +125,7 @@ def _damaged(path: Path, cause: Exception) -> HybridError:
     elif (folder / RESULT).exists():
         cure = "The run has finished and its model is intact, so delete the checkpoint."
     else:
-        cure = f"To go on from the run's model, give --model {folder} and another --out."
+        cure = f"To go on from the run's model, {train_further(folder)}."
     return HybridError(f"{path} is damaged ({cause}). {cure}")
 
 

@@ -20,6 +20,7 @@ from filelock import FileLock
 from hybrid.atomic import owner_only, whole_folder, write_cached
 from hybrid.checksums import CHECKSUMS, checksums, verify
 from hybrid.errors import HybridError
+from hybrid.flags import setting
 from hybrid.text.broken import refuse
 from hybrid.text.files import Corpus
 from hybrid.text.paths import cache_root, corpus_files, file_stamps
@@ -101,7 +102,9 @@ def tokenise(
         folder = root / _key(file_stamps(files), reading, tokenizer.fingerprint)
         return _open_or_write(folder, lambda partial: _write(partial, files, tokenizer, settings, on_batch))
     except OSError as error:
-        raise HybridError(f"Can't cache the corpus in {root}: {error}. Make room, or choose another --cache.") from None
+        raise HybridError(
+            f"Can't cache the corpus in {root}: {error}. Make room, or choose another {setting('cache')}."
+        ) from None
 
 
 def python_docs() -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from hybrid.errors import HybridError
+from hybrid.flags import setting
 from hybrid.text.files import Corpus
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.checkpoint import State
@@ -60,7 +61,7 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
     if held_out.documents:
         report.say(f"Held out: {len(held_out.documents):,} of {among} documents, {held_out.tokens:,} tokens.")
     elif settings.eval_tokens:
-        report.say("Held out: nothing, as the corpus is too small to spare any. Give --eval-corpus.")
+        report.say(f"Held out: nothing, as the corpus is too small to spare any. Give {setting('eval_corpus')}.")
     return replace(data, held_out=held_out, digests={**data.digests, "eval_corpus": digest})
 
 

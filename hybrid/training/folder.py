@@ -11,11 +11,12 @@ from typing import Any
 
 from hybrid.atomic import settled, write_whole
 from hybrid.errors import HybridError
+from hybrid.flags import setting, train_further
 from hybrid.storage.folders import locked
 from hybrid.training.cluster import Cluster
 
 VERSION = 1
-OTHER_FOLDER = "Give a folder that you may read and write as --out."
+OTHER_FOLDER = "Give the run a folder that you may read and write."
 LOCK, RECORD, METRICS, SAMPLES = ".lock", "run.json", "metrics.jsonl", "samples.jsonl"
 MODEL, START, RESULT, PLOT = "model", "start", "result.json", "loss.png"
 
@@ -44,14 +45,16 @@ def _remove_if_empty(folder: Path) -> None:
 def _acquire(folder: Path, held: ExitStack) -> None:
     with writing(folder):
         if folder.is_file():
-            raise HybridError(f"{folder} is a file. Give a new folder as --out.")
+            raise HybridError(f"{folder} is a file. Give a new folder as {setting('out')}.")
         if not folder.exists():
             held.callback(_remove_if_empty, folder)
         folder.mkdir(parents=True, exist_ok=True)
         strangers = sorted({path.name for path in folder.iterdir()} - {LOCK, f"{RECORD}.partial", ".DS_Store"})
         if strangers and RECORD not in strangers:
-            raise HybridError(f"{folder} holds {strangers[0]}, and is not a run. Give a new or empty folder as --out.")
-        busy = f"Another run is using {folder}. Stop that one, or give another --out."
+            raise HybridError(
+                f"{folder} holds {strangers[0]}, and is not a run. Give a new or empty folder as {setting('out')}."
+            )
+        busy = f"Another run is using {folder}. Stop that one, or give another {setting('out')}."
         held.enter_context(locked(folder / LOCK, busy))
 
 
@@ -65,7 +68,9 @@ def read_record(folder: Path) -> dict[str, Any]:
     except OSError as error:
         raise HybridError(f"Can't open {folder}: {error.strerror}. {OTHER_FOLDER}") from None
     except (ValueError, KeyError, TypeError):
-        raise HybridError(f"{folder / RECORD} is not the record of a Hybrid run. Give another --out.") from None
+        raise HybridError(
+            f"{folder / RECORD} is not the record of a Hybrid run. Give another {setting('out')}."
+        ) from None
     if version != VERSION:
         raise HybridError(f"The run in {folder} has format {version}, from a newer Hybrid. Upgrade to resume it.")
     return record
@@ -83,13 +88,15 @@ def begin(folder: Path, record: Mapping[str, Any]) -> None:
         with writing(folder):
             write_whole(folder / RECORD, json.dumps(record, indent=2) + "\n")
     elif record.keys() != earlier.keys():
-        raise HybridError(f"{folder} holds a run of another kind, such as one with stages. Give another --out.")
+        raise HybridError(
+            f"{folder} holds a run of another kind, such as one with stages. Give another {setting('out')}."
+        )
     elif changed := [
         f"{key} was {earlier[key]} and is now {now}" for key, now in record.items() if earlier[key] != now
     ]:
         raise HybridError(
             f"{folder} holds a run with other settings: {'; '.join(changed)}. Resume it with the settings it had, or "
-            f"give another --out. To train its model further, give --model {folder} and another --out."
+            f"give another {setting('out')}. To train its model further, {train_further(folder)}."
         )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hybrid.errors import HybridError
+from hybrid.flags import setting, train_further
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Objective
 from hybrid.storage import save_bundle
@@ -76,7 +77,7 @@ def train(
         except FloatingPointError:
             raise HybridError(
                 f"The loss or the weights are no longer finite, so the run stopped. {folder} holds its last good "
-                f"checkpoint. Start from there with a lower --lr: give --model {folder} and another --out."
+                f"checkpoint. Start from there with a lower {setting('lr')}: {train_further(folder)}."
             ) from None
 
 

@@ -9,6 +9,7 @@ import torch
 from hybrid.atomic import settled, write_whole
 from hybrid.checksums import checksums, verify
 from hybrid.errors import HybridError
+from hybrid.flags import setting, train_further
 from hybrid.kinds.bundle import Bundle
 from hybrid.storage import load_bundle
 from hybrid.storage.folders import MANIFEST
@@ -41,7 +42,7 @@ def inspect(folder: Path) -> State | None:
     if latest is None and has_model(folder):
         raise HybridError(
             f"{folder} holds a model but no checkpoint to resume from, and starting again would replace that model. "
-            f"To use it or train it further, give --model {folder} and another --out. To start again, delete {folder}."
+            f"To use it or train it further, {train_further(folder)}. To start again, delete {folder}."
         )
     return None
 
@@ -78,6 +79,7 @@ def _check_model(model: Path, weights: dict[str, str], mendable: bool) -> None:
         cure = (
             "Move it away or delete it, and the same command writes it again from the checkpoint."
             if mendable
-            else "The run has no checkpoint to write it again from: put back a copy of it, or give another --out."
+            else "The run has no checkpoint to write it again from: put back a copy of it, "
+            f"or give another {setting('out')}."
         )
         raise HybridError(f"{model} is damaged, or has changed since the run saved it ({error}). {cure}") from None

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from hybrid.errors import HybridError
+from hybrid.flags import setting, train_further
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.stack import Stack
 from hybrid.training.folder import begin, read_record
@@ -99,5 +100,5 @@ def _architecture(network: nn.Module) -> dict[str, Any]:
 def _other_model(folder: Path, difference: str) -> HybridError:
     return HybridError(
         f"{folder} holds a run that began from {difference}. Resume it with the model that it began from, made with "
-        f"the same seed, or give another --out. To train its model further, give --model {folder} and another --out."
+        f"the same seed, or give another {setting('out')}. To train its model further, {train_further(folder)}."
     )

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from hybrid.errors import HybridError
+from hybrid.flags import setting
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.layers import Block
 from hybrid.objectives import Example, Objective, Sampler, pack, packed_batch
@@ -190,8 +191,9 @@ class Trainer:
                 # The other processes are waiting inside a collective, and can't be told to start the step again.
                 if not graphed and (self.cluster.size > 1 or share <= self.settings.max_length):
                     raise HybridError(
-                        f"Out of GPU memory on micro-batches of {share:,} tokens. Lower --micro-batch or "
-                        "--max-length, or use --activation-checkpointing, --train lora or --parallel fsdp."
+                        f"Out of GPU memory on micro-batches of {share:,} tokens. Lower {setting('micro_batch')} or "
+                        f"{setting('max_length')}, or use {setting('activation_checkpointing', True)}, "
+                        f"{setting('train', 'lora')} or {setting('parallel', 'fsdp')}."
                     ) from None
             if self.replays and graphed:
                 self.replays.stop()

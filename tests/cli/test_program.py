@@ -48,6 +48,21 @@ def test_help_imports_nothing_heavy():
     assert "pretrain" in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("slip", "named"),
+    [
+        (["fill", "a ___", "--top", "0"], "top"),
+        (["fill", "a ___", "--length", "long"], "length"),
+        (["fill", "a ___", "--quantize", "int4"], "quantize"),
+        (["generate", "a", "--temperature", "-1"], "temperature"),
+    ],
+)
+def test_a_slip_is_reported_before_torch_is_imported(slip, named):
+    code = "import sys, hybrid.cli\ntry: hybrid.cli.main()\nfinally: assert 'torch' not in sys.modules"
+    done = python("-c", code, *slip)
+    assert done.returncode == 2 and done.stderr.startswith(f"Error: {named} is")
+
+
 def test_a_switch_is_listed_with_no_value(command):
     for name in [], ["fill"], ["eval"], ["eval", "cloze"]:
         assert "--help" in (listed := command(*name, "--help")[1]) and "bool" not in listed.lower()

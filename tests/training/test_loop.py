@@ -188,7 +188,7 @@ def test_out_of_memory_halves_the_micro_batch(train, open_tiny, capsys):
 
     assert run("tight", 110).losses == pytest.approx(run("roomy", 10**6).losses, abs=1e-5)
     assert "halved the micro-batch to 64 tokens" in capsys.readouterr().err
-    with pytest.raises(HybridError, match=r"Out of GPU memory.*--max-length"):
+    with pytest.raises(HybridError, match=r"Out of GPU memory.*max_length="):
         run("hopeless", 1)
 
 

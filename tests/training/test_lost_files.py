@@ -73,7 +73,7 @@ def test_damage_to_any_file_of_a_checkpoint_is_noticed(train, stopped):
         intact = file.read_bytes()
         zero_second_half(file)
         before = contents(stopped)
-        with pytest.raises(HybridError, match=r"checkpoint-2 is damaged.*--model"):
+        with pytest.raises(HybridError, match=r"checkpoint-2 is damaged.*hybrid\.load"):
             train()
         assert contents(stopped) == before
         file.write_bytes(intact)

@@ -118,7 +118,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(train, before_step, monkeypatch, 
 
 def test_a_loss_that_is_not_finite_stops_at_the_last_good_checkpoint(train, before_step, tmp_path):
     before_step(3, lambda trainer: next(iter(trainer.weights.values())).data.fill_(torch.nan))
-    with pytest.raises(HybridError, match=r"no longer finite.*--lr"):
+    with pytest.raises(HybridError, match=r"no longer finite.*lr="):
         train(save_every=1)
     assert (tmp_path / "run" / "checkpoint-2").is_dir()
     assert all(weight.isfinite().all() for weight in hybrid.load(tmp_path / "run").network.parameters())
