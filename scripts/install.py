@@ -17,8 +17,8 @@ def main() -> None:
         )
     print(
         "Installing into .venv. This downloads PyTorch, transformers, Gradio and their dependencies: under 1 GB, or\n"
-        "about 3 GB with CUDA. Models come from the Hugging Face hub at their first use: 600 MB for the demo's\n"
-        "encoder, and 2.5 GB for all those that the tests open.",
+        "about 3 GB with CUDA. Models come from the Hugging Face hub at their first use: 1.3 GB for the demo's,\n"
+        "and 2.5 GB for all those that the tests open.",
         flush=True,
     )
     extras = "[" + ",".join(sys.argv[1:]) + "]" if sys.argv[1:] else ""

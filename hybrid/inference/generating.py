@@ -79,6 +79,8 @@ def _generate(
     settings: Decoding,
     after_step: Callable[["_Writer"], None] | None = None,
 ) -> list[str]:
+    warn_of_unknowns(bundle, dict.fromkeys(writer.text for writer in writers))
+
     def run(batch: list[_Writer]) -> list[str]:
         for _ in _write(bundle, batch, settings):
             if after_step:
@@ -95,6 +97,7 @@ def stream(bundle: Bundle, text: str, **options: Any) -> Iterator[str]:
     """What `generate` gives, in pieces. Mistakes in the arguments are raised at once, not at the first piece."""
     bundle, settings = writer_for(bundle, options)
     writer = _Writer(bundle, text, settings)
+    warn_of_unknowns(bundle, [text])
 
     def pieces() -> Iterator[str]:
         for _ in _write(bundle, [writer], settings):
@@ -136,11 +139,9 @@ class _Writer:
 
     def __init__(self, bundle: Bundle, text: str, settings: Decoding) -> None:
         check_texts(bundle, [text])
-        self.bundle, self.settings, self.continuing = bundle, settings, settings.mode == "continue"
+        self.bundle, self.text, self.settings, self.continuing = bundle, text, settings, settings.mode == "continue"
         self.spaced = self.continuing and text.endswith(" ")
         self.prompt = bundle.encode_prompt(text) if self.continuing else bundle.tokenizer.encode([text])[0]
-        if bundle.tokenizer.unk in self.prompt:
-            warn_of_unknowns(bundle, [text])
         self.hypothesis = Hypothesis(
             self.prompt if self.continuing else bundle.decoder_start, random.Random(settings.seed)
         )

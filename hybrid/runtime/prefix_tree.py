@@ -21,6 +21,11 @@ GROWTH = 64  # slots
 SHARED, CHUNK = 32, 128  # the most new tokens of a text in a pass of all texts, and in one of its own
 
 
+def with_room(slots: int) -> int:
+    """The size that a cache grows to when it needs so many slots."""
+    return slots + max(GROWTH, slots // 8)
+
+
 class Tree:
     """A node is its slot's index."""
 
@@ -119,7 +124,7 @@ class PrefixTrees:
         waiting = max(min(len(tree.tokens) - tree.done, SHARED) for tree in self.trees)
         needed, held = max(len(tree.tokens) for tree in self.trees) + max(waiting, 2), self.hidden.shape[1]
         if needed > held:
-            cache, hidden = self._allocate(needed + max(GROWTH, needed // 8))
+            cache, hidden = self._allocate(with_room(needed))
             cache.kv[..., :held, :], hidden[:, :held] = self.cache.kv[:, :, : len(hidden)], self.hidden[: len(hidden)]
             self.cache, self.hidden = cache, hidden
 

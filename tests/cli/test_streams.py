@@ -72,7 +72,9 @@ def test_a_wrong_setting_is_no_broken_row(fill):
     status, _, error = fill("--top", 999, stdin="A ___\n")
     assert status == 2 and "top is 999" in error and "--skip-broken" not in error
     status, _, error = fill("--top", 999, "--skip-broken", stdin="A ___\n" * 30)
-    assert status == 2 and error.count("top is 999") == 10 and "30 rows" in error and "no usable text" in error
+    assert status == 2 and error.count("top is 999") == 1 and "rows" not in error
+    status, _, error = fill("--choices", "a|b", "--choices", "c|d", "--skip-broken", stdin="A ___\n" * 30)
+    assert status == 2 and error.count("2 list(s)") == 10 and "30 rows" in error and "no usable text" in error
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

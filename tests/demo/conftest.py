@@ -133,12 +133,15 @@ def gate(site, pairing, monkeypatch):
 @pytest.fixture
 def slow_download(pairing, tmp_path, monkeypatch):
     """A shelf whose model comes from a mock of the hub. Each try stalls at 2 of 5 MB until it is given an outcome."""
-    from hybrid.demo import Shelf, shelf
+    from hybrid.demo import Shelf
+    from hybrid.hosting import shelf
     from hybrid.storage import hub
 
     download = SimpleNamespace(shelf=Shelf(["some/model"], ""), begun=threading.Event(), outcomes=queue.Queue())
 
-    def snapshot_download(name, **_):
+    def snapshot_download(name, allow_patterns, **_):
+        if "model.safetensors" not in allow_patterns:  # the settings come first
+            return pairing
         blobs = tmp_path / "models--some--model/blobs"
         blobs.mkdir(parents=True, exist_ok=True)
         (blobs / "weights.incomplete").write_bytes(bytes(2_000_000))
@@ -148,7 +151,7 @@ def slow_download(pairing, tmp_path, monkeypatch):
         return pairing
 
     monkeypatch.setattr(shelf.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(hub, "_needed_files", lambda *_: {"model.safetensors": 5_000_000})
+    monkeypatch.setattr(hub, "_needed_files", lambda *_: {"config.json": 0, "model.safetensors": 5_000_000})
     monkeypatch.setattr(hub.hub, "snapshot_download", snapshot_download)
     return download
 

@@ -8,7 +8,8 @@ from unittest.mock import Mock
 import pytest
 
 from hybrid import HybridError, api
-from hybrid.demo import Shelf, compare, shelf
+from hybrid.demo import Shelf, compare
+from hybrid.hosting import shelf
 
 
 @pytest.fixture

@@ -8,11 +8,13 @@ import shutil
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from unittest.mock import create_autospec
 
 import pytest
 
 import hybrid
 from hybrid.training.corpus import python_docs
+from hybrid_kernels import bench
 
 TEXTS = [text[:200] for text in python_docs()]
 HUB_NAME = re.compile(r"(?!runs/)[\w-]+/[\w.-]*(bert|t5|bart|gpt2|minilm|mpnet|e5)[\w.-]*", re.IGNORECASE)
@@ -90,6 +92,7 @@ def run_page(tiny, open_tiny, tmp_path, monkeypatch):
     monkeypatch.setitem(vars(hybrid), "load", load)
     monkeypatch.setitem(vars(hybrid), "evaluate", partial(hybrid.evaluate, passages=2))
     monkeypatch.setattr("hybrid.storage.pushing.push_bundle", lambda *_: None)  # tests/sharing has a hub to push to
+    monkeypatch.setattr(bench, "write_report", create_autospec(bench.write_report))  # tests/kernels runs a short one
     for name in "pretrain", "finetune":
         monkeypatch.setitem(vars(hybrid), name, partial(briefly, getattr(hybrid, name)))
     with ExitStack() as stack:

@@ -51,7 +51,7 @@ def test_unknown_characters_are_reported_once(open_tiny, caplog):
     model.generate("name", max_tokens=1)
     assert not caplog.text
     model.generate(["東京", "大阪"], max_tokens=1)
-    assert caplog.text.count("a small T5 has no tokens for some") == 1
+    assert caplog.text.count("a small T5 has no tokens for") == 1 and "'東' '京' '大' '阪', in 2 texts" in caplog.text
 
 
 def test_a_stop_string_is_never_shown(pairing):

@@ -84,6 +84,8 @@ def test_in_int8_a_text_gets_the_same_alone_and_in_a_batch(name, open_tiny):
 
 @pytest.mark.parametrize("bits", [8, 7])
 def test_int8_stays_near_float32(bits, open_tiny, monkeypatch):
+    if bits > sessions.weight_bits("int8"):
+        pytest.skip("8-bit weights overflow on this processor, which is given 7")
     exact = open_tiny("modernbert").embed(TEXTS)
     monkeypatch.setattr(sessions, "weight_bits", lambda _: bits)
     rough = in_int8(open_tiny("modernbert")).embed(TEXTS)

@@ -1,9 +1,9 @@
 import pytest
 import torch
-from hybrid.runtime.packing import pack_linears
 
 from hybrid.nn.layers import Dropout
 from hybrid.nn.linear import Linear
+from hybrid.runtime.engine.linears import EngineLinears
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5])
@@ -21,7 +21,5 @@ def test_int8_survives_an_outlying_channel_and_an_outlying_row(rows):
     linear.weight[:, 7], x[:, 7] = 0, 100
     x[1:2] *= 1000
     expected = linear(x)
-    pack_linears(linear, "int8")
-    with torch.inference_mode():
-        errors = (linear(x) - expected).norm(dim=1) / expected.norm(dim=1)
+    errors = (EngineLinears([linear], "int8").only(x) - expected).norm(dim=1) / expected.norm(dim=1)
     assert 0 < errors.max() < 0.1  # with one scale for all, it is above 0.2

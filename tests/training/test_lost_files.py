@@ -135,7 +135,7 @@ def test_a_folder_that_one_cannot_enter_is_a_message(train, open_tiny, tmp_path)
 @pytest.mark.skipif(os.name != "posix", reason="Windows has other errors")
 def test_a_folder_that_cannot_exist_is_a_message(train, tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(HybridError, match=r"Not a directory\. Give a folder that you may"):
+    with pytest.raises(HybridError, match=r"Not a directory\. Give the run a folder that you may"):
         train(out="file/run")
     for use in lambda name: train(out=name), hybrid.load:
         with pytest.raises(HybridError, match=os.strerror(errno.ENAMETOOLONG)):

@@ -12,7 +12,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 OPS = {"attention", "spans", "loss"}
 
 
-@pytest.mark.parametrize("family", ["t5", "modernbert"])
+@pytest.mark.parametrize("family", [pytest.param("t5", marks=pytest.mark.slow), "modernbert"])
 def test_the_kernels_give_the_references_losses(family, tiny, tmp_path, monkeypatch):
     from triton.runtime.jit import KernelInterface
 

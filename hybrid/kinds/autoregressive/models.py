@@ -8,6 +8,7 @@ from hybrid.kinds.autoregressive.network import AutoregressiveNetwork
 from hybrid.kinds.autoregressive.session import AutoregressiveSession
 from hybrid.kinds.autoregressive.tree_session import TreeSession
 from hybrid.kinds.bundle import Bundle, Prompts
+from hybrid.runtime.prefix_tree import with_room
 from hybrid.runtime.runtime import Runtime
 
 
@@ -39,6 +40,9 @@ class CausalLM(Autoregressive):
     title = "Causal model", "Left to right only"
     fills = False
     continues = ends_continuations = True
+
+    def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
+        return with_room(super().cache_slots(source, prefix, beams, steps))
 
 
 class Seq2Seq(Autoregressive):
