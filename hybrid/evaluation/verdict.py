@@ -10,7 +10,7 @@ from hybrid.evaluation.cloze import interval
 FEWEST_PASSAGES = 20  # a bootstrap of fewer is too sure of itself
 WIDTH = 100
 
-Outcome = Literal["better", "worse", "no clear difference"]
+Outcome = Literal["better", "worse", "no clear difference", "too few to tell"]
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,9 @@ def compare(name: str, scores: Sequence[float], first: Sequence[float] | None) -
         return Figure(*interval(scores))
     change, margin = interval([score - before for score, before in zip(scores, first, strict=True)])
     outcome: Outcome = "no clear difference"
-    # The last bits of a score depend on its batch, so a change must also be large enough to print.
-    if abs(change) > max(margin, 5e-4) and len(scores) >= FEWEST_PASSAGES:
+    if len(scores) < FEWEST_PASSAGES:
+        outcome = "too few to tell"
+    elif abs(change) > max(margin, 5e-4):  # a score's last bits depend on its batch, so it must also show in print
         outcome = "better" if (change > 0) == (MEASURES[name].unit == "%") else "worse"
     return Figure(*interval(scores), change, margin, outcome)
 

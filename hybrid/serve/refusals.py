@@ -59,7 +59,8 @@ def _invalid(faults: Sequence[Mapping[str, Any]]) -> Refusal:
     name = str(place[1])
     if first["type"] == "extra_forbidden":
         name = ".".join(map(str, first["loc"][1:]))
-        return Refusal(f"This route has no parameter '{name}'. Leave it out.", param=name, code="unknown_parameter")
+        message = f"This route has no parameter '{name}'. /openapi.json lists those that it has."
+        return Refusal(message, param=name, code="unknown_parameter")
     if first["type"] == "missing":
         return Refusal(f"The request has no '{name}'. Add it.", param=name)
     wanted = dict.fromkeys(fault["msg"].removeprefix("Input ") for fault in faults if fault["loc"][:2] == place)

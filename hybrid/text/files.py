@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TextIO
@@ -87,9 +88,9 @@ def placed_texts(
     if files is None:
         corpus = rows_of(corpus)
         if not isinstance(corpus, Iterable) or isinstance(corpus, Mapping | bytes):
+            cure = "Call it, and pass its result" if callable(corpus) else "Of a data set with splits, pass one split"
             raise HybridError(
-                f"A corpus is a path, a list of paths or an iterable of texts, not a {type(corpus).__name__}. "
-                "Of a data set with splits, pass one split."
+                f"A corpus is a path, a list of paths or an iterable of texts, not a {type(corpus).__name__}. {cure}."
             )
         yield from _texts(_numbered(corpus, "The corpus's item"), column, on_broken, which)
         return
@@ -225,16 +226,21 @@ def _texts(rows: Rows, column: str | None, on_broken: OnBroken, which: str, othe
     for place, row in rows:
         record: Mapping[str, Any] = {}
         try:
-            if row is not None and not isinstance(row, str):
+            if not _is_empty(row) and not isinstance(row, str):
                 record = _as_record(row)
                 column = named or _text_column(record, place, column, which)
                 row = record[_key(record, column)]
             if isinstance(row, bool) or not isinstance(row, str | int | float | None):
                 raise Broken(f"has a {type(row).__name__} in '{column}', where text should be")
-            text = "" if row is None or row != row else str(row)  # the second is NaN, which pandas has for nothing
+            text = "" if _is_empty(row) else str(row)
             yield place, RowText.of(text, record, column or "") if other_columns else text
         except Broken as fault:
             report_broken(place, fault, on_broken)
+
+
+def _is_empty(value: Any) -> bool:
+    """pandas has NaN for nothing."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _text_column(record: Mapping[str, Any], place: str, earlier: str | None, which: str) -> str:

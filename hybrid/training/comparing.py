@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hybrid.atomic import settled
 from hybrid.errors import HybridError
+from hybrid.flags import setting
 from hybrid.kinds.bundle import Bundle
 from hybrid.storage import load_bundle
 from hybrid.storage.hub import cached_folder, local_folder
@@ -48,20 +49,24 @@ def held_out_texts(run: Path, corpus: Corpus | None, reading: Settings) -> list[
     folder = run_folder(run)
     record = read_record(folder)
     if "corpus" not in record:
-        raise HybridError(f"{folder} is no pretraining run. Name one; of a recipe with stages, name a stage's folder.")
+        raise HybridError(
+            f"{folder} is no pretraining run. Name the folder that was the run's {setting('out')}, not its model's; "
+            "of a recipe with stages, name a stage's."
+        )
     if record["eval_corpus"]:
         raise HybridError(f"The run in {folder} held nothing out, as it had an eval_corpus. Give that as the text.")
     sizes = {name: record[name] for name in ("max_length", "eval_tokens", "batch_tokens")}
     settings = Settings(**vars(reading) | sizes | {"stream": record["corpus"].startswith(STREAM)})
     tokenizer = load_bundle(folder).tokenizer
     data = load_data(corpus, tokenizer, settings, Report(quiet=True))
+    other_text = f"give other text and leave out {setting('held_out')}"
     if data.digests["corpus"] != record["corpus"]:
+        cause = "No text was given, so this needs" if corpus is None else "This isn't"
         raise HybridError(
-            f"This isn't the corpus of the run in {folder}. Give that one, with the same column and unit, or give "
-            "other text and leave out held_out."
+            f"{cause} the corpus of the run in {folder}. Give that one, with the same column and unit, or {other_text}."
         )
     if not data.held_out.documents:
-        raise HybridError(f"The run in {folder} held nothing out. Give other text, and leave out held_out.")
+        raise HybridError(f"The run in {folder} held nothing out, so {other_text}.")
     return [tokenizer.decode(document) for document in data.held_out.documents]
 
 

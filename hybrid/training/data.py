@@ -9,7 +9,7 @@ from hybrid.text.files import Corpus
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.checkpoint import State
 from hybrid.training.corpus import Documents, Summary, python_docs, tokenise
-from hybrid.training.order import Batch, Indexed, Shuffled, hold_out, sample
+from hybrid.training.order import MOST_HELD_OUT, Batch, Indexed, Shuffled, hold_out, sample
 from hybrid.training.report import Report
 from hybrid.training.settings import Settings
 from hybrid.training.streaming import StreamedCorpus
@@ -39,12 +39,13 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
         stream = StreamedCorpus(python_docs() if corpus is None else corpus, tokenizer, settings, report)
         report.say(f"{name}: streamed, in its own order.")
         data = Data(stream, stream.held_out, len(stream.held_out.documents), 0, {"corpus": stream.digest})
-        among = "the stream's first"
+        among, capped = "the stream's first", False
     else:
         documents = _cached(corpus, tokenizer, settings, report)
         report.say(f"{name}: {documents.summary}.")
         spared = hold_out(documents, settings.eval_tokens) if settings.eval_corpus is None else Batch([], [])
         summary, among = documents.summary, f"{len(documents):,}"
+        capped = settings.eval_corpus is None and settings.eval_tokens > MOST_HELD_OUT * summary.tokens
         data = Data(
             documents, spared, len(spared.documents), summary.tokens - spared.tokens, {"corpus": summary.digest}
         )
@@ -60,6 +61,8 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
             )
     if held_out.documents:
         report.say(f"Held out: {len(held_out.documents):,} of {among} documents, {held_out.tokens:,} tokens.")
+        if capped:
+            report.say(f"At most {MOST_HELD_OUT:.0%} is held out. To measure on more, give {setting('eval_corpus')}.")
     elif settings.eval_tokens:
         report.say(f"Held out: nothing, as the corpus is too small to spare any. Give {setting('eval_corpus')}.")
     return replace(data, held_out=held_out, digests={**data.digests, "eval_corpus": digest})

@@ -39,7 +39,7 @@ class Run:
     compare_command: str | None = None  # the command that compares its model with the one that it started from
 
     def __str__(self) -> str:
-        summary = f"{self.folder}: {len(self.losses):,} steps"
+        summary = f"{self.folder}: {len(self.losses):,} step{'s' * (len(self.losses) != 1)}"
         if self.losses:
             summary += f", loss {self.losses[0]:.3f} to {self.losses[-1]:.3f}"
         if self.held_out:

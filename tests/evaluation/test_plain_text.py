@@ -58,7 +58,7 @@ def test_pairing_shows_a_small_steady_gain_and_noise_is_no_verdict():
     assert verdict(["A", "B"], 50, figures) == "Mixed: B is better than A in loss on the blanks, but worse in word F1."
     noisy = [compare("loss", list(first + rng.normal(0, 1, 50)), list(first)).outcome for _ in range(20)]
     assert noisy.count("no clear difference") >= 17
-    assert compare("loss", [1.0] * 5, [2.0] * 5).outcome == "no clear difference"
+    assert compare("loss", [1.0] * 5, [2.0] * 5).outcome == "too few to tell"
 
 
 def test_each_kind_of_model_gets_the_measures_that_it_can_have(open_tiny):
@@ -106,3 +106,11 @@ def test_a_starting_model_with_no_name_is_kept_in_the_run(tiny, tmp_path, monkey
     run = hybrid.pretrain(model, TEXTS, out=tmp_path / "run", steps=1, batch_tokens=64)
     assert capsys.readouterr().err.endswith(f"--model {run.folder / 'start'} --model {run.folder}\n")
     assert hybrid.load(run.folder / "start", "cpu").score(" it", given="A").logprob == before
+
+
+@pytest.mark.parametrize(("eval_tokens", "capped"), [(8000, True), (100, False)])
+def test_a_run_says_when_it_holds_out_less_than_was_asked(eval_tokens, capped, open_tiny, tmp_path, capsys):
+    texts = [f"The name number {number} is bound to the object." for number in range(300)]
+    hybrid.pretrain(open_tiny("gpt2"), texts, out=tmp_path / "run", steps=1, batch_tokens=64, eval_tokens=eval_tokens)
+    printed = "".join(capsys.readouterr())
+    assert "Held out: " in printed and ("At most 5% is held out" in printed) == capped

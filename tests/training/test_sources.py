@@ -78,3 +78,12 @@ def test_another_tokenizers_ids_are_refused_and_a_broken_row_is_named(documents)
     with pytest.raises(HybridError, match="item 2 has no flat list of whole numbers"):
         documents(rows)
     assert documents(rows, skip_broken=True) == [[7, 8], [9, 10]]
+
+
+def test_a_missing_value_in_a_series_is_an_empty_text(documents):
+    assert documents(pd.Series([TEXTS[0], float("nan"), *TEXTS[1:]])) == documents(TEXTS)
+
+
+def test_a_generator_function_must_be_called(documents):
+    with pytest.raises(HybridError, match=r"not a function\. Call it"):
+        documents(lambda: iter(TEXTS))
