@@ -46,10 +46,11 @@ def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill
     warn_of_unknowns(bundle, ("".join(text.pieces) for text in blanked))
     lists = settings.choices_for(blanked[0].count) if blanked else ()
     warn_of_unknowns(bundle, (choice for choices in lists for choice in choices or ()), written=True)
-    for each, lengths, found in zip(blanked, asked, best_fills(bundle, blanked, asked, settings), strict=True):
-        windowed = isinstance(found, TooLong)
-        best = _blank_by_blank(bundle, each, lengths, settings) if isinstance(found, TooLong) else found
-        fills.append([Fill(each.join(blanks), list(blanks), logprob, windowed) for blanks, logprob in best])
+    with bundle.searching():
+        for each, lengths, found in zip(blanked, asked, best_fills(bundle, blanked, asked, settings), strict=True):
+            windowed = isinstance(found, TooLong)
+            best = _blank_by_blank(bundle, each, lengths, settings) if isinstance(found, TooLong) else found
+            fills.append([Fill(each.join(blanks), list(blanks), logprob, windowed) for blanks, logprob in best])
     return fills
 
 

@@ -200,9 +200,18 @@ class _Writer:
         return bool(SENTENCE_END.search(ending)) and not ABBREVIATION.search(ending)
 
 
-@torch.inference_mode()
 def _write(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterator[None]:
-    """Write until all are done, pausing whenever the hypotheses have grown."""
+    """Write until all are done, pausing whenever the hypotheses have grown. A pause is outside the search's context."""
+    steps = _steps(bundle, writers, settings)
+    while True:
+        with bundle.searching():
+            if not next(steps, False):
+                return
+        yield
+
+
+@torch.inference_mode()
+def _steps(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterator[bool]:
     runtime, rules = bundle.runtime(writing=True), _rules(bundle, settings)
     extend = search if settings.beams > 1 else sample
     while live := [writer for writer in writers if not writer.hypothesis.done]:
@@ -220,7 +229,7 @@ def _write(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterat
         for _ in extend(bundle.start(runtime, sources, prefixes, settings.beams, steps), hypotheses, rules, steps):
             for writer in live:
                 writer.hypothesis.done = writer.hypothesis.done or writer.finished()
-            yield
+            yield True
 
 
 def _rules(bundle: Bundle, settings: Decoding) -> Rules:

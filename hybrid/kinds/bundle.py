@@ -1,6 +1,7 @@
 """A model with all that goes with it. Each kind of model is a subclass, and code above asks it, never its class."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -16,7 +17,8 @@ from hybrid.nn.network import Network
 from hybrid.nn.pooling import Pooling
 from hybrid.objectives import BlankFormat, Example
 from hybrid.runtime.devices import choose_device, choose_precision
-from hybrid.runtime.runtime import Runtime
+from hybrid.runtime.runtime import Runtime, uses_engine
+from hybrid.runtime.threads import left_to_engine
 from hybrid.settings import spelled
 from hybrid.text.tokenizer import Tokenizer
 from hybrid_kernels.backends import resolve
@@ -165,6 +167,10 @@ class Bundle:
             runtime = None
             self._runtimes.clear()  # frees their memory first
         return runtime or self._runtimes.setdefault(precision, Runtime(self.network, precision))
+
+    def searching(self) -> AbstractContextManager[None]:
+        """The context of a search, which takes many small steps."""
+        return left_to_engine(uses_engine(self.network, self.writing_precision))
 
     def start(self, runtime: Runtime[Any], sources: Prompts, prefixes: Prompts, beams: int, steps: int) -> Session:
         """Encode the sources, and make room for `steps` tokens after each one's forced prefix."""

@@ -16,6 +16,7 @@ from hybrid.runtime.digests import sample
 from hybrid.runtime.engine.linears import EngineLinears
 from hybrid.runtime.engine.stack import EngineStack
 from hybrid.runtime.prompt_cache import PromptCache
+from hybrid.runtime.threads import thread_count
 from hybrid_kernels.backends import resolve
 
 N = TypeVar("N", bound=Network, covariant=True)
@@ -89,7 +90,7 @@ def _cast_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
 
 def _stamp(network: Network, precision: str) -> tuple[object, ...]:
     weights = [(weight.data_ptr(), weight._version) for weight in network.parameters()]
-    return precision, network.backend, torch.get_num_threads(), weights
+    return precision, network.backend, thread_count(), weights
 
 
 def _twin(module: M, twins: dict[int, Any]) -> M:

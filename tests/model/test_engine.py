@@ -124,6 +124,24 @@ def test_it_follows_the_number_of_threads(open_tiny):
         torch.set_num_threads(before)
 
 
+def test_a_search_leaves_the_threads_to_the_engine_and_gives_them_back(open_tiny, monkeypatch):
+    model, before, seen, real = open_tiny("modernbert+aligned"), torch.get_num_threads(), set(), stack.Binding.run
+
+    def run(binding, *given):
+        seen.add((torch.get_num_threads(), binding.session.get_session_options().intra_op_num_threads))
+        real(binding, *given)
+
+    monkeypatch.setattr(stack.Binding, "run", run)
+    try:
+        torch.set_num_threads(2)
+        runtime = model.bundle.runtime()
+        model.fill(BLANKED[1], max_tokens=2)
+        assert {torch.get_num_threads() for _ in model.stream("The", max_tokens=4, seed=0)} == {2}
+        assert seen == {(1, 2)} and model.bundle.runtime() is runtime
+    finally:
+        torch.set_num_threads(before)
+
+
 def test_a_graph_is_converted_once_and_again_if_it_is_damaged(open_tiny, graphs_folder, monkeypatch):
     expected, real, written = open_tiny("bert").embed(TEXTS), sessions.LazySession._write, []
     monkeypatch.setattr(sessions.LazySession, "_write", lambda *given: written.append(1) or real(*given))

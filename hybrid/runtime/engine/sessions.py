@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hybrid.runtime.digests import digest
 from hybrid.runtime.disk_cache import cached
+from hybrid.runtime.threads import all_threads, thread_count
 
 if TYPE_CHECKING:
     from hybrid.runtime.engine.converting import Converter
@@ -27,7 +28,7 @@ class LazySession:
     ) -> None:
         """`settings` and `weights` are all that `convert` reads."""
         self.convert, self.settings, self.weights = convert, settings, list(weights)
-        self.bits, self.threads = weight_bits(precision), torch.get_num_threads()
+        self.bits, self.threads = weight_bits(precision), thread_count()
         self.lock, self.session = threading.Lock(), None
 
     def __call__(self) -> Any:
@@ -41,7 +42,7 @@ class LazySession:
         from hybrid.runtime.engine.converting import Converter  # a warm start has no need of onnx
         from hybrid.runtime.engine.graph import Graph
 
-        with (folder / WEIGHTS).open("wb") as weights, torch.autocast("cpu", enabled=False):
+        with (folder / WEIGHTS).open("wb") as weights, torch.autocast("cpu", enabled=False), all_threads():
             graph = Graph(weights)
             self.convert(Converter(graph, self.bits))
         (folder / GRAPH).write_bytes(graph.model.SerializeToString())

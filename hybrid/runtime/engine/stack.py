@@ -18,6 +18,7 @@ from hybrid.nn.rows import Rows
 from hybrid.nn.stack import AttentionMasks, Stack, StackOutput
 from hybrid.runtime.engine.linears import EngineLinears
 from hybrid.runtime.engine.sessions import LazySession
+from hybrid.runtime.threads import all_threads
 from hybrid_kernels import Mask, RelativeBias
 
 HIDDEN = -1e30  # added to the score of a key that a row may not see
@@ -66,7 +67,8 @@ class EngineStack(Stack):
             real, index = columns < ends, starts[group, None] + columns.minimum(ends - 1)
             masks, finishing = self.masks(columns, torch.zeros_like(ends), ends), real & asked[index]
             if columns.numel() ** 2 > MAX_PAIRS:
-                states, kv = super().forward(x[index], columns, masks, keep=keep, wanted=finishing)
+                with all_threads():
+                    states, kv = super().forward(x[index], columns, masks, keep=keep, wanted=finishing)
             else:
                 cache = self.new_cache(len(index), columns.numel(), scratch=not keep)
                 states, kv = self.extend(self.bind(cache), x[index], columns, masks, columns, finishing), list(cache)
@@ -91,7 +93,8 @@ class EngineStack(Stack):
         """A decoder's teacher-forced pass. Every entry of `source` is the encoder's output."""
         keys = max(x.shape[1], source[0].shape[1] if source else 0)
         if caches or keep or wanted is not None or x.shape[1] * keys > MAX_PAIRS:
-            return super().forward(x, positions, masks, caches, source, keep, offset, wanted)
+            with all_threads():
+                return super().forward(x, positions, masks, caches, source, keep, offset, wanted)
         cache = self.new_cache(len(x), x.shape[1], scratch=True)
         binding = self.bind(cache, self.source_keys_and_values(source[0]) if source else None)
         return StackOutput(self.extend(binding, x, positions, masks, torch.arange(x.shape[1])[None]), [])
@@ -99,7 +102,8 @@ class EngineStack(Stack):
     def after(self, past: Sequence[Tensor], x: Tensor, positions: Tensor, masks: AttentionMasks) -> Tensor:
         (batch, length, _), start = x.shape, past[0].shape[3]
         if length * (start + length) > MAX_PAIRS:
-            return super().after(past, x, positions, masks)
+            with all_threads():
+                return super().after(past, x, positions, masks)
         cache = self.new_cache(batch, start + length)
         for layer, kv in zip(cache, past, strict=True):
             layer[..., :start, :] = kv
