@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hybrid.errors import HybridError
+from hybrid.telemetry import switch_off_telemetry
 
 if TYPE_CHECKING:
     from hybrid.api import Denoiser, Model, create, evaluate, finetune, load, pair, pretrain
@@ -23,6 +24,8 @@ __all__ = [
     "pair",
     "pretrain",
 ]
+
+switch_off_telemetry()
 
 
 def __getattr__(name: str) -> Any:
