@@ -20,6 +20,7 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.nn.layers import Block
 from hybrid.objectives import Example, Objective, Sampler, pack, packed_batch
 from hybrid.runtime.devices import native_bfloat16
+from hybrid.runtime.transfer import send
 from hybrid.training.cluster import Cluster
 from hybrid.training.compiling import compilable, compiled
 from hybrid.training.optimizer import make_optimizer
@@ -175,7 +176,7 @@ class Trainer:
         return shares[self.cluster.rank :: size]
 
     def _pack(self, examples: Sequence[Example]) -> dict[str, Tensor]:
-        return {name: tensor.to(self.device, non_blocking=True) for name, tensor in pack(examples).items()}
+        return {name: send(tensor, self.device, tensor.dtype) for name, tensor in pack(examples).items()}
 
     def _autocast(self) -> AbstractContextManager[Any]:
         return nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)
