@@ -1,6 +1,7 @@
 """Open a folder in transformers' layout: its config, tokenizer, weights, task head and decoding settings."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from hybrid.kinds.task_head import head_layout, label_names, stated_task, with_h
 from hybrid.objectives import Rtd
 from hybrid.storage.folders import read_json, read_manifest
 from hybrid.storage.generation import GENERATION, IN_CONFIG, generation_in, read_generation
-from hybrid.storage.hub import download, local_folder
+from hybrid.storage.hub import download, local_folder, may_lack_pooling
 from hybrid.storage.peft import Adapter, read_adapter
 from hybrid.storage.sentence import cross_encoder_config, is_sentence_model, read_pooling
 from hybrid.storage.tensors import StoredTensors, read_tensors, weight_files
@@ -22,6 +23,8 @@ from hybrid.storage.weights import check_all_read, fill_in_ties, fingerprint, lo
 from hybrid.text.tokenizer import Tokenizer
 
 log = logging.getLogger("hybrid")
+
+BARE_CLASS = re.compile("(?<!Head)(?<!Decoder)(?<!Bart)Model$")  # such as BertModel, and not GPT2LMHeadModel
 
 
 def open_checkpoint(folder: Path, name: str, from_hub: bool) -> Bundle:
@@ -67,9 +70,25 @@ def open_checkpoint(folder: Path, name: str, from_hub: bool) -> Bundle:
         read_generation(bundle, generation)
     elif from_hub and not bundle.task:
         bundle.origin = Origin(name, folder.name, fingerprint(bundle.network))
-    if base != folder and not bundle.task:
+    if from_hub and base == folder and not manifest:
+        _check_no_pooling_is_missing(bundle, name, folder)
+    if adapter and base != folder and not bundle.task:
+        if not local_folder(adapter.base):
+            _check_no_pooling_is_missing(bundle, adapter.base, base)
         bundle.pooling = read_pooling(base)
     return bundle
+
+
+def _check_no_pooling_is_missing(bundle: Bundle, name: str, folder: Path) -> None:
+    """A sentence model is saved with no head, though its config may name the class that it was tuned from."""
+    classes = read_json(folder / "config.json").get("architectures") or ()
+    headless = not (bundle.has_lm_head or bundle.task) or any(map(BARE_CLASS.search, classes))
+    if headless and may_lack_pooling(name, folder):
+        raise HybridError(
+            f"{name} may be a sentence model, but the cache has only the files that transformers reads, and the hub "
+            "can't be asked for its pooling. Open it once while online, with HF_HUB_OFFLINE unset. If you know that "
+            f"it has no pooling of its own, open its folder: {folder}"
+        )
 
 
 def _base_folder(adapter: Adapter, name: str) -> Path:

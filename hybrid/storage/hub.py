@@ -3,23 +3,19 @@
 import logging
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import huggingface_hub as hub
-from huggingface_hub.errors import (
-    GatedRepoError,
-    HfHubHTTPError,
-    HFValidationError,
-    LocalEntryNotFoundError,
-    RemoteEntryNotFoundError,
-)
+from huggingface_hub.errors import CachedRepoTreeNotFoundError, HFValidationError
 
 from hybrid.atomic import settled
 from hybrid.errors import HybridError
 from hybrid.families.architecture import Architecture
 from hybrid.kinds.bundle import WEIGHTS
 from hybrid.storage.folders import MANIFEST, read_json
+from hybrid.storage.hub_errors import is_refusal, why_not_downloaded
 from hybrid.storage.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_adapter
 from hybrid.storage.sentence import MODULES, check_modules, has_all_modules
 from hybrid.storage.tensors import OLD_WEIGHTS, weight_files
@@ -31,6 +27,7 @@ SETTINGS_FILES = ("*.json", "*.txt", "*.model")
 OUR_WEIGHTS = ("adapter.safetensors", "generator.safetensors")
 DESCRIPTIONS = (MANIFEST, "config.json", ADAPTER_CONFIG)  # a model's folder has one at least
 FOLDERS = re.compile(rf"\.|\d+_\w+|{DECODER_TOKENIZER}|causal")  # the top one, a sentence model's, and a pairing's
+COMMIT = re.compile("[0-9a-f]{40}")
 
 
 def local_folder(name: str | os.PathLike[str]) -> Path | None:
@@ -57,12 +54,27 @@ def local_folder(name: str | os.PathLike[str]) -> Path | None:
 
 
 def cached_folder(name: str, revision: str | None = None) -> Path | None:
-    with suppress(LocalEntryNotFoundError, HFValidationError):
+    """The copy in the hub's cache, if it lacks no file that is known to be needed. This makes no request."""
+    with suppress(HFValidationError):
         for file in DESCRIPTIONS:
-            found = hub.try_to_load_from_cache(name, file, revision=revision)
-            if isinstance(found, str) and _is_whole(Path(found).parent):
-                return Path(found).parent
+            if isinstance(found := hub.try_to_load_from_cache(name, file, revision=revision), str):
+                folder = Path(found).parent
+                listed = _needed_files(_cached_listing(name, folder))
+                return folder if _is_whole(folder) and all((folder / each).is_file() for each in listed) else None
     return None
+
+
+def _cached_listing(name: str, folder: Path) -> dict[str, int]:
+    """The sizes of all of a commit's files. There are none if it was cached file by file, as transformers does it."""
+    try:
+        return {file.path: file.size for file in hub.get_cached_repo_tree(name, revision=folder.name)}
+    except CachedRepoTreeNotFoundError:
+        return {}
+
+
+def may_lack_pooling(name: str, folder: Path) -> bool:
+    """Whether the hub may have a modules.json that this cached copy doesn't: transformers never fetches one."""
+    return not (_cached_listing(name, folder) or hub.try_to_load_from_cache(name, MODULES, revision=folder.name))
 
 
 def _is_whole(folder: Path) -> bool:
@@ -83,39 +95,74 @@ def download_size(name: str, revision: str | None = None) -> int:
     """How many bytes opening this model would download."""
     if local_folder(name) or cached_folder(name, revision):
         return 0
-    return sum(_needed_files(name, revision).values())
+    try:
+        return sum(_needed_files(_listing(name, revision)[1]).values())
+    except Exception as error:  # whichever HTTP client the hub library uses
+        raise _not_downloaded(error, name, revision) from error
 
 
 def download(name: str, revision: str | None = None) -> Path:
-    """A cached model is used as it is, with no request to the hub."""
-    if folder := cached_folder(name, revision):
-        _ask_for_modules(name, folder)
-        if has_all_modules(folder):
-            return folder
-    files = _needed_files(name, revision)
-    settings = [file for file in files if any(map(PurePosixPath(file).match, SETTINGS_FILES))]
-    if not set(settings) & set(DESCRIPTIONS):
-        raise HybridError(f"{name} has no config.json, so it isn't in transformers' layout. Choose a model that is.")
-    folder = _fetch(name, revision, settings)
-    _check_settings(folder, name)
-    megabytes = round(sum(files.values()) / 1e6)  # a mirror may not say
-    log.info("Downloading %s%s from the Hugging Face hub, once.", name, f" ({megabytes} MB)" if megabytes else "")
-    return _fetch(name, folder.name, list(files))
-
-
-def _fetch(name: str, revision: str | None, files: list[str]) -> Path:
+    """The folder of the commit that `revision` names now. If the hub can't answer, that of the one it named last."""
+    cached, pinned = cached_folder(name, revision), COMMIT.fullmatch(revision or "")
+    if cached and (hub.constants.HF_HUB_OFFLINE or (pinned and _cached_listing(name, cached))):
+        return cached
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=files))
-    except GatedRepoError:
-        raise _gated(name) from None
+        commit, sizes = _listing(name, revision)
     except Exception as error:  # whichever HTTP client the hub library uses
-        raise HybridError(f"The download of {name} broke off ({error}). Run again to resume it.") from error
+        if not cached:
+            raise _not_downloaded(error, name, revision) from error
+        if pinned:
+            return cached
+        cause = why_not_downloaded(error, name, revision)
+        if is_refusal(error):
+            raise HybridError(f"{cause} To open the copy of {name} in the cache, set HF_HUB_OFFLINE=1.") from error
+        log.warning("Opening the cached copy of %s, from commit %s. %s", name, cached.name[:7], cause)
+        return cached
+    if cached and cached.name == commit and _cached_listing(name, cached):
+        return cached
+    try:
+        return _download_commit(name, revision, commit, _needed_files(sizes))
+    except HybridError:
+        raise
+    except Exception as error:
+        raise HybridError(why_not_downloaded(error, name, revision, started=True)) from error
 
 
-def _gated(name: str) -> HybridError:
-    return HybridError(
-        f"{name} is gated. Accept its terms at https://huggingface.co/{name}, and log in with `hf auth login`."
-    )
+def _listing(name: str, revision: str | None) -> tuple[str, dict[str, int]]:
+    """The commit that `revision` names, and the sizes of its files. A mirror may give them all as 0."""
+    info = hub.model_info(name, revision=revision, files_metadata=True, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+    return str(info.sha), {file.rfilename: file.size or 0 for file in info.siblings or ()}
+
+
+def _not_downloaded(error: Exception, name: str, revision: str | None) -> HybridError:
+    cause = why_not_downloaded(error, name, revision)
+    if is_refusal(error) or isinstance(error, HFValidationError):
+        return HybridError(cause)
+    return HybridError(f"'{name}' is no folder and hasn't been downloaded yet. {cause}")
+
+
+def _download_commit(name: str, revision: str | None, commit: str, files: Mapping[str, int]) -> Path:
+    settings = [file for file in files if any(map(PurePosixPath(file).match, SETTINGS_FILES))]
+    if not (descriptions := [file for file in DESCRIPTIONS if file in files]):
+        raise HybridError(f"{name} has no config.json, so it isn't in transformers' layout. Choose a model that is.")
+    folder = _fetch(name, commit, settings)
+    _check_settings(folder, name)
+    if missing := [file for file in files if not (folder / file).is_file()]:
+        megabytes = round(sum(files[file] for file in missing) / 1e6)
+        log.info("Downloading %s%s from the Hugging Face hub.", name, f" ({megabytes} MB)" if megabytes else "")
+        _fetch(name, commit, missing)
+    if cached_folder(name, revision) != folder:
+        # This points the cache's branch at the commit. It comes last, so a broken download leaves the old one usable.
+        hub.hf_hub_download(name, descriptions[0], revision=revision)
+    return folder
+
+
+def _fetch(name: str, commit: str, files: list[str]) -> Path:
+    folder = Path(hub.snapshot_download(name, revision=commit, allow_patterns=files))
+    for file in files:
+        if not (folder / file).is_file():  # if its listing fails, snapshot_download gives whatever is cached
+            hub.hf_hub_download(name, file, revision=commit)
+    return folder
 
 
 def _check_settings(folder: Path, name: str) -> None:
@@ -128,42 +175,8 @@ def _check_settings(folder: Path, name: str) -> None:
             read_tokenizer(folder, name)
 
 
-def _ask_for_modules(name: str, folder: Path) -> None:
-    """transformers caches a sentence model without its pooling. The cache keeps the answer, so this asks once."""
-    kinds = read_json(folder / "config.json").get("architectures") or ()
-    bare = any(re.search("(?<!Head)(?<!Decoder)(?<!Bart)Model$", kind) for kind in kinds)
-    if not bare or (folder / MANIFEST).is_file() or hub.try_to_load_from_cache(name, MODULES, revision=folder.name):
-        return
-    try:
-        hub.hf_hub_download(name, MODULES, revision=folder.name)
-    except RemoteEntryNotFoundError:
-        pass
-    except Exception:  # whichever HTTP client the hub library uses
-        log.warning("The hub can't be asked if %s is a sentence model. If it embeds, it will pool by the mean.", name)
-
-
-def _needed_files(name: str, revision: str | None) -> dict[str, int]:
-    try:
-        listing = hub.model_info(name, revision=revision, files_metadata=True, timeout=30).siblings or []
-    except GatedRepoError:
-        raise _gated(name) from None
-    except Exception as error:  # whichever HTTP client the hub library uses
-        refused = isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404)
-        if refused and revision:
-            raise HybridError(
-                f"The Hugging Face hub offers no revision '{revision}' of '{name}'. Check both; a private model needs "
-                "`hf auth login`."
-            ) from None
-        if refused or isinstance(error, HFValidationError):
-            raise HybridError(
-                f"'{name}' is neither a folder nor a model that the Hugging Face hub offers. Check the spelling, as in "
-                "google-t5/t5-small; a private model needs `hf auth login`."
-            ) from None
-        raise HybridError(
-            f"'{name}' is no folder and hasn't been downloaded yet, and the Hugging Face hub can't be reached. "
-            "Connect to the internet for its first use, with HF_HUB_OFFLINE unset, or give the model's folder."
-        ) from error
-    sizes = {PurePosixPath(file.rfilename): file.size or 0 for file in listing}
+def _needed_files(listing: Mapping[str, int]) -> dict[str, int]:
+    sizes = {PurePosixPath(file): size for file, size in listing.items()}
     needed = {}
     for file, size in sizes.items():
         wanted = any(map(file.match, (*SETTINGS_FILES, *OUR_WEIGHTS)))

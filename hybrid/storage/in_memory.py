@@ -24,7 +24,7 @@ def from_transformers(model: Any, tokenizer: Any = None) -> Bundle:
         )
     source = model.name_or_path or ""
     if tokenizer is None:
-        tokenizer = _own_tokenizer(source)
+        tokenizer = _own_tokenizer(source, getattr(model.config, "_commit_hash", None))
     elif not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
         raise HybridError(f"tokenizer is a {type(tokenizer).__name__}. Get one from AutoTokenizer.from_pretrained.")
 
@@ -48,11 +48,11 @@ def from_transformers(model: Any, tokenizer: Any = None) -> Bundle:
     return bundle
 
 
-def _own_tokenizer(source: str) -> Any:
+def _own_tokenizer(source: str, commit: str | None) -> Any:
     advice = "Give its tokenizer too: hybrid.load(model, tokenizer=tokenizer)."
     if not source:
         raise HybridError(f"This model wasn't loaded from a checkpoint, so its tokenizer isn't known. {advice}")
     try:
-        return read_tokenizer(local_folder(source) or download(source), source).raw
+        return read_tokenizer(local_folder(source) or download(source, commit), source).raw
     except HybridError as error:
         raise HybridError(f"{error} {advice}") from None

@@ -28,13 +28,13 @@ Name = str | os.PathLike[str] | None
 
 def load_bundle(name: Name = None, revision: str | None = None) -> Bundle:
     """Open a model on the CPU; with no name, the shipped pairing."""
-    name = _default() if name is None else name
+    name = DEFAULT if name is None else name
     local = shipped_folder(name) or local_folder(name)
     if local and revision is not None:
         raise HybridError(f"revision is for a model on the hub, and {name} isn't one. Leave it out.")
     folder = local or download(str(name), revision)
     manifest = read_manifest(folder)
-    _announce(name, manifest)
+    _announce(name, folder)
     if "encoder" in manifest:
         bundle = open_origin(Origin(**manifest["encoder"]), folder)
     else:
@@ -64,11 +64,12 @@ def hub_sources(name: Name) -> list[tuple[str, str | None]]:
 
 def download_size(name: Name) -> int:
     """How many bytes opening this model would download."""
+    sources = hub_sources(name)
     try:
-        return sum(hub.download_size(*source) for source in hub_sources(name))
-    except HybridError:
-        if name is None and cached_folder(*hub_sources(SMALL)[0]):
-            return 0
+        return sum(hub.download_size(*source) for source in sources)
+    except HybridError as error:
+        if name in (None, DEFAULT) and cached_folder(*sources[0]):
+            raise HybridError(f"{error} Or open {SMALL}, which needs only the encoder that you have.") from error
         raise
 
 
@@ -76,27 +77,11 @@ def _origins(manifest: dict[str, Any]) -> list[tuple[str, str | None]]:
     return [(manifest[half]["name"], manifest[half]["revision"]) for half in ("encoder", "causal") if half in manifest]
 
 
-def _default() -> str:
-    encoder, causal = hub_sources(DEFAULT)
-    try:
-        hub.download_size(*causal)
-    except HybridError:
-        if cached_folder(*encoder):
-            log.warning(
-                "%s hasn't been downloaded, and the hub doesn't answer for it. Using %s, which needs only the encoder, "
-                "and writes long fills less well.",
-                causal[0],
-                SMALL,
-            )
-            return SMALL
-    return DEFAULT
-
-
-def _announce(name: Name, manifest: dict[str, Any]) -> None:
+def _announce(name: Name, folder: Path) -> None:
     """Each download says its own size. With two to come, the total is said before the first."""
-    missing = [source for source in _origins(manifest) if not cached_folder(*source)]
-    if len(missing) > 1 and (size := sum(hub.download_size(*source) for source in missing)):
-        halves = " and ".join(source[0] for source in missing)
+    missing = [source[0] for source in hub_sources(folder) if not cached_folder(*source)]
+    if missing and (size := download_size(name if name == DEFAULT else folder)) and len(missing) > 1:
+        halves = " and ".join(missing)
         log.warning("Opening %s needs %s: %s MB, downloaded once.", shown_name(name), halves, f"{size / 1e6:,.0f}")
 
 

@@ -4,11 +4,12 @@ import tempfile
 from pathlib import Path
 
 import huggingface_hub as hub
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalTokenNotFoundError
+from huggingface_hub.errors import HFValidationError, LocalTokenNotFoundError
 
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.storage.folders import CARD, MANIFEST, is_users_card, read_json
+from hybrid.storage.hub_errors import outage, status_of
 from hybrid.storage.saving import save_bundle, warn_of_bare_encoder
 
 IN_A_NEW_REPOSITORY = {".gitattributes", CARD}
@@ -67,10 +68,11 @@ def _earlier_model(api: hub.HfApi, repo_id: str, present: set[str], scratch: Pat
 
 
 def _explained(repo_id: str, error: Exception) -> HybridError:
-    status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
     if isinstance(error, HFValidationError):
         return HybridError(f"'{repo_id}' can't name a model on the hub. Write it as user/name, as in me/my-model.")
-    if status in (401, 403) or isinstance(error, LocalTokenNotFoundError):
+    if status_of(error) in (401, 403) or isinstance(error, LocalTokenNotFoundError):
         return HybridError(f"The Hugging Face hub won't let you write to {repo_id}. {LOG_IN}")
+    if cause := outage(error):
+        return HybridError(f"{repo_id} couldn't be uploaded. {cause}")
     cause = " ".join(str(error).split())
     return HybridError(f"{repo_id} couldn't be uploaded ({cause}). Check the connection, and push it again.")

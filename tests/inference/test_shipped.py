@@ -80,11 +80,12 @@ def test_the_default_writes_in_int8_and_reads_in_float32(hub_cache):
         assert other.bundle.writing_precision != "int8"
 
 
-def test_with_only_the_encoder_offline_the_small_one_opens(hub_cache, caplog):
+def test_with_only_the_encoder_offline_the_default_is_refused_and_the_small_one_named(hub_cache):
     shutil.rmtree(hub_cache / "models--tiny--llama")
-    assert hybrid.load().bundle.kind == "aligned" and "Using shipped:small" in caplog.text
-    with pytest.raises(hybrid.HybridError, match="can't be reached"):
-        hybrid.load("shipped:base")
+    for name in None, "shipped:base":
+        with pytest.raises(hybrid.HybridError, match=r"tiny/llama.*can't be reached.*Or open shipped:small"):
+            hybrid.load(name)
+    assert hybrid.load("shipped:small").bundle.kind == "aligned"
     with pytest.raises(hybrid.HybridError, match="Choose shipped:small"):
         hybrid.load("shipped:tiny")
 

@@ -19,6 +19,8 @@ TOKEN = "hf_stand_in"
 class Repository:
     private: bool
     commits: dict[str, dict[str, bytes]] = field(default_factory=dict)  # files by commit, oldest first
+    requests: list[str] = field(default_factory=list)  # the paths that were asked for
+    faults: dict[str, Response] = field(default_factory=dict)  # answers, by a part of the request: "GET /path"
 
     def commit(self, files):
         self.commits[sha := hashlib.sha1(repr((len(self.commits), files)).encode()).hexdigest()] = files
@@ -34,6 +36,15 @@ class Repository:
 def hub_app(repositories):
     app = FastAPI()
     app.add_exception_handler(KeyError, lambda *_: JSONResponse({"error": "Not found"}, 404))
+
+    @app.middleware("http")
+    async def watch(request: Request, answer):
+        path = request.url.path
+        for repository in (each for name, each in repositories.items() if f"/{name}/" in f"{path}/"):
+            repository.requests.append(path)
+            for fault in (fault for part, fault in repository.faults.items() if part in f"{request.method} {path}"):
+                return fault
+        return await answer(request)
 
     @app.post("/api/repos/create")
     async def create(request: Request):

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -54,23 +52,6 @@ def test_a_cached_model_opens_offline_and_half_of_one_does_not(snapshot, publish
         hybrid.load(NAME)
 
 
-def test_a_sentence_model_that_transformers_cached_gets_its_pooling(snapshot, published, monkeypatch, caplog):
-    shutil.copytree(published, snapshot, ignore=shutil.ignore_patterns("modules.json", "1_Pooling", "sentence_*"))
-    assert hybrid.load(NAME).bundle.pooling is None and "pool by the mean" in caplog.text
-
-    def fetch(*files):
-        for file in files:
-            (snapshot / file).parent.mkdir(exist_ok=True)
-            shutil.copy(published / file, snapshot / file)
-        return snapshot
-
-    files = [path.relative_to(published).as_posix() for path in published.rglob("*.*")]
-    list_files(monkeypatch, dict.fromkeys(files, 1))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda name, file, revision: fetch(file))
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, allow_patterns, **__: fetch(*allow_patterns))
-    assert hybrid.load(NAME).bundle.pooling.modes == ("cls",)
-
-
 def test_a_bare_bart_is_not_taken_for_a_sentence_model(snapshot, tiny, caplog):
     edit(shutil.copytree(tiny("bart"), snapshot) / "config.json", architectures=["BartModel"])
     assert hybrid.load(NAME).bundle.kind == "cross" and not caplog.text
@@ -78,7 +59,7 @@ def test_a_bare_bart_is_not_taken_for_a_sentence_model(snapshot, tiny, caplog):
 
 def list_files(monkeypatch, sizes):
     siblings = [SimpleNamespace(rfilename=name, size=size) for name, size in sizes.items()]
-    monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: SimpleNamespace(siblings=siblings))
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: SimpleNamespace(sha=COMMIT, siblings=siblings))
 
 
 def test_only_one_copy_of_the_weights_is_downloaded_and_no_code(snapshot, monkeypatch):
@@ -137,33 +118,6 @@ def test_a_published_adapter_is_downloaded_once(snapshot, tiny, tmp_path, monkey
     expected = hybrid.load(tmp_path / "adapter", "cpu").score("A name")
     assert hybrid.load(NAME, "cpu").score("A name") == hybrid.load(NAME, "cpu").score("A name") == expected
     assert fetched.count("adapter_model.safetensors") == 1
-
-
-def test_a_gated_model_is_named_as_such(tmp_path, monkeypatch):
-    class Gate(BaseHTTPRequestHandler):
-        """As the hub does, it lists a gated model's files and refuses to send them."""
-
-        def do_GET(self):
-            file = {"rfilename": "config.json", "path": "config.json", "type": "file", "size": 2, "oid": COMMIT}
-            body = json.dumps([file] if "/tree/" in self.path else {"id": NAME, "sha": COMMIT, "siblings": [file]})
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-        def do_HEAD(self):
-            self.send_response(401)
-            self.send_header("X-Error-Code", "GatedRepo")
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Gate) as server:
-        api = huggingface_hub.HfApi(endpoint=f"http://127.0.0.1:{server.server_port}", token=False)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr(huggingface_hub, "model_info", api.model_info)
-        monkeypatch.setattr(huggingface_hub, "snapshot_download", api.snapshot_download)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        with pytest.raises(HybridError, match=r"is gated\. Accept its terms"):
-            hybrid.load(NAME)
-        server.shutdown()
 
 
 def test_code_that_a_folder_names_is_not_run(tiny, tmp_path):
