@@ -139,9 +139,7 @@ def slow_download(pairing, tmp_path, monkeypatch):
 
     download = SimpleNamespace(shelf=Shelf(["some/model"], ""), begun=threading.Event(), outcomes=queue.Queue())
 
-    def snapshot_download(name, allow_patterns, **_):
-        if "model.safetensors" not in allow_patterns:  # the settings come first
-            return pairing
+    def download_commit(*_):
         blobs = tmp_path / "models--some--model/blobs"
         blobs.mkdir(parents=True, exist_ok=True)
         (blobs / "weights.incomplete").write_bytes(bytes(2_000_000))
@@ -151,8 +149,8 @@ def slow_download(pairing, tmp_path, monkeypatch):
         return pairing
 
     monkeypatch.setattr(shelf.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(hub, "_needed_files", lambda *_: {"config.json": 0, "model.safetensors": 5_000_000})
-    monkeypatch.setattr(hub.hub, "snapshot_download", snapshot_download)
+    monkeypatch.setattr(hub, "_listing", lambda *_: ("a" * 40, {"config.json": 0, "model.safetensors": 5_000_000}))
+    monkeypatch.setattr(hub, "_download_commit", download_commit)
     return download
 
 
