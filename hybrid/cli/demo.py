@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from hybrid.cli.options import Backend, Device, Dtype, Quantize, option
+from hybrid.cli.options import AllowHost, Backend, Device, Dtype, Quantize, option
 from hybrid.errors import HybridError
 
 
@@ -22,6 +22,8 @@ def demo(
     port: Annotated[int | None, option("Server", "The port; by default the first free one from 7860.")] = None,
     open_browser: Annotated[bool, option("Server", "Open the page in a browser.", "--open")] = False,
     auth: Annotated[list[str] | None, option("Server", "Ask for this USER:PASSWORD. May be repeated.")] = None,
+    public: Annotated[bool, option("Server", "Let other machines in with no login.", "--public")] = False,
+    allow_host: AllowHost = None,
 ) -> None:
     """Serve the demo: fill blanks, continue texts and compare models in a browser."""
     logins = [_login(each) for each in auth or ()]
@@ -31,7 +33,7 @@ def demo(
     from hybrid.demo import Shelf, build_page, serve
 
     shelf = Shelf(model or (), peer, device=device, dtype=dtype, backend=backend, quantize=quantize)
-    serve(build_page(shelf), host, port, logins, open_browser)
+    serve(build_page(shelf), host, port, logins, open_browser, allowed_hosts=allow_host or (), public=public)
 
 
 def _login(text: str) -> tuple[str, str]:

@@ -28,3 +28,7 @@ Device = Annotated[str, option("Model", "auto, cpu, cuda or mps.")]
 Dtype = Annotated[str, option("Model", "auto, float32, bfloat16 or float16.")]
 Backend = Annotated[str, option("Model", "auto, triton, sdpa or reference.")]
 Quantize = Annotated[str | None, option("Model", "int8, none, or auto: int8 where a shipped pairing writes on a CPU.")]
+AllowHost = Annotated[
+    list[str] | None,
+    option("Server", "Also answer to this name, such as a proxy's, or to *.example.com. May be repeated."),
+]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import hybrid
-from hybrid.cli.options import Backend, Device, Dtype, Quantize, option
+from hybrid.cli.options import AllowHost, Backend, Device, Dtype, Quantize, option
 from hybrid.cli.streams import show
 from hybrid.extras import imported
 
@@ -43,11 +43,14 @@ def serve(
         str | None,
         typer.Option(envvar="HYBRID_API_KEY", help="Ask for this as a Bearer token.", rich_help_panel="Server"),
     ] = None,
+    public: Annotated[bool, option("Server", "Let other machines in with no key.", "--public")] = False,
+    allow_host: AllowHost = None,
 ) -> None:
     """Serve models over HTTP: plain JSON routes, and OpenAI's completions and embeddings."""
     for package in "fastapi", "uvicorn":
         imported(package, "hybrid serve", "fastapi uvicorn")
     from hybrid.serve import build_app, listen, run
 
-    with listen(host, port, api_key) as socket:  # a port that is taken is refused before a model is loaded
-        run(build_app(model or (), api_key, device=device, dtype=dtype, backend=backend, quantize=quantize), socket)
+    options = {"device": device, "dtype": dtype, "backend": backend, "quantize": quantize}
+    with listen(host, port, api_key, public) as socket:  # a port that is taken is refused before a model is loaded
+        run(build_app(model or (), api_key, allowed_hosts=[host, *(allow_host or ())], **options), socket)

@@ -15,7 +15,7 @@ from pydantic import ConfigDict, ValidationError, validate_call
 from starlette.concurrency import iterate_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
-from starlette.routing import BaseRoute, Mount, Route
+from starlette.routing import BaseRoute, Route
 from starlette.staticfiles import StaticFiles
 
 from hybrid.demo import benchmarks, compare, denoise, editor, kernels, score
@@ -36,16 +36,16 @@ class Action(NamedTuple):
     queue: JobQueue
 
 
-class Assets(StaticFiles):
-    def file_response(self, *arguments: Any, **keywords: Any) -> Response:
-        """A browser must ask whether its copy is current, or after an upgrade it would run the old scripts."""
-        response = super().file_response(*arguments, **keywords)
-        response.headers["Cache-Control"] = "no-cache"
-        return response
-
-
 def routes() -> list[BaseRoute]:
-    return [Mount("/hybrid/assets", Assets(directory=ASSETS)), Route("/hybrid/{action}", _respond, methods=["POST"])]
+    """The assets have a Route, since a Mount finds no file behind a proxy that strips GRADIO_ROOT_PATH."""
+    return [Route("/hybrid/assets/{path:path}", _asset), Route("/hybrid/{action}", _respond, methods=["POST"])]
+
+
+async def _asset(request: Request) -> Response:
+    """A browser must ask whether its copy is current, or after an upgrade it would run the old scripts."""
+    response = await StaticFiles(directory=ASSETS).get_response(request.path_params["path"], request.scope)
+    response.headers["Cache-Control"] = "no-cache"
+    return response
 
 
 def _action(page: Page, name: str, inputs: dict[str, Any]) -> Action:

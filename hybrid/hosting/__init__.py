@@ -1,1 +1,1 @@
-"""What the demo and the HTTP API share: loading their models, and their limits."""
+"""What the demo and the HTTP API share: loading their models, their limits, and who may reach them."""

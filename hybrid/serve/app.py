@@ -9,12 +9,13 @@ from fastapi import FastAPI
 from hybrid import __version__
 from hybrid.errors import HybridError
 from hybrid.hosting import limits
+from hybrid.hosting.access import OtherSitesRefused, trusted_hosts
 from hybrid.hosting.shelf import Shelf
 from hybrid.serve.batching import BATCH_INPUTS
 from hybrid.serve.guard import OPEN_ROUTE, Guard
 from hybrid.serve.openai_routes import openai_routes
 from hybrid.serve.plain_routes import plain_routes
-from hybrid.serve.refusals import add_handlers
+from hybrid.serve.refusals import Refusal, add_handlers
 from hybrid.serve.service import Service
 
 LIMITS = {
@@ -29,8 +30,14 @@ LIMITS = {
 }
 
 
-def build_app(models: Sequence[str | Path] = (), api_key: str | None = None, **options: Any) -> FastAPI:
-    """Load the models, with `options` as for `hybrid.load`. A request that names none gets the first."""
+def build_app(
+    models: Sequence[str | Path] = (), api_key: str | None = None, *, allowed_hosts: Sequence[str] = (), **options: Any
+) -> FastAPI:
+    """Load the models, with `options` as for `hybrid.load`. A request that names none gets the first.
+
+    With no `api_key`, the app answers only to IP addresses, this machine's names and `allowed_hosts`.
+    """
+    hosts = trusted_hosts(allowed_hosts)
     if api_key is not None and not api_key.strip():
         raise HybridError("The API key is empty, so it would guard nothing. Give a key, or leave it out.")
     service = Service(Shelf(models, "", **options))
@@ -40,6 +47,8 @@ def build_app(models: Sequence[str | Path] = (), api_key: str | None = None, **o
     # FastAPI's own pages would load their scripts from another site.
     app = FastAPI(title="Hybrid", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, api_key=api_key)
+    if api_key is None:  # another site's page has no key to send
+        app.add_middleware(OtherSitesRefused, hosts=hosts, refusal=lambda *reason: Refusal(*reason).response())
     add_handlers(app)
     app.include_router(plain_routes(service))
     app.include_router(openai_routes(service))

@@ -1,6 +1,5 @@
 """Listen on a port, and run the app there."""
 
-import ipaddress
 import logging
 import socket
 import threading
@@ -11,13 +10,20 @@ import uvicorn
 from fastapi import FastAPI
 
 from hybrid.errors import HybridError
+from hybrid.hosting.access import is_loopback
 
 log = logging.getLogger("hybrid")
 
 SHUTDOWN_SECONDS = 20  # for the requests in hand to finish, after Ctrl-C or SIGTERM
 
 
-def listen(host: str = "127.0.0.1", port: int = 0, api_key: str | None = None) -> socket.socket:
+def listen(host: str = "127.0.0.1", port: int = 0, api_key: str | None = None, public: bool = False) -> socket.socket:
+    """An address that other machines can reach needs a key, unless the server is meant to be `public`."""
+    if api_key is None and not (public or is_loopback(host)):
+        raise HybridError(
+            f"At {host}, anyone who can reach this machine could use the models. Set HYBRID_API_KEY to ask for a key, "
+            "or add --public to let everyone in."
+        )
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -26,8 +32,6 @@ def listen(host: str = "127.0.0.1", port: int = 0, api_key: str | None = None) -
             "--port or --host."
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits for an ACK
-    if api_key is None and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        log.warning("Anyone who can reach this machine can use the models. To ask for a key, set HYBRID_API_KEY.")
     return listener
 
 

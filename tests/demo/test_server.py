@@ -1,6 +1,7 @@
 """The endpoints, what the server refuses, and how it holds up under load."""
 
 import gc
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict
@@ -16,6 +17,7 @@ from gradio_client.utils import QueueError
 
 from hybrid import HybridError
 from hybrid.demo import Shelf, build_page, serve
+from hybrid.demo.markup import ASSETS
 from hybrid.hosting import limits
 
 PATIENT = {"timeout": 120}
@@ -127,9 +129,68 @@ def test_no_file_is_stored_and_no_address_is_fetched(web):
     assert not visits
 
 
+def test_only_the_assets_folder_is_served(web):
+    assert web.get("hybrid/assets/vendor/codemirror.js").is_success
+    for path in "%2e%2e/routes.py", str(ASSETS.parent / "routes.py"), "vendor", "%00":
+        assert web.get(f"hybrid/assets/{path}").status_code == 404
+
+
 def test_nothing_is_shared_or_reported(site):
     assert site.url.startswith("http://127.0.0.1:")
     assert not (site.page.share or site.page.analytics_enabled or site.page.enable_monitoring)
+
+
+def test_another_sites_name_or_page_is_refused(web, pairing):
+    def answers(**headers):
+        return [
+            web.get("config", headers=headers),
+            web.post("hybrid/load", json={"model": pairing}, headers=headers),
+            web.post("gradio_api/call/fill", json={"data": ["It is ___.", pairing, 1, 1]}, headers=headers),
+        ]
+
+    for refused in answers(host="other.example:7860"):
+        assert refused.status_code == 400 and "--allow-host other.example," in refused.text
+    # Gradio lets any site read its answers at an address that it doesn't know as this machine's.
+    assert {each.status_code for each in answers(host="[::1]:7860", origin="https://other.example")} == {403}
+    assert all(each.is_success for each in answers(host="[::1]:7860", origin="http://[::1]:7860"))
+
+
+@pytest.mark.parametrize(
+    ("options", "variables", "others"),
+    [
+        ({"allowed_hosts": ["demo.example"]}, {}, 400),
+        ({}, {"GRADIO_ROOT_PATH": "https://demo.example/writer"}, 400),
+        ({"logins": [("ada", "secret")]}, {}, 200),
+        ({}, {"SYSTEM": "spaces", "SPACE_ID": "ada/demo"}, 200),
+    ],
+    ids=["allowed", "root path", "login", "space"],
+)
+def test_a_proxys_name_is_answered(serving, site, monkeypatch, options, variables, others):
+    monkeypatch.setattr("gradio.http_server.get_space", lambda: None)  # or it would watch for a Space's reloads
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with serving(site.shelf, **options) as behind:
+        ours, other = (
+            httpx.get(f"{behind.url}hybrid/assets/page.js", headers={"host": host}, **PATIENT)
+            for host in ("demo.example", "other.example")
+        )
+    assert (ours.status_code, other.status_code) == (200, others)
+
+
+def test_other_machines_are_not_let_in_by_accident(site, monkeypatch):
+    monkeypatch.setenv("GRADIO_SERVER_NAME", "0.0.0.0")
+    for host in None, "::":
+        with pytest.raises(HybridError, match=r"--auth.*--public"):
+            serve(site.page, host, block=False)
+
+
+def test_it_listens_on_ipv6(serving, site):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("This machine has no IPv6.")
+    with serving(site.shelf, host="::1") as served:
+        assert httpx.get(f"{served.url}config", trust_env=False, **PATIENT).is_success
 
 
 def test_a_login_is_asked_for_and_a_taken_port_is_explained(serving, pairing):
