@@ -90,7 +90,7 @@ def fill(
         else:
             for each in fills:
                 filled = one_line(each.text) if text is None else each.text
-                show(f"{each.logprob:7.2f}  {filled}" if (top or 1) > 1 or choices else filled)
+                show(f"{each.score:7.2f}  {filled}" if (top or 1) > 1 or choices else filled)
 
 
 def generate(

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -59,6 +60,13 @@ class Beam:
     open: Tokens = ()  # the tokens of the blank that it stands in
     copying: Sequence[int] = ()  # what is left of the literal that it stands in
     token: int = 0  # its latest
+    spelling: tuple[Tokens, ...] = ()  # the tokens of its `fills`
+
+
+class Finished(NamedTuple):
+    fills: tuple[str, ...]
+    logprob: float  # of all their spellings together
+    spellings: dict[tuple[Tokens, ...], float]  # those that were found, each with its own
 
 
 @dataclass
@@ -67,15 +75,22 @@ class _Search:
     live: list[Beam]
     rng: random.Random
     found: dict[tuple[str, ...], float] = field(default_factory=dict)
+    spellings: dict[tuple[str, ...], dict[tuple[Tokens, ...], float]] = field(default_factory=dict)
 
-    def best(self, top: int) -> list[tuple[tuple[str, ...], float]]:
-        return sorted(self.found.items(), key=lambda entry: -entry[1])[:top]
+    def finish(self, beam: Beam) -> None:
+        """Two draws may be the same tokens, and then count once."""
+        known = self.spellings.setdefault(beam.fills, {})
+        if beam.spelling not in known:
+            known[beam.spelling] = beam.logprob
+            self.found[beam.fills] = _add(self.found.get(beam.fills, -math.inf), beam.logprob)
+
+    def best(self, top: int) -> list[Finished]:
+        ranked = sorted(self.found.items(), key=lambda entry: -entry[1])[:top]
+        return [Finished(fills, logprob, self.spellings[fills]) for fills, logprob in ranked]
 
 
 @torch.inference_mode()
-def fill_blanks(
-    session: Session, templates: Sequence[Template], width: int, top: int
-) -> list[list[tuple[tuple[str, ...], float]]]:
+def fill_blanks(session: Session, templates: Sequence[Template], width: int, top: int) -> list[list[Finished]]:
     """For each template, its `top` fills with their log-probabilities. Fills that spell the same strings add up."""
     searches = everything = [
         _Search(each, [Beam()] * (width if each.temperature else 1), random.Random(each.seed)) for each in templates
@@ -113,12 +128,12 @@ def _advance(search: _Search, scores: Tensor, width: int, top: int) -> list[int]
         if beam.copying or len(beam.fills) < len(search.template.blanks):
             unfinished.append((beam, parent))
         else:
-            search.found[beam.fills] = _add(search.found.get(beam.fills, -math.inf), beam.logprob)
+            search.finish(beam)
     # Scores only fall, so a beam that is already behind the last fill wanted can't catch up.
     best = search.best(top)
-    bar = best[-1][1] if len(best) == top else -math.inf
+    bar = best[-1].logprob if len(best) == top else -math.inf
     if (needed := search.template.needed) and len(best) >= needed:
-        bar = max(bar, min(best[needed - 1][1], best[0][1] - search.template.margin))
+        bar = max(bar, min(best[needed - 1].logprob, best[0].logprob - search.template.margin))
     kept = [option for option in unfinished[:width] if option[0].logprob > bar]
     search.live = [beam for beam, _ in kept]
     return [parent for _, parent in kept]
@@ -138,7 +153,7 @@ def _draw(search: _Search, scores: Tensor) -> list[int]:
         if child.copying or len(child.fills) < len(template.blanks):
             going.append((child, parent))
         else:
-            search.found[child.fills] = child.logprob
+            search.finish(child)
     if template.needed and len(search.found) >= template.needed:
         going = []
     search.live = [beam for beam, _ in going]
@@ -171,13 +186,16 @@ def _children(beam: Beam, scores: Tensor, template: Template, width: int) -> Ite
     for token, score in zip(tokens, scores[tokens].tolist(), strict=True):
         yield replace(beam, logprob=beam.logprob + score, open=(*beam.open, token), token=token)
 
-    if fill is not None and not literal:  # the next blank follows at once
-        yield from _children(Beam(beam.logprob, (*beam.fills, fill)), scores, template, width)
-    elif fill is not None:
+    if fill is None:
+        return
+    closed = Beam(beam.logprob, (*beam.fills, fill), spelling=(*beam.spelling, beam.open))
+    if not literal:  # the next blank follows at once
+        yield from _children(closed, scores, template, width)
+    else:
         score = scores[literal[0]].item()
         if template.other_ending is not None and index == len(template.blanks) - 1:
             score = _add(score, scores[template.other_ending].item())
-        yield Beam(beam.logprob + score, (*beam.fills, fill), (), literal[1:], literal[0])
+        yield replace(closed, logprob=beam.logprob + score, copying=literal[1:], token=literal[0])
 
 
 def _add(a: float, b: float) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 
 from hybrid.decoding.settings import MAX_BEAMS, check_lengths, check_range
 from hybrid.errors import HybridError
+from hybrid.seeds import check_seed
 from hybrid.text.lengths import ANY, Length
 
 
@@ -28,6 +29,7 @@ class Filling:
                 check_range(name, count, 1, MAX_BEAMS)
         check_lengths(self.min_tokens, self.longest())
         check_range("temperature", self.temperature, 0)
+        check_seed(self.seed)
 
     def longest(self, length: Length = ANY) -> int:
         return self.max_tokens if self.max_tokens is not None else max(length.max_tokens, 2 * self.min_tokens)

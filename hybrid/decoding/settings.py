@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from hybrid.errors import HybridError
+from hybrid.seeds import check_seed
 from hybrid.settings import build
 
 MAX_BEAMS = 64
@@ -50,6 +51,7 @@ class Decoding:
     def __post_init__(self) -> None:
         check_lengths(self.min_tokens, self.max_tokens)
         check_range("temperature", self.temperature, 0)
+        check_seed(self.seed)
         check_range("top_k", self.top_k, 0)
         check_range("top_p", self.top_p, 0, 1)
         check_range("beams", self.beams, 1, MAX_BEAMS)

@@ -77,7 +77,7 @@ def alternatives(model: Model, text: Blanked, blank: Blank, top: int, also: Sequ
     Sentences are sampled and ranked by the token, so one from `also` has no figure to compare with theirs.
     """
     [window] = windows(text)
-    logprobs = {fill.blanks[0]: fill.logprob for fill in search(model, window, [blank], top)}
+    logprobs = {fill.blanks[0]: fill.score for fill in search(model, window, [blank], top)}
     for missed in dict.fromkeys(also):
         if missed not in logprobs and not blank.choices and blank.length != "sentence" and _can_score(model, missed):
             logprobs[missed] = search(model, window, [Blank(choices=[missed])])[0].logprob

@@ -27,7 +27,7 @@ def add_endpoints(shelf: Shelf, jobs: JobQueue) -> None:
     """
 
     async def fill(text: str, model: str, top: int, max_tokens: int | None = None) -> list[dict[str, Any]]:
-        """The best fills of the text's blanks, best first, each with its text, blanks and logprob."""
+        """The best fills of the text's blanks, best first, each with its text, blanks, logprob and score."""
 
         def work() -> Generator[dict[str, Any], None, None]:
             _check_count("top", top or 0, limits.CHOICES)

@@ -46,7 +46,7 @@ def slips(model: Model, words: Sequence[ScoredToken]) -> Iterator[tuple[int, str
     for at in sorted(surprising, key=lambda at: words[at].logprob)[:SUSPECTS]:
         if found.isdisjoint((at - 1, at + 1)):
             [best] = draft.search(model, _without(words, at), [Blank("word")])
-            if best.blanks[0] != words[at].text.strip() and best.logprob - words[at].logprob > GAIN:
+            if best.blanks[0] != words[at].text.strip() and best.score - words[at].logprob > GAIN:
                 found.add(at)
                 yield at, best.blanks[0]
 

@@ -15,6 +15,7 @@ from hybrid.evaluation.verdict import MEASURES, Evaluation, Figure, SideBySide, 
 from hybrid.inference import score
 from hybrid.inference.running import check_lm_head
 from hybrid.kinds.bundle import Bundle
+from hybrid.seeds import check_seed
 from hybrid.settings import build
 from hybrid.text.broken import skipping
 from hybrid.text.files import Corpus, Unit
@@ -46,6 +47,7 @@ class Options:
     quiet: bool = False
 
     def __post_init__(self) -> None:
+        check_seed(self.seed)
         if self.passages < 1:
             raise HybridError(f"passages is {self.passages}. Use a whole number above 0.")
 

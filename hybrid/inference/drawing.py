@@ -7,11 +7,12 @@ from dataclasses import replace
 import torch
 
 from hybrid.inference.echoes import echoes, stems
-from hybrid.inference.fill_search import Found, Plan, search
+from hybrid.inference.fill_search import Candidate, Found, Plan, search
 from hybrid.inference.reading_on import read_on
 from hybrid.inference.rescoring import reweighed
 from hybrid.inference.running import TooLong
 from hybrid.kinds.bundle import Bundle
+from hybrid.seeds import seeded
 from hybrid.text.blanks import Blanked
 
 DRAWS, ROUNDS = 12, 3
@@ -31,8 +32,8 @@ def draw(bundle: Bundle, text: Blanked, settings: Plan) -> Found | TooLong:
     With no temperature and no seed the draws are seeded from the text, so that a result repeats.
     """
     repeatable = settings.seed is None and not settings.temperature
-    rng = random.Random(repr(text.pieces) if repeatable else settings.seed)
-    wanted, found = settings.wanted(text.count), dict[tuple[str, ...], float]()
+    rng = random.Random(repr(text.pieces)) if repeatable else seeded(settings.seed)
+    wanted, found = settings.wanted(text.count), dict[tuple[str, ...], Candidate]()
     for hotter in range(ROUNDS):
         temperature = (settings.temperature or TEMPERATURE) * 1.3**hotter
         draws = max(wanted, 1 if settings.temperature and not hotter else DRAWS)
@@ -41,20 +42,20 @@ def draw(bundle: Bundle, text: Blanked, settings: Plan) -> Found | TooLong:
         [drawn] = search(bundle, [(text, each)])
         if isinstance(drawn, TooLong):
             return drawn
-        found |= dict(drawn)
+        found |= {candidate.fills: candidate for candidate in drawn}
         if len(found) >= wanted:
             break
-    return _ranked(bundle, text, list(found.items()), settings.rescore)
+    return _ranked(bundle, text, list(found.values()), settings.rescore)
 
 
 def _ranked(bundle: Bundle, text: Blanked, found: Found, rescore: bool) -> Found:
     if not found:
         return []
-    table = torch.tensor([_signs(bundle, text, fills, logprob) for fills, logprob in found], dtype=torch.float64)
+    table = torch.tensor([_signs(bundle, text, each.fills, each.score) for each in found], dtype=torch.float64)
     scores = table @ table.new_tensor(WEIGHTS)
     if rescore and (causal := bundle.causal_half()):
-        scores += READING_ON * read_on(causal, text, [fills for fills, _ in found], REACH)[:, 1]
-    return sorted(reweighed(found, scores), key=lambda each: -each[1])
+        scores += READING_ON * read_on(causal, text, [each.fills for each in found], REACH)[:, 1]
+    return sorted(reweighed(found, scores), key=lambda each: -each.score)
 
 
 def _signs(bundle: Bundle, text: Blanked, fills: Sequence[str], logprob: float) -> tuple[float, ...]:

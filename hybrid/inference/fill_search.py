@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hybrid.decoding.blanks import Blank, Template, Tokens, fill_blanks
+from hybrid.decoding.blanks import Blank, Finished, Template, Tokens, fill_blanks
 from hybrid.decoding.fill_settings import Filling
 from hybrid.errors import HybridError
 from hybrid.inference.fill_rules import FillRules
@@ -28,7 +28,17 @@ from hybrid.text.tokenizer import Tokenizer
 BEAMS, JOINT_BEAMS = 4, 8  # for one blank, and for several, whose first fills must survive the later ones
 BEHIND = 4.0  # nats: a fill that is further behind the best isn't re-scored
 
-Found = list[tuple[tuple[str, ...], float]]  # a string for each blank, and their log-probability; best first
+
+@dataclass(frozen=True)
+class Candidate:
+    fills: tuple[str, ...]  # a string for each blank
+    score: float  # what it is ranked by: the search's log-probability, until it is re-scored
+    logprob: float  # the model's, for one spelling of the fills
+    # Whether `logprob` is what the fills would get as choices: in their usual tokens, and with no length told.
+    as_choice: bool
+
+
+Found = list[Candidate]  # best first
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,8 @@ class _Request:
     beams: int
     slots: int  # in the KV cache
     kind: tuple[int, ...]  # only requests of one kind share a batch
+    spaced: list[bool]  # whether each blank's first token spells a space
+    told: bool  # whether the source tells a blank's length
 
 
 def search(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]]) -> list[Found | TooLong]:
@@ -76,7 +88,11 @@ def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]], tokens: 
         steps, width = max(each.template.steps for each in batch), batch[0].beams
         sources, prefixes = [each.source for each in batch], [each.prefix for each in batch]
         session = bundle.start(runtime, sources, prefixes, width, steps)
-        return fill_blanks(session, [each.template for each in batch], width, batch[0].top)
+        results = fill_blanks(session, [each.template for each in batch], width, batch[0].top)
+        return [
+            [_candidate(bundle, request, each) for each in finished]
+            for request, finished in zip(batch, results, strict=True)
+        ]
 
     def size(request: _Request) -> int:
         return len(request.source) + request.beams * request.template.steps
@@ -84,6 +100,17 @@ def search_among(bundle: Bundle, texts: Sequence[tuple[Blanked, Plan]], tokens: 
     fitting = [each for each in requests if isinstance(each, _Request)]
     found = iter(in_batches(fitting, size, run, kind=lambda each: each.kind, slots=lambda each: each.slots))
     return [each if isinstance(each, TooLong) else next(found) for each in requests]
+
+
+def _candidate(bundle: Bundle, request: _Request, finished: Finished) -> Candidate:
+    fills, total, spellings = finished
+    usual = tuple(map(partial(_usual_tokens, bundle.tokenizer), fills, request.spaced))
+    logprob = spellings.get(usual, max(spellings.values()))
+    return Candidate(fills, total, logprob, as_choice=usual in spellings and not request.told)
+
+
+def _usual_tokens(tokenizer: Tokenizer, fill: str, spaced: bool) -> Tokens:
+    return tuple(tokenizer.encode_piece(" " * spaced + fill))
 
 
 def _request(bundle: Bundle, text: Blanked, settings: Plan, logit_masks: dict[bool | None, Tensor]) -> _Request:
@@ -97,10 +124,11 @@ def _request(bundle: Bundle, text: Blanked, settings: Plan, logit_masks: dict[bo
 
     if not bundle.writes and settings.min_tokens > 1:
         raise HybridError(f"{bundle.name} is a bare encoder, and fills one token a blank. Pair it to write more.")
-    blanks = []
+    blanks, spacing = [], []
     for index, choices in enumerate(settings.choices_for(text.count)):
         before = text.pieces[index] or ("a" if index else "")
         spaced = tokenizer.spaced_after(before)
+        spacing.append(spaced)
         allowed = choices and _spelled_choices(bundle, choices, spaced)
         echo = tuple(token for token in literals[index][:2] if token != format.end)
         rules = FillRules(text, index, settings.lengths[index]) if settings.lengths else None
@@ -119,7 +147,7 @@ def _request(bundle: Bundle, text: Blanked, settings: Plan, logit_masks: dict[bo
     slots = bundle.cache_slots(len(source), len(prefix), beams, template.steps)
     check_cache(bundle, slots, "Lower top, beams or max_tokens, or fill fewer blanks at once.")
     kind = top, beams, *bundle.batch_key(len(source), len(prefix), template.steps)
-    return _Request(source, prefix, template, top, beams, slots, kind)
+    return _Request(source, prefix, template, top, beams, slots, kind, spacing, source != format.sized_source(kept, []))
 
 
 def _logit_masks(bundle: Bundle, writable: np.ndarray) -> dict[bool | None, Tensor]:
@@ -147,7 +175,7 @@ def _spelled_choices(bundle: Bundle, choices: Sequence[str], spaced: bool) -> di
     check_texts(bundle, choices)
     spelled: dict[Tokens, str] = {}
     for choice in choices:
-        tokens = tuple(bundle.tokenizer.encode_piece(" " * spaced + choice))
+        tokens = _usual_tokens(bundle.tokenizer, choice, spaced)
         if not tokens or spelled.setdefault(tokens, choice) != choice:
             raise HybridError(f"{bundle.name} can't tell {choice!r} from {spelled.get(tokens, '')!r}. Leave it out.")
         if not bundle.writes and len(tokens) > 1:

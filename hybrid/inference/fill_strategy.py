@@ -38,7 +38,34 @@ def best_fills(
         if not (plan.temperature or all(each.drawn for each in plan.lengths or [ANY]))
     ]
     short = dict(zip(searching, _searched(bundle, [(texts[at], plans[at]) for at in searching]), strict=True))
-    return [_completed(bundle, text, asked[at], plans[at], short.get(at, [])) for at, text in enumerate(texts)]
+    results = [_completed(bundle, text, asked[at], plans[at], short.get(at, [])) for at, text in enumerate(texts)]
+    return [
+        found if isinstance(found, TooLong) else _with_logprobs_as_choices(bundle, text, found)
+        for text, found in zip(texts, results, strict=True)
+    ]
+
+
+def as_choices(bundle: Bundle, text: Blanked, fills: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], float]:
+    """The log-probability that each of `fills` gets as the choices of the text's blanks, if a model can be given it."""
+    spellings = {each: tuple(tuple(bundle.tokenizer.encode_piece(f" {fill}")) for fill in each) for each in fills}
+    fills = [each for each in fills if all(map(bundle.tokenizer.encode_piece, each))]
+    # A lone blank's fills share one search, unless two of them are the same tokens.
+    together = fills and text.count == 1 and len(set(spellings.values())) == len(spellings)
+    groups = [fills] if together else [[each] for each in fills]
+    plans = [Plan(beams=1, choices=list(zip(*group, strict=True))) for group in groups]
+    results = _searched(bundle, [(text, plan) for plan in plans])
+    return {each.fills: each.logprob for found in results if not isinstance(found, TooLong) for each in found}
+
+
+def _with_logprobs_as_choices(bundle: Bundle, text: Blanked, found: Found) -> Found:
+    """A fill's `logprob` mustn't depend on how it was found. Most searches have computed it on their way."""
+    if not bundle.writes:  # a bare encoder's fill is the one token that it wrote
+        return found
+    inside = is_inside_a_word(text)  # a choice there is scored as its whole word
+    if not (others := [each.fills for each in found if inside or not each.as_choice]):
+        return found
+    logprobs = as_choices(bundle, text, others)
+    return [replace(each, logprob=logprobs.get(each.fills, each.logprob)) for each in found]
 
 
 def _plan(bundle: Bundle, text: Blanked, asked: Asked, settings: Filling) -> Plan:
@@ -101,7 +128,7 @@ def _completed(bundle: Bundle, text: Blanked, asked: Asked, plan: Plan, short: F
     found: Found | TooLong = short
     if not short or any(each.drawn for each in lengths):
         if short:  # the short blanks keep their best fills
-            choices = [None if length.drawn else [fill] for length, fill in zip(lengths, short[0][0], strict=True)]
+            choices = [None if length.drawn else [fill] for length, fill in zip(lengths, short[0].fills, strict=True)]
         found = draw(bundle, text, replace(plan, lengths=lengths, choices=choices, top=wanted))
     elif len(short) < wanted and not all(choices) and not is_inside_a_word(text):
         found = _topped_up(bundle, text, plan, short)
@@ -114,18 +141,18 @@ def _completed(bundle: Bundle, text: Blanked, asked: Asked, plan: Plan, short: F
 
 
 def _topped_up(bundle: Bundle, text: Blanked, plan: Plan, found: Found) -> Found:
-    """Draws make up the number. They follow what the search found, so none is given more probability than its last."""
+    """Draws make up the number. They follow what the search found, so none scores higher than its last."""
     drawn = draw(bundle, text, replace(plan, top=min(2 * plan.wanted(text.count), MAX_BEAMS)))
     if isinstance(drawn, TooLong):
         return found
-    known, lowest = dict(found), found[-1][1]
-    return found + [(fills, min(logprob, lowest)) for fills, logprob in drawn if fills not in known]
+    known, lowest = {each.fills for each in found}, found[-1].score
+    return found + [replace(each, score=min(each.score, lowest)) for each in drawn if each.fills not in known]
 
 
 def _is_short(bundle: Bundle, text: Blanked, at: int, plan: Plan, short: Found) -> bool:
     """Whether the model expects a few words in a blank that could be a sentence, as before a name or "I"."""
     if text.count > 1 or not short:
-        alone = text.only(at, short[0][0] if short else ["…"] * text.count)
+        alone = text.only(at, short[0].fills if short else ["…"] * text.count)
         [found] = search(bundle, [(alone, Plan(CANDIDATES, min_tokens=plan.min_tokens, lengths=[ANY]))])
         short = [] if isinstance(found, TooLong) else found
     return _is_sure(bundle, text, at, short)
@@ -135,7 +162,7 @@ def _is_sure(bundle: Bundle, text: Blanked, at: int, short: Found) -> bool:
     word = "".join(words(text.pieces[at + 1][:40])[:1])
     common = len(word) > 1 and len(bundle.tokenizer.encode_piece(f" {word.lower()}")) == 1
     inside_text = bool(text.pieces[at].strip())
-    return sum(math.exp(logprob) for _, logprob in short) > (SURER if common and inside_text else SURE)
+    return sum(math.exp(each.score) for each in short) > (SURER if common and inside_text else SURE)
 
 
 def _without_twins(text: Blanked, found: Found) -> Found:
@@ -145,5 +172,5 @@ def _without_twins(text: Blanked, found: Found) -> Found:
         lines = [unmarked(line) for line in text.join(fills).split("\n") if unmarked(line)]
         return len(lines) - len(set(lines))
 
-    fewest = min((twins(fills) for fills, _ in found), default=0)
-    return [each for each in found if twins(each[0]) == fewest] if text.count > 1 else found
+    fewest = min((twins(each.fills) for each in found), default=0)
+    return [each for each in found if twins(each.fills) == fewest] if text.count > 1 else found

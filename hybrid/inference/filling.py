@@ -1,14 +1,15 @@
 """Fill the blanks of texts."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from hybrid.decoding.fill_settings import Filling
 from hybrid.errors import HybridError
-from hybrid.inference.fill_search import Found, Plan, search
-from hybrid.inference.fill_strategy import Asked, best_fills
+from hybrid.inference.fill_search import Candidate, Found, Plan, search
+from hybrid.inference.fill_strategy import Asked, as_choices, best_fills
 from hybrid.inference.running import TooLong, warn_of_unknowns
 from hybrid.inference.windows import window
 from hybrid.kinds.bundle import Bundle
@@ -21,13 +22,17 @@ log = logging.getLogger("hybrid")
 
 LONGEST_TEXT = 2_000_000  # characters
 
+# By the index of a window's first blank and its fills: the window as it was searched, and their log-probability there.
+Searched = dict[tuple[int, tuple[str, ...]], tuple[Blanked, float]]
+
 
 @dataclass(frozen=True)
 class Fill:
     text: str  # the input, with each blank's marker replaced and nothing else changed
     blanks: list[str]
-    logprob: float
+    logprob: float  # the model's own, in nats: what these fills get if they are given as choices
     windowed: bool = False  # whether the text was too long to read at once, and was filled blank by blank
+    score: float = math.nan  # what `fill` ranks by, which weighs other evidence too
 
 
 def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill]]:
@@ -50,7 +55,7 @@ def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill
         for each, lengths, found in zip(blanked, asked, best_fills(bundle, blanked, asked, settings), strict=True):
             windowed = isinstance(found, TooLong)
             best = _blank_by_blank(bundle, each, lengths, settings) if isinstance(found, TooLong) else found
-            fills.append([Fill(each.join(blanks), list(blanks), logprob, windowed) for blanks, logprob in best])
+            fills.append([Fill(each.join(it.fills), list(it.fills), it.logprob, windowed, it.score) for it in best])
     return fills
 
 
@@ -58,21 +63,39 @@ def answer_logprobs(bundle: Bundle, texts: Sequence[Blanked], answers: Sequence[
     """The decoder's log-probability of each text's answers, one for each blank. None for a text that is too long."""
     pinned = [Plan(beams=1, choices=[[answer] for answer in each]) for each in answers]
     found = search(bundle, list(zip(texts, pinned, strict=True)))
-    return [None if isinstance(each, TooLong) else each[0][1] for each in found]
+    return [None if isinstance(each, TooLong) else each[0].logprob for each in found]
 
 
 def _blank_by_blank(bundle: Bundle, text: Blanked, asked: Asked, settings: Filling) -> Found:
     """Each window takes its best fills, given those before it. A runner-up differs from the best in one window."""
     choices, best, total, swaps = settings.choices_for(text.count), tuple[str, ...](), 0.0, []
+    searched: Searched = {}
     while (start := len(best)) < text.count:
         near = window(bundle, text, best)
         blanks = slice(start, start + near.count)
         [found] = best_fills(bundle, [near], [asked[blanks]], replace(settings, choices=choices[blanks]))
         if isinstance(found, TooLong):
             raise found
-        (fills, logprob), *others = found
-        swaps += [(other - logprob, start, fills) for fills, other in others]
-        best, total = best + fills, total + logprob
+        first, *others = found
+        searched |= {(start, each.fills): (near, each.logprob) for each in found}
+        swaps += [(other.score - first.score, start, other.fills) for other in others]
+        best, total = best + first.fills, total + first.score
     log.warning("A text is too long for %s to read at once. Each blank was filled from its surroundings.", bundle.name)
     ranked = [(0.0, 0, ()), *sorted(swaps, reverse=True)][: settings.wanted(text.count)]
-    return [(best[:at] + fills + best[at + len(fills) :], total + loss) for loss, at, fills in ranked]
+    scores = {best[:at] + fills + best[at + len(fills) :]: total + loss for loss, at, fills in ranked}
+    return [
+        Candidate(fills, score, _over_windows(bundle, text, fills, searched), True) for fills, score in scores.items()
+    ]
+
+
+def _over_windows(bundle: Bundle, text: Blanked, fills: tuple[str, ...], searched: Searched) -> float:
+    """The fills' log-probability. A runner-up changes the text of the windows after its own, which are scored again."""
+    total, start = 0.0, 0
+    while start < text.count:
+        near = window(bundle, text, fills[:start])
+        own = fills[start : start + near.count]
+        as_searched, logprob = searched[start, own]
+        if near != as_searched:
+            logprob = as_choices(bundle, near, [own]).get(own, logprob)
+        total, start = total + logprob, start + near.count
+    return total

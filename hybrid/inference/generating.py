@@ -1,6 +1,5 @@
 """Continue texts, or answer them."""
 
-import random
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from hybrid.inference.detokenizing import LOOKBACK, Detokenizer
 from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, warn_of_unknowns
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Example
+from hybrid.seeds import sample_seeds, seeded
 from hybrid.settings import build
 
 NEAR_THE_LIMIT = 2 / 3  # past this share of max_tokens, a continuation stops at the end of a sentence
@@ -30,13 +30,13 @@ def generate(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[str]:
 
 
 def generate_samples(bundle: Bundle, texts: Sequence[str], samples: int, **options: Any) -> list[list[str]]:
-    """That many draws for each text. With a seed, draw i is what `generate` gives for that seed plus i."""
+    """That many draws for each text. With a seed, the first is what `generate` gives for it."""
     bundle, settings = writer_for(bundle, options)
     if not (isinstance(samples, int) and 1 <= samples <= MAX_BEAMS):
         raise HybridError(f"samples is {samples!r}. Use a whole number from 1 to {MAX_BEAMS}.")
     if samples > 1 and not settings.temperature:
         raise HybridError("With no temperature every sample would be the same. Give one above 0, and no beams.")
-    seeds = [None if settings.seed is None else settings.seed + index for index in range(samples)]
+    seeds = sample_seeds(settings.seed, samples)
     writers = [_Writer(bundle, text, replace(settings, seed=seed)) for text in texts for seed in seeds]
     written = _generate(bundle, writers, settings)
     return [written[start : start + samples] for start in range(0, len(written), samples)]
@@ -142,9 +142,7 @@ class _Writer:
         self.bundle, self.text, self.settings, self.continuing = bundle, text, settings, settings.mode == "continue"
         self.spaced = self.continuing and text.endswith(" ")
         self.prompt = bundle.encode_prompt(text) if self.continuing else bundle.tokenizer.encode([text])[0]
-        self.hypothesis = Hypothesis(
-            self.prompt if self.continuing else bundle.decoder_start, random.Random(settings.seed)
-        )
+        self.hypothesis = Hypothesis(self.prompt if self.continuing else bundle.decoder_start, seeded(settings.seed))
         self.detokenizer = Detokenizer(bundle.tokenizer, self.decode_start, settings.stops)
         source, prefix = self.request()
         if not text.strip():

@@ -38,7 +38,7 @@ def heal(bundle: Bundle, text: Blanked, found: Found, settings: Plan) -> Found:
     stems, endings = zip(*around, strict=True)
     cuts = zip(text.pieces, ["", *endings], [*stems, ""], strict=True)
     whole = Blanked(tuple(piece.removeprefix(ending).removesuffix(stem) for piece, ending, stem in cuts))
-    words = [[stem + fills[at] + ending for fills, _ in found] for at, (stem, ending) in enumerate(around)]
+    words = [[stem + each.fills[at] + ending for each in found] for at, (stem, ending) in enumerate(around)]
 
     choices = []
     for at, given in enumerate(settings.choices_for(text.count)):
@@ -52,7 +52,7 @@ def heal(bundle: Bundle, text: Blanked, found: Found, settings: Plan) -> Found:
     [ranked] = search(bundle, [(whole, replace(settings, choices=choices, top=settings.wanted(text.count)))])
     if isinstance(ranked, TooLong):
         return found
-    return [(tuple(map(_between, fills, around)), logprob) for fills, logprob in ranked]
+    return [replace(each, fills=tuple(map(_between, each.fills, around))) for each in ranked]
 
 
 def _known_words(bundle: Bundle, text: Blanked, around: Parts, count: int) -> list[str]:
@@ -60,7 +60,7 @@ def _known_words(bundle: Bundle, text: Blanked, around: Parts, count: int) -> li
     pattern = re.compile(rf" ?{around[0]}\w+{around[1]}")
     fitting = np.array([bool(pattern.fullmatch(piece)) for piece in bundle.tokenizer.pieces])
     [found] = search_among(bundle, [(text, Plan(top=count, max_tokens=1))], fitting & bundle.tokenizer.writable)
-    return [] if isinstance(found, TooLong) else [word for (word,), _ in found]
+    return [] if isinstance(found, TooLong) else [each.fills[0] for each in found]
 
 
 def _between(word: str, around: Parts) -> str:

@@ -4,6 +4,8 @@ A guided pairing's causal model reads each fill and on into the text after it. A
 to ask. Asking both was no better than asking the causal model alone.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -26,20 +28,20 @@ WITH_CAUSAL = [0.72, 0.22, 0.5, 0.4, -0.6]
 
 
 def rescore(bundle: Bundle, text: Blanked, found: Found) -> Found:
-    """Fills that are far behind the best keep their log-probabilities."""
-    near = [each for each in found[:CANDIDATES] if each[1] > found[0][1] - BEHIND]
-    candidates, logprobs = zip(*near, strict=True)
+    """Fills that are far behind the best keep their scores."""
+    near = [each for each in found[:CANDIDATES] if each.score > found[0].score - BEHIND]
+    candidates, logprobs = [each.fills for each in near], [each.score for each in near]
     if causal := bundle.causal_half():
         counts = torch.tensor([(len(" ".join(fills).split()), echoes(text, fills, NEAR)) for fills in candidates])
         signs, weights = [read_on(causal, text, candidates, REACH), counts], WITH_CAUSAL
     else:
         signs, weights = [evidence(bundle, text, candidates)], WITH_ENCODER
     table = torch.cat([torch.tensor(logprobs, dtype=torch.float64)[:, None], *signs], 1)
-    return sorted(reweighed(near, table @ table.new_tensor(weights)) + found[len(near) :], key=lambda each: -each[1])
+    return sorted(reweighed(near, table @ table.new_tensor(weights)) + found[len(near) :], key=lambda each: -each.score)
 
 
 def reweighed(found: Found, scores: Tensor) -> Found:
-    """The same fills with the same total probability, which the softmax of `scores` now shares among them."""
-    fills, logprobs = zip(*found, strict=True)
-    total = scores.new_tensor(logprobs).logsumexp(0)
-    return list(zip(fills, (scores.log_softmax(0) + total).tolist(), strict=True))
+    """The same fills, whose scores are now shares of their total probability, by the softmax of `scores`."""
+    total = scores.new_tensor([each.score for each in found]).logsumexp(0)
+    shares = (scores.log_softmax(0) + total).tolist()
+    return [replace(each, score=share) for each, share in zip(found, shares, strict=True)]

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from hybrid.objectives.choosing import Spec, format_for, resolve_objective
 from hybrid.objectives.examples import Example, Sampler, pack
 from hybrid.objectives.formats import BlankFormat, Detection
 from hybrid.objectives.masking import Rtd
+from hybrid.seeds import seeded
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.text.unspellable import Unspellable
 
@@ -40,7 +40,7 @@ class Collator:
         self.objective = resolve_objective(objective, format, self.max_length)
         if isinstance(self.objective, Rtd) and not isinstance(format, Detection):
             raise HybridError("rtd needs a generator, which this model hasn't got. hybrid.pretrain adds one.")
-        self.rng = None if seed is None else random.Random(seed)
+        self.rng = None if seed is None else seeded(seed)
         self.skipped, self.device = 0, torch.device("cpu")
         self.unspellable = Unspellable(format.tokenizer, "The tokenizer")
 
@@ -72,7 +72,7 @@ class Collator:
         if seed is None:
             drawn = int(torch.randint(1 << 62, ())) if self.rng is None or torch.utils.data.get_worker_info() else 0
             seed = drawn + (self.rng.getrandbits(62) if self.rng else 0)
-        rng = random.Random(seed)
+        rng = seeded(seed)
         return self.objective(documents, [rng.getrandbits(63) for _ in documents], self.format, Sampler())
 
     def tokens(self, row: Any) -> list[int]:

@@ -11,6 +11,7 @@ from hybrid.finetuning import Predictor
 from hybrid.inference.embedding import Embedder, named_prompt
 from hybrid.inference.generating import Completion, complete
 from hybrid.records import prediction_record
+from hybrid.seeds import sample_seeds
 from hybrid.serve.batching import OnPiece
 
 
@@ -62,4 +63,4 @@ class Predict(ModelCall):
 
 def draws(texts: Sequence[str], count: int, seed: int | None) -> list[tuple[str, int | None]]:
     """`Generate`'s inputs for `count` samples of each text, seeded as `Model.generate` seeds them."""
-    return [(text, None if seed is None else seed + index) for text in texts for index in range(count)]
+    return [(text, each) for text in texts for each in sample_seeds(seed, count)]

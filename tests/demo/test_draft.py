@@ -42,7 +42,7 @@ def test_near_blanks_are_filled_jointly(model):
 
 
 def test_a_blank_lists_the_models_own_probabilities(model):
-    expected = [(each.blanks[0], math.exp(each.logprob)) for each in model.fill("It is ___.", top=3)]
+    expected = [(each.blanks[0], math.exp(each.score)) for each in model.fill("It is ___.", top=3)]
     assert alternatives(model, "It is ___.") == expected
 
 

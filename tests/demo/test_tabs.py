@@ -97,7 +97,7 @@ def test_score_colours_whole_words_and_refuses_a_long_text(page, site, pairing):
 def test_score_offers_a_word_that_begins_the_slip_and_puts_it_in(page, site, pairing, monkeypatch):
     model = site.shelf[pairing]
     [fill] = model.fill("It is ___.")
-    monkeypatch.setattr(model, "fill", lambda *_, **__: [replace(fill, blanks=["to"], logprob=0.0)])
+    monkeypatch.setattr(model, "fill", lambda *_, **__: [replace(fill, blanks=["to"], score=0.0)])
     monkeypatch.setattr(score, "SUSPECTS", 1)
     tab = Tab(page, "Score")
     tab.run("1 too 2")

@@ -28,7 +28,7 @@ def pairing(open_tiny):
 def test_the_best_five_differ_and_come_in_order(model):
     fills = model.fill(TEXT, top=5)
     assert len({tuple(fill.blanks) for fill in fills}) == 5
-    assert [fill.logprob for fill in fills] == sorted((fill.logprob for fill in fills), reverse=True)
+    assert [fill.score for fill in fills] == sorted((fill.score for fill in fills), reverse=True)
     for fill in fills:
         assert fill.text == "The {} is bound to {} in the class.".format(*fill.blanks)
         assert all(blank and blank == blank.strip() and "<extra_id" not in blank for blank in fill.blanks)
@@ -58,6 +58,26 @@ def test_choices_are_ranked_by_the_joint_teacher_forced_probability(model):
     expected = {pair: forced(pair) for pair in itertools.product(*choices)}
     found = {tuple(fill.blanks): fill.logprob for fill in model.fill(TEXT, choices=choices, top=6)}
     assert found == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize("name", ["modernbert+llama", "bert+aligned", "t5"])
+def test_a_fills_logprob_is_what_it_gets_as_a_choice_however_it_was_found(open_tiny, name):
+    model, far = open_tiny(name), " the class" * 60
+    requests = [
+        ("The name ___ in it.", {}),
+        (TEXT, {}),
+        ("The ___ is bound.", {"length": "word"}),
+        ("The ___ is bound.", {"temperature": 1.0, "seed": 0}),
+        ("The ___ is bound.", {"temperature": 1.0, "seed": 0, "choices": ["name", "value", "list"]}),
+        ("A cl___s is it.", {}),
+        ("A cl___s is it.", {"max_tokens": None}),
+        (f"A{far * 2} ___ is{' the' * 40} ___{far * 2}", {}),
+    ]
+    for text, options in requests:
+        for fill in model.fill(text, top=3, **{"max_tokens": 3} | options):
+            [chosen] = model.fill(text, choices=[[blank] for blank in fill.blanks])
+            assert fill.logprob == pytest.approx(chosen.logprob, abs=1e-3), (text[:30], options)
+            assert chosen.score == pytest.approx(chosen.logprob, abs=1e-3)
 
 
 def test_one_blank_is_pinned_and_the_other_free(pairing):
@@ -110,7 +130,7 @@ def test_fills_that_spell_the_same_string_merge(pairing):
     tokenizer.writable[:] = False
     tokenizer.writable[ids] = True
     try:
-        found = {fill.blanks[0]: fill.logprob for fill in pairing.fill("In ___", top=30, max_tokens=2, rescore=False)}
+        found = {fill.blanks[0]: fill.score for fill in pairing.fill("In ___", top=30, max_tokens=2, rescore=False)}
     finally:
         tokenizer.writable[:] = original
     spellings = [format.example([tokenizer.encode(["In"])[0], []], [run]) for run in (ids[:2], ids[2:4], ids[4:])]
@@ -139,7 +159,7 @@ def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(p
         return total
 
     plain, ranked = (
-        {fill.blanks[0]: fill.logprob for fill in pairing.fill("The name ___ in it.", top=8, rescore=rescore)}
+        {fill.blanks[0]: fill.score for fill in pairing.fill("The name ___ in it.", top=8, rescore=rescore)}
         for rescore in (False, True)
     )
     scores = torch.tensor([logprob + gain(fill) for fill, logprob in plain.items()])
@@ -176,7 +196,7 @@ def test_a_text_past_the_models_length_is_filled_from_each_blanks_surroundings(m
     fills = model.fill([text, TEXT], top=4, max_tokens=3)
     assert [each[0].windowed for each in fills] == [True, False] and "too long" in caplog.text
     assert len({tuple(fill.blanks) for fill in fills[0]}) == 4
-    assert [fill.logprob for fill in fills[0]] == sorted((fill.logprob for fill in fills[0]), reverse=True)
+    assert [fill.score for fill in fills[0]] == sorted((fill.score for fill in fills[0]), reverse=True)
     assert all(fill.text == text.replace("___", "{}").format(*fill.blanks) for fill in fills[0])
 
     def logprob(text):

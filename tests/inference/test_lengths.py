@@ -7,6 +7,7 @@ import transformers
 from hybrid import HybridError
 from hybrid.inference import fill_strategy
 from hybrid.inference.fill_rules import FillRules, could_be_a_sentence, ends_the_text
+from hybrid.seeds import sample_seeds
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY, SENTENCE
 from hybrid.text.sentences import ends_sentence
@@ -39,7 +40,7 @@ def test_a_length_holds_for_each_of_five_fills(length, fewest, most, model):
     fills = model.fill(TEXT, length=length, top=5)
     assert len({fill.text for fill in fills}) == 5
     assert all(fewest <= len(fill.blanks[0].split()) <= most for fill in fills)
-    assert [fill.logprob for fill in fills] == sorted((fill.logprob for fill in fills), reverse=True)
+    assert [fill.score for fill in fills] == sorted((fill.score for fill in fills), reverse=True)
 
 
 def test_a_blank_between_sentences_gets_one_sentence_and_always_the_same(model, monkeypatch):
@@ -91,9 +92,9 @@ def test_a_drawn_fill_has_the_decoders_own_probability(pairing):
     assert fill.logprob == pytest.approx(pairing.fill(TEXT, choices=fill.blanks)[0].logprob, abs=1e-4)
 
 
-def test_samples_are_the_draws_of_the_next_seeds(pairing):
+def test_samples_are_what_their_own_seeds_give(pairing):
     texts = ["The name", "A class is"]
-    expected = [[pairing.generate(text, seed=seed, max_tokens=5) for seed in (3, 4)] for text in texts]
+    expected = [[pairing.generate(text, seed=seed, max_tokens=5) for seed in sample_seeds(3, 2)] for text in texts]
     assert pairing.generate(texts, samples=2, seed=3, max_tokens=5) == expected
     assert pairing.generate(texts[0], samples=2, seed=3, max_tokens=5) == expected[0]
     with pytest.raises(HybridError, match="temperature"):
