@@ -270,8 +270,9 @@ def pair(
     causal model, mixed by a gate. The others attend to the encoder's last layer: "cross" is a copy of its layers,
     "shared" is those layers themselves, and a GPT-2 is such a decoder too unless `guided=True`.
     """
-    bundle = encoder.bundle if isinstance(encoder, Model) else _open(encoder)
-    paired = pair_bundle(bundle, decoder.bundle if isinstance(decoder, Model) else decoder, rank, guided)
+    half: Any = encoder.bundle if isinstance(encoder, Model) else encoder
+    half = half if isinstance(half, Bundle | str | os.PathLike) else _open(half)
+    paired = pair_bundle(half, decoder.bundle if isinstance(decoder, Model) else decoder, rank, guided)
     return Model(paired.place(device, dtype, backend))
 
 

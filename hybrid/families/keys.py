@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from hybrid.errors import HybridError
-from hybrid.runtime.disk_cache import cached_json
+from hybrid.runtime.disk_cache import cached_json, transformers_version
 
 
 def keys(names: str) -> frozenset[str]:
@@ -42,7 +42,8 @@ UNDECLARED = {
 
 def with_defaults(config: dict[str, Any]) -> dict[str, Any]:
     """A config.json as transformers reads it, as plain JSON: with every default, and old spellings renewed."""
-    settings: dict[str, Any] = cached_json(("config", config), lambda: _read_by_transformers(config))
+    key = "config", transformers_version(), config
+    settings: dict[str, Any] = cached_json(key, lambda: _read_by_transformers(config))
     return settings
 
 

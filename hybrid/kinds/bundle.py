@@ -60,7 +60,7 @@ class Bundle:
     other_generation: dict[str, Any] = field(default_factory=dict)  # the checkpoint's others, kept for `save`
     origin: Origin | None = None
     fresh: bool = False  # whether the weights are still random
-    precision: str = "float32"  # of the linear maps in inference; the weights themselves stay in float32
+    precision: str = "float32"  # of the linear maps in inference; the weights themselves stay as they are
     shipped: bool = False  # whether it is one of the package's own pairings, which lose little by writing in int8
     writes_in_int8: bool = False  # whatever `precision` is, which then holds for scores and embeddings
     pooling: Pooling | None = None  # a sentence model's own way from token vectors to a text's

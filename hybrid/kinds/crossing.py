@@ -40,7 +40,7 @@ def cross(encoder: Bundle, causal: Bundle | None = None, shared: bool = False) -
     old, generator = _pretrained(encoder, causal), torch.Generator().manual_seed(0)
     for name, weight in list(network.named_parameters()):
         start = _starting_weight(name, weight, old, network.config.pre_norm, CAUSAL if causal else COPY)
-        start = start.to("cpu", copy=True)
+        start = start.to("cpu", torch.float32, copy=True)
         if name in (TABLES[:1] if causal else TABLES):
             start = _with_sentinels(start, len(weight), tokenizer, generator)
         torch.utils.swap_tensors(weight, nn.Parameter(start))

@@ -19,8 +19,9 @@ def add_lora(module: nn.Module, rank: int) -> None:
     for linear in _maps(module):
         if linear.lora_down is None:
             down = torch.randn(rank, linear.in_features, generator=generator) * linear.in_features**-0.5
-            linear.lora_down = nn.Parameter(down.to(linear.weight))
-            linear.lora_up = nn.Parameter(linear.weight.new_zeros(linear.out_features, rank))
+            dtype = torch.promote_types(linear.weight.dtype, torch.float32)  # a frozen weight may have 16 bits
+            linear.lora_down = nn.Parameter(down.to(linear.weight.device, dtype))
+            linear.lora_up = nn.Parameter(linear.lora_down.new_zeros(linear.out_features, rank))
 
 
 @torch.no_grad()

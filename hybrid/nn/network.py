@@ -75,8 +75,8 @@ class LanguageModel(Network, ABC):
         return self.loss(self.predict(source, source_lengths, target, target_lengths), target)
 
     def loss(self, hidden: Tensor, target: Tensor) -> Output:
-        features = self.head.features(hidden)
-        loss = denoising_loss(features, self.head.out.weight, target, self.head.out.bias, backend=self.backend)
+        features, weight, bias = self.head.projection(hidden)
+        loss = denoising_loss(features, weight, target, bias, backend=self.backend)
         return Output(loss, (target != IGNORED).sum())
 
     def logprobs(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
@@ -85,5 +85,5 @@ class LanguageModel(Network, ABC):
 
     def logprobs_of(self, hidden: Tensor, tokens: Tensor) -> Tensor:
         """[T, W] and [T, n] → [T, n], without ever holding all the logits."""
-        out = self.head.out
-        return token_logprobs(self.head.features(hidden), out.weight, tokens, out.bias, backend=self.backend)
+        features, weight, bias = self.head.projection(hidden)
+        return token_logprobs(features, weight, tokens, bias, backend=self.backend)

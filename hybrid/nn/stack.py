@@ -53,8 +53,13 @@ class Stack(nn.Module):
         self.final_norm = make_norm(config) if config.pre_norm else nn.Identity()
         self.final_dropout = Dropout(config.final_dropout)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of its activations. Its frozen matrices may be narrower."""
+        return next(cast(Block, self.blocks[0]).mlp_norm.parameters()).dtype
+
     def embed(self, tokens: Tensor, positions: Tensor, types: Tensor | None = None) -> Tensor:
-        x = _scaled(self.tokens(tokens), self.config.embedding_scale)
+        x = _scaled(self.tokens(tokens).to(self.dtype), self.config.embedding_scale)
         if self.config.token_types:
             x = x + (self.types.weight[0] if types is None else self.types(types))
         if self.config.learns_positions:
@@ -192,6 +197,13 @@ class Head(nn.Module):
             activation = ACTIVATIONS[self.config.head_activation or self.config.activation]
             hidden = self.norm(activation(self.dense(hidden)).to(hidden.dtype))
         return _scaled(hidden, self.config.head_scale)
+
+    def projection(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The features, and the output layer's weight and bias, in types that can be multiplied."""
+        features, weight = self.features(hidden), self.out.weight
+        if not torch.is_autocast_enabled(hidden.device.type):
+            return features, weight.to(features.dtype), self.out.bias
+        return features, weight, self.out.bias
 
     def forward(self, hidden: Tensor) -> Tensor:
         return self.out(self.features(hidden)).float()

@@ -1,20 +1,25 @@
-"""Files that are slow to make, kept in the cache folder under a hash of all that made them."""
+"""Files that are slow to make, kept in the cache folder under a hash of all that made them.
+
+An entry is written under a hidden name and then renamed, so nothing is ever locked. No process waits for another, and
+a read-only cache serves as well as any. Two processes that miss the same entry both make it, and one copy is kept.
+"""
 
 import json
 import logging
 import os
 import shutil
 import tempfile
+import time
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
 import xxhash
-from filelock import FileLock
 
-from hybrid.atomic import flush
 from hybrid.errors import HybridError
 from hybrid.text.paths import cache_root
 
@@ -22,25 +27,29 @@ log = logging.getLogger("hybrid")
 
 T = TypeVar("T")
 
-CHECKSUM = "checksum"
-MAX_BYTES, MAX_ENTRIES = 8 * 2**30, 300  # past either, the entries that were used longest ago are deleted
-MAPPED = (
-    ".pt"  # such a file is read only where it is needed, so it is flushed to the disk, and only its size is checked
-)
+CHECKSUM, PARTIAL = "checksum", ".partial-"
+MAX_BYTES, MAX_ENTRIES = 8 * 2**30, 300  # of the entries that this process isn't using. The oldest make room
+ABANDONED = 24 * 3600  # seconds after which a partial entry is taken for a killed writer's
+
+_in_use: "weakref.WeakKeyDictionary[Any, set[Path]]" = weakref.WeakKeyDictionary()  # by their user
 
 
-def cached(key: object, write: Callable[[Path], object], read: Callable[[Path], T]) -> T:
-    """`read` a folder, which `write` first fills unless the cache has it whole. `key` is told by its repr."""
+def cached(key: object, write: Callable[[Path], object], read: Callable[[Path], T], user: object = None) -> T:
+    """`read` a folder, which `write` first fills unless the cache has it whole.
+
+    `key` is told by its repr, and holds a format version that rises whenever `write` would write something else.
+    This process won't evict the entry while `user` lives or, with no user, at all.
+    """
     root = cache_root() / "converted"
+    folder = root / xxhash.xxh3_128_hexdigest(repr(key).encode())
+    _in_use.setdefault(user or cached, set()).add(folder)
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        with _lock(root):
-            folder = root / xxhash.xxh3_128_hexdigest(repr((_versions(), key)).encode())
-            if not _is_whole(folder):
-                _make(folder, write)
-                _evict(folder)
+        if not _is_whole(folder):
+            _make(folder, write)
+            _evict(root)
+        with suppress(OSError):  # the cache may be read-only
             os.utime(folder)
-            return read(folder)
+        return read(folder)
     except OSError as error:
         _warn_once(f"Can't keep converted models in {root} ({error.strerror}). Set HYBRID_CACHE to start sooner.")
     try:
@@ -60,38 +69,36 @@ def cached_json(key: object, make: Callable[[], Any]) -> Any:
     return cached(key, write, lambda folder: json.loads((folder / "value.json").read_bytes()))
 
 
-def stamps(files: list[Path]) -> list[tuple[Path, int, int]]:
-    """A key for what is made from these files."""
-    return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)]
+def stamps(folder: Path) -> list[tuple[Path, int, int]]:
+    """A key for what is made from a folder's files."""
+    files = sorted(filter(Path.is_file, folder.iterdir()))
+    return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
 @cache
-def _lock(root: Path) -> FileLock:
-    """One object for each folder, so that a thread that holds it may take it again."""
-    return FileLock(root / ".lock")
-
-
-@cache
-def _versions() -> tuple[str, ...]:
-    """So that no entry outlives the code that wrote it."""
-    package = Path(__file__).parent.parent
-    writers = "families", "kinds/guided", "nn", "runtime/engine", "storage", "text"
-    source = b"".join(file.read_bytes() for part in writers for file in sorted((package / part).glob("*.py")))
-    return xxhash.xxh3_64_hexdigest(source), version("transformers"), version("tokenizers")
+def transformers_version() -> tuple[str, str]:
+    """A part of the key for what transformers was asked. Importing it would take seconds."""
+    return version("transformers"), version("tokenizers")
 
 
 def _make(folder: Path, write: Callable[[Path], object]) -> None:
-    """What a killed writer leaves has no checksum, and is evicted in its turn."""
+    """A converted model is a copy of weights that may be private, so only its owner can read it."""
+    root = folder.parent
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    try:
-        write(folder)
-        for file in folder.glob(f"*{MAPPED}"):
-            flush(file)
-        (folder / CHECKSUM).write_bytes(_checksum(folder))
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
+    root.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=root, ignore_cleanup_errors=True) as name:
+        with suppress(PermissionError):  # it may be another user's
+            root.chmod(0o700)
+        partial = Path(name)
+        write(partial)
+        (partial / CHECKSUM).write_bytes(_checksum(partial))
+        for file in partial.iterdir():
+            file.chmod(0o600)
+        try:
+            partial.rename(folder)
+        except OSError:
+            if not _is_whole(folder):  # or else another process was quicker
+                raise
 
 
 def _checksum(folder: Path) -> bytes:
@@ -99,7 +106,7 @@ def _checksum(folder: Path) -> bytes:
     for file in sorted(set(folder.iterdir()) - {folder / CHECKSUM}):
         digest.update(f"{file.name} {file.stat().st_size}".encode())
         with file.open("rb", buffering=0) as content:
-            while file.suffix != MAPPED and (chunk := content.read(2**18)):
+            while chunk := content.read(2**18):
                 digest.update(chunk)
     return digest.digest()
 
@@ -108,12 +115,19 @@ def _is_whole(folder: Path) -> bool:
     return (folder / CHECKSUM).is_file() and (folder / CHECKSUM).read_bytes() == _checksum(folder)
 
 
-def _evict(newest: Path) -> None:
-    folders = sorted(newest.parent.glob("[!.]*"), key=lambda folder: (folder != newest, -folder.stat().st_mtime))
+def _evict(root: Path) -> None:
+    used, others = {folder for each in _in_use.copy().values() for folder in each.copy()}, []
+    for folder in set(root.iterdir()) - used:
+        with suppress(OSError):  # another process may be evicting it too
+            files = [file.stat() for file in folder.iterdir()]
+            if not folder.name.startswith(PARTIAL):
+                others.append((folder.stat().st_mtime, sum(file.st_size for file in files), folder))
+            elif folder.stat().st_mtime < time.time() - ABANDONED:
+                shutil.rmtree(folder)
     total = 0
-    for newer, folder in enumerate(folders):
-        total += sum(file.stat().st_size for file in folder.iterdir())
-        if newer and (total > MAX_BYTES or newer >= MAX_ENTRIES):
+    for newer, (_, size, folder) in enumerate(sorted(others, reverse=True)):
+        total += size
+        if total > MAX_BYTES or newer >= MAX_ENTRIES:
             shutil.rmtree(folder, ignore_errors=True)
 
 

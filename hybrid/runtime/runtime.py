@@ -34,7 +34,7 @@ class Runtime(Generic[N]):
         self.on_engine = uses_engine(original, precision)
         if self.on_engine:
             _move_to_engine(self.network, precision)
-        elif precision != "float32":
+        else:
             _cast_linears(self.network, getattr(torch, precision))
         self.dtype: torch.dtype = torch.float32 if precision == "int8" else getattr(torch, precision)  # of a KV cache
         self.workspaces: dict[int, Any] = {}  # KV caches with their CUDA graphs, between sessions
@@ -78,8 +78,9 @@ def _move_to_engine(twin: nn.Module, precision: str) -> None:
 
 
 def _cast_linears(twin: nn.Module, dtype: torch.dtype) -> None:
+    """A weight that is stored in `dtype` already, and has no LoRA, isn't copied."""
     for linear in twin.modules():
-        if isinstance(linear, Linear):
+        if isinstance(linear, Linear) and (dtype.itemsize == 2 or linear.weight.itemsize == 2):
             bias = None if linear.bias is None else linear.bias.to(dtype)
             vars(linear)["forward"] = partial(_cast_linear, linear.folded().to(dtype), bias)
 

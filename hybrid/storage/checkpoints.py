@@ -13,6 +13,7 @@ from hybrid.kinds.electra import with_detector
 from hybrid.kinds.task_head import head_layout, label_names, stated_task, with_head
 from hybrid.objectives import Rtd
 from hybrid.storage.folders import read_json, read_manifest
+from hybrid.storage.frozen import frozen_fingerprint, frozen_tokenizer
 from hybrid.storage.generation import GENERATION, IN_CONFIG, generation_in, read_generation
 from hybrid.storage.hub import download, local_folder, may_lack_pooling
 from hybrid.storage.peft import Adapter, read_adapter
@@ -27,9 +28,13 @@ log = logging.getLogger("hybrid")
 BARE_CLASS = re.compile("(?<!Head)(?<!Decoder)(?<!Bart)Model$")  # such as BertModel, and not GPT2LMHeadModel
 
 
-def open_checkpoint(folder: Path, name: str, from_hub: bool) -> Bundle:
-    """A PEFT adapter's folder gives its base model, with the adapter merged in."""
+def open_checkpoint(folder: Path, name: str, from_hub: bool, frozen: bool = False) -> Bundle:
+    """A PEFT adapter's folder gives its base model, with the adapter merged in.
+
+    A hub model that is to be a pairing's `frozen` half is mapped from its files, which the hub's cache never rewrites.
+    """
     adapter, manifest = read_adapter(folder), read_manifest(folder)
+    mapped = frozen and not adapter
     base = _base_folder(adapter, name) if adapter and not weight_files(folder) else folder
     config = read_json(folder / "config.json") or read_json(base / "config.json")
     config = (adapter.over(config) if adapter else config) | cross_encoder_config(folder)
@@ -42,7 +47,7 @@ def open_checkpoint(folder: Path, name: str, from_hub: bool) -> Bundle:
 
     if not (files := weight_files(base)):
         raise HybridError(f"{name} has a config.json but no weights. Add its {WEIGHTS}.")
-    tokenizer = read_tokenizer(folder if has_tokenizer(folder) else base, name)
+    tokenizer = (frozen_tokenizer if mapped else read_tokenizer)(folder if has_tokenizer(folder) else base, name)
     writing = _decoder_tokenizer(base, name, config["decoder"]) if architecture.two_tokenizers else None
     tensors = StoredTensors(read_tensors(*files), architecture.base)
     fill_in_ties(tensors, architecture)
@@ -53,7 +58,7 @@ def open_checkpoint(folder: Path, name: str, from_hub: bool) -> Bundle:
     bundle = empty_bundle(name, config, tokenizer, writing, not task and _has_mlm_head(architecture, tensors))
     if not still_shared(bundle.network, architecture, tensors):
         bundle = empty_bundle(name, config | {SHARING: False}, tokenizer, writing)
-    load_weights(bundle, tensors)
+    load_weights(bundle, tensors, mapped)
     if "generator" in manifest:
         bundle = with_detector(bundle, Rtd(generator=manifest["generator"]))
     elif task and not architecture.paired:
@@ -68,8 +73,9 @@ def open_checkpoint(folder: Path, name: str, from_hub: bool) -> Bundle:
 
     if bundle.writes:
         read_generation(bundle, generation)
-    elif from_hub and not bundle.task:
-        bundle.origin = Origin(name, folder.name, fingerprint(bundle.network))
+    if (from_hub or frozen) and (bundle.ends_continuations or not (bundle.writes or bundle.task)):
+        weights = frozen_fingerprint(bundle.network, folder) if mapped else fingerprint(bundle.network)
+        bundle.origin = Origin(name, folder.name, weights)  # by which a pairing that is made of it refers to it
     if from_hub and base == folder and not manifest:
         _check_no_pooling_is_missing(bundle, name, folder)
     if adapter and base != folder and not bundle.task:

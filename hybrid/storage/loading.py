@@ -15,19 +15,18 @@ from hybrid.storage import hub
 from hybrid.storage.checkpoints import open_checkpoint
 from hybrid.storage.folders import read_manifest
 from hybrid.storage.hub import cached_folder, download, local_folder
-from hybrid.storage.origins import open_origin
 from hybrid.storage.provenance import read_provenance
 from hybrid.storage.sentence import read_pooling
 from hybrid.storage.shipped import DEFAULT, SMALL, shipped_folder, shown_name
-from hybrid.storage.weights import fingerprint, load_extra_weights
+from hybrid.storage.weights import load_extra_weights
 
 log = logging.getLogger("hybrid")
 
 Name = str | os.PathLike[str] | None
 
 
-def load_bundle(name: Name = None, revision: str | None = None) -> Bundle:
-    """Open a model on the CPU; with no name, the shipped pairing."""
+def load_bundle(name: Name = None, revision: str | None = None, frozen: bool = False) -> Bundle:
+    """Open a model on the CPU; with no name, the shipped pairing. A `frozen` one is to be a half of a pairing."""
     name = DEFAULT if name is None else name
     local = shipped_folder(name) or local_folder(name)
     if local and revision is not None:
@@ -36,11 +35,9 @@ def load_bundle(name: Name = None, revision: str | None = None) -> Bundle:
     manifest = read_manifest(folder)
     _announce(name, folder)
     if "encoder" in manifest:
-        bundle = open_origin(Origin(**manifest["encoder"]), folder)
+        bundle = _open_origin(Origin(**manifest["encoder"]), folder)
     else:
-        bundle = open_checkpoint(folder, str(name), from_hub=not local)
-        if not local and bundle.ends_continuations:  # a guided pairing that is made of it can then refer to it
-            bundle.origin = Origin(str(name), folder.name, fingerprint(bundle.network))
+        bundle = open_checkpoint(folder, str(name), from_hub=not local, frozen=frozen and not local)
     if "causal_lora" in manifest:
         bundle = guide(align(bundle, manifest["rank"]), _open_causal(folder, manifest))
     elif "rank" in manifest:
@@ -85,9 +82,22 @@ def _announce(name: Name, folder: Path) -> None:
         log.warning("Opening %s needs %s: %s MB, downloaded once.", shown_name(name), halves, f"{size / 1e6:,.0f}")
 
 
+def _open_origin(origin: Origin, adapter: Path) -> Bundle:
+    """Open the hub model that an adapter belongs to."""
+    bundle = open_checkpoint(download(origin.name, origin.revision), origin.name, from_hub=False, frozen=True)
+    if not bundle.origin or bundle.origin.fingerprint != origin.fingerprint:
+        raise HybridError(
+            f"The adapter in {adapter} was trained on other weights than those now under the name {origin.name}. "
+            "Delete that model from the Hugging Face cache to download it again, or use a copy saved with "
+            "standalone=True."
+        )
+    bundle.origin = origin
+    return bundle
+
+
 def _open_causal(folder: Path, manifest: dict[str, Any]) -> Bundle:
     if "causal" in manifest:
-        causal = open_origin(Origin(**manifest["causal"]), folder)
+        causal = _open_origin(Origin(**manifest["causal"]), folder)
     else:
         causal = open_checkpoint(folder / "causal", str(folder / "causal"), from_hub=False)
     if manifest["causal_lora"]:

@@ -20,14 +20,15 @@ SHORTEST = 4  # tokens of a guided pairing's continuation, whose causal model ma
 OWN_LAYERS = ("aligned", "cross", "shared")
 CHOICES = "Choose 'aligned', 'cross', 'shared', or a causal model's name or folder, such as HuggingFaceTB/SmolLM2-360M."
 
-Decoder = str | os.PathLike[str] | Bundle
+Half = str | os.PathLike[str] | Bundle
 
 
-def pair_bundle(encoder: Bundle, decoder: Decoder = "aligned", rank: int = 8, guided: bool | None = None) -> Bundle:
+def pair_bundle(encoder: Half, decoder: Half = "aligned", rank: int = 8, guided: bool | None = None) -> Bundle:
     """A new model, untrained as a pair. The models that it is made of are left as they are.
 
     An aligned pairing can be given a causal model too, and keeps its adapter.
     """
+    encoder = _own(encoder)
     has_adapter = isinstance(encoder, AlignedPairing) and not encoder.causal_half()
     if encoder.writes and (not has_adapter or decoder in OWN_LAYERS or guided is False):
         raise HybridError(
@@ -47,7 +48,7 @@ def pair_bundle(encoder: Bundle, decoder: Decoder = "aligned", rank: int = 8, gu
     if (guided or not causal) and encoder.tokenizer.encode(["A"]) == encoder.tokenizer.encode(["a"]):
         log.warning("%s is uncased, so the pairing will write in lower case.", encoder.name)
 
-    paired, defaults = _merged(encoder), dict(SAMPLING)
+    paired, defaults = encoder, dict(SAMPLING)
     if guided or decoder == "aligned":
         aligned = cast(AlignedPairing, paired) if has_adapter else align(paired, rank)
         paired = guide(aligned, causal) if causal else aligned
@@ -59,11 +60,11 @@ def pair_bundle(encoder: Bundle, decoder: Decoder = "aligned", rank: int = 8, gu
     return replace(paired, name=name, defaults=defaults, shipped=False, provenance=provenance)
 
 
-def _causal(decoder: Decoder) -> Bundle:
+def _causal(decoder: Half) -> Bundle:
     if not isinstance(decoder, str | os.PathLike | Bundle):
         raise HybridError(f"There is no decoder {decoder!r}. {CHOICES}")
     try:
-        bundle = _merged(decoder) if isinstance(decoder, Bundle) else load_bundle(decoder)
+        bundle = _own(decoder)
     except HybridError as error:
         raise HybridError(f"There is no decoder {str(decoder)!r}. {CHOICES} Read as a model's name: {error}") from None
     if not bundle.ends_continuations or bundle.network.config.local_layers:
@@ -71,7 +72,10 @@ def _causal(decoder: Decoder) -> Bundle:
     return bundle
 
 
-def _merged(bundle: Bundle) -> Bundle:
-    bundle = bundle.into(type(bundle), network=copy.deepcopy(bundle.network))
+def _own(half: Half) -> Bundle:
+    """The model with weights that no other has, and any LoRA merged."""
+    if not isinstance(half, Bundle):
+        return load_bundle(half, frozen=True)
+    bundle = half.into(type(half), network=copy.deepcopy(half.network))
     bundle.merge_lora()
     return bundle

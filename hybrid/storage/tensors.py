@@ -1,5 +1,6 @@
 """A checkpoint's tensors, as its files hold them."""
 
+import json
 import pickle
 import re
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import WEIGHTS
+from hybrid.runtime.mapping import MappedFile
 from hybrid.storage.folders import read_json
 
 OLD_WEIGHTS = "pytorch_model.bin"
@@ -32,7 +34,7 @@ def read_tensors(*files: Path) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for file in files:
         try:
-            tensors |= load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+            tensors |= _map(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
         except pickle.UnpicklingError:
             raise HybridError(f"{file} holds more than weights, and Hybrid runs no checkpoint's code.") from None
         except (SafetensorError, RuntimeError, OSError, EOFError) as error:
@@ -40,6 +42,17 @@ def read_tensors(*files: Path) -> dict[str, Tensor]:
                 f"{file} is missing, cut short or damaged ({error}). Copy or download it again."
             ) from None
     return {_usual_name(name): tensor for name, tensor in tensors.items()}
+
+
+def _map(path: Path) -> dict[str, Tensor]:
+    """safetensors checks the file and maps it too, but can't be told to give a tensor's memory back."""
+    checked, file = load_file(path), MappedFile(path)
+    start = 8 + int.from_bytes(file.memory[:8], "little")
+    header = json.loads(file.memory[8:start])
+    return {
+        name: file.tensor(start + header[name]["data_offsets"][0], tensor.dtype, tensor.shape)
+        for name, tensor in checked.items()
+    }
 
 
 def _usual_name(name: str) -> str:

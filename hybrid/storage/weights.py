@@ -12,10 +12,13 @@ from hybrid.families.architecture import Architecture, Side, TensorNames
 from hybrid.kinds.bundle import WEIGHTS, Bundle
 from hybrid.nn.linear import Linear
 from hybrid.nn.network import Network
+from hybrid.runtime.digests import release
+from hybrid.runtime.mapping import drop_pages, joined
 from hybrid.storage.tensors import StoredTensors, read_tensors
 
 # Weights that files may leave out, because they are zero.
 OPTIONAL = {"final_logits_bias"}
+MAPPED_TYPES = torch.float32, torch.bfloat16, torch.float16
 NAMED = 8  # tensors in a message; the rest are counted
 
 
@@ -32,8 +35,8 @@ def fill_in_ties(tensors: StoredTensors, architecture: Architecture) -> None:
         tensors.tie(group)
 
 
-def load_weights(bundle: Bundle, tensors: StoredTensors) -> None:
-    """Fill an empty network."""
+def load_weights(bundle: Bundle, tensors: StoredTensors, frozen: bool = False) -> None:
+    """Fill an empty network with copies in float32. A `frozen` one's matrices stay in their file, and in its type."""
     network, architecture = bundle.network, bundle.architecture
     _take_copies(bundle.name, architecture, tensors)
     if bundle.has_lm_head and network.config.tied:
@@ -51,14 +54,21 @@ def load_weights(bundle: Bundle, tensors: StoredTensors) -> None:
         elif not tensor.is_floating_point():
             faults.append(f"{place.names[0]} is quantised to {str(tensor.dtype).removeprefix('torch.')}")
         else:
-            # A copy, as a mapped file's tensors may be unaligned, which slows matrix products. A swap keeps ties.
-            copy = tensor.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-            torch.utils.swap_tensors(weight, nn.Parameter(copy))
+            stays = frozen and tensor.dtype in MAPPED_TYPES and _is_matrix(network, name)
+            own = tensor.to(tensor.dtype if stays else torch.float32, copy=not stays).contiguous()
+            torch.utils.swap_tensors(weight, nn.Parameter(own))  # a swap keeps ties
+            drop_pages(tensor)
     if faults:
         raise HybridError(
             f"The weights of {bundle.name} don't fit its config.json: {_listed(faults)}. "
             "Use the files that were saved together."
         )
+
+
+def _is_matrix(network: Network, name: str) -> bool:
+    """Whether it is a linear map's or the token embeddings', which work in any type. The other weights are small."""
+    owner, _, leaf = name.rpartition(".")
+    return leaf == "weight" and (owner.endswith(".tokens") or isinstance(network.get_submodule(owner), Linear))
 
 
 def _take_copies(name: str, architecture: Architecture, tensors: StoredTensors) -> None:
@@ -128,7 +138,7 @@ def _listed(faults: list[str]) -> str:
 
 def export_weights(network: Network, architecture: Architecture) -> dict[str, Tensor]:
     """The weights under transformers' names, with any LoRA folded in. Its `own_parts` are left out."""
-    tensors, weights = {}, _plain_weights(network)
+    tensors, weights = {}, dict(_plain_weights(network))
     # transformers gives each half its own copy of what they share.
     weights |= {twin: weights[name] for twin, name in _twins(network, architecture).items()}
     for name, weight in weights.items():
@@ -138,7 +148,7 @@ def export_weights(network: Network, architecture: Architecture) -> dict[str, Te
         shares = place.shares or [1] * len(place.names)
         parts = weight.split([len(weight) * share // sum(shares) for share in shares])
         for theirs, part in zip(place.names, parts, strict=True):
-            tensors[theirs] = (part.t() if place.transposed else part).to("cpu", copy=True).contiguous()
+            tensors[theirs] = (part.t() if place.transposed else part).to("cpu", torch.float32, copy=True).contiguous()
     if architecture.settings["decoder"].get("tie_word_embeddings") is False:  # transformers then ties no copy either
         for original, copies in architecture.copies().items():
             tensors |= {each: tensors[original].clone() for each in copies if original in tensors}
@@ -170,22 +180,23 @@ def _named(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Parame
 def fingerprint(network: Network) -> str:
     """Changes with any weight of the encoder or the head. It sums each row's bits, which is quick and exact."""
     digest = hashlib.sha256()
-    for _, weight in sorted(_plain_weights(network).items()):
-        digest.update(weight.float().view(torch.int32).sum(-1, dtype=torch.int32).cpu().numpy().tobytes())
+    for _, weight in _plain_weights(network):
+        for rows in weight.split(1024) if weight.dim() > 1 else [weight]:
+            digest.update(rows.float().view(torch.int32).sum(-1, dtype=torch.int32).cpu().numpy().tobytes())
+        release(weight)
     return digest.hexdigest()[:16]
 
 
-def _plain_weights(network: Network) -> dict[str, Tensor]:
-    weights = {}
-    for name, weight in _named(network):
+def _plain_weights(network: Network) -> Iterator[tuple[str, Tensor]]:
+    """In the order of their names, with any LoRA folded in."""
+    for name, weight in sorted(_named(network)):
         if not name.startswith(network.own_parts):
             owner = network.get_submodule(name.rpartition(".")[0])
-            weights[name] = owner.folded() if isinstance(owner, Linear) and weight is owner.weight else weight.detach()
-    return weights
+            yield name, owner.folded() if isinstance(owner, Linear) and weight is owner.weight else weight.detach()
 
 
 def _gather(tensors: StoredTensors, place: TensorNames) -> Tensor | None:
     parts = [part.t() if place.transposed else part for part in map(tensors.get, place.names) if part is not None]
     if len(parts) < len(place.names):
         return None
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
+    return joined(parts) if len(parts) > 1 else parts[0]

@@ -52,7 +52,9 @@ def restore(bundle: Bundle, folder: Path) -> None:
     """Give the bundle the weights of the run's model."""
     saved = load_bundle(folder)
     bundle.merge_lora()
-    bundle.network.load_state_dict(saved.network.state_dict())
+    weights = saved.network.state_dict()
+    for name, weight in bundle.network.named_parameters():
+        weight.data = weights[name].to(weight.device)  # a copy into a frozen 16-bit weight would round what was trained
     bundle.note_new_weights()
     bundle.provenance = saved.provenance
 

@@ -17,13 +17,14 @@ from hybrid.errors import HybridError
 from hybrid.flags import setting, train_further
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.stack import Stack
+from hybrid.runtime.digests import release
 from hybrid.training.folder import begin, read_record
 
 log = logging.getLogger("hybrid")
 
 PROJECTIONS = 8
 TOLERANCE = 1e-5  # rounding moves a projection by about 1e-7, and one small step of training by 1e-4
-ROWS = 4096  # of a matrix, that are held in float64 at once
+ROWS = 512  # of a matrix, that are held in float64 at once
 
 
 def as_it_began(bundle: Bundle, folder: Path) -> Bundle:
@@ -77,6 +78,7 @@ def sketch(network: nn.Module) -> list[float]:
         left, right = _signs(f"{name} rows", matrix.shape[0]), _signs(f"{name} columns", matrix.shape[1])
         projected = torch.cat([rows.cpu().double() @ right for rows in matrix.split(ROWS)])
         total += (left * projected).sum(0) / math.sqrt(matrix.numel())
+        release(weight)
     return total.tolist()
 
 

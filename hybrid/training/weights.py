@@ -9,6 +9,7 @@ from torch import nn
 
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.layers import dropout_rate
+from hybrid.runtime.digests import release
 from hybrid.training.settings import Settings
 
 
@@ -27,6 +28,7 @@ def fingerprint(network: nn.Module, trained: list[str]) -> str:
         if name not in trained:
             values = weight.detach().flatten()
             digest.update(values[:: len(values) // 256 + 1].float().cpu().numpy().tobytes())
+            release(weight)
     return digest.hexdigest()[:16]
 
 
@@ -37,6 +39,8 @@ def training(bundle: Bundle, settings: Settings, names: list[str]) -> Iterator[N
     was_trainable = {weight: weight.requires_grad for weight in network.parameters()}
     for name, weight in network.named_parameters():
         weight.requires_grad_(name in names)
+        if weight.requires_grad and weight.itemsize == 2:  # frozen until now. An update would be lost in 16 bits
+            weight.data = weight.data.float()
     for stack in network.stacks:
         stack.checkpointing = settings.activation_checkpointing
     dropout = nullcontext() if settings.dropout is None else dropout_rate(network, settings.dropout)

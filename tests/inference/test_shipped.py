@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import hybrid
+from hybrid.families.keys import defaults_of
 from hybrid.storage import shipped
 from hybrid.storage.pairing import SAMPLING
 from hybrid.training.trainer import Trainer
@@ -109,6 +110,7 @@ def test_a_change_to_a_mapped_weight_is_noticed_and_stays_in_its_model(change, h
 
 def test_a_warm_start_imports_neither_transformers_nor_the_compiler(hub_cache):
     folder = shipped.SHIPPED / "base"
+    defaults_of.cache_clear()  # an earlier test may have filled it from another cache folder
     expected = hybrid.load(folder, "cpu").fill("The ___ is bound.")[0].text
     code = "text = hybrid.load(sys.argv[1], 'cpu').fill('The ___ is bound.')[0].text; "
     code += "print(text, {'transformers', 'onnx', 'sympy'} & {*sys.modules})"

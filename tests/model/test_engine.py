@@ -1,7 +1,6 @@
 """The CPU engine, beside plain PyTorch. `test_against_transformers.py` holds it to transformers."""
 
 import copy
-import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,6 @@ import torch
 
 from hybrid.nn import layers
 from hybrid.nn.rows import Rows
-from hybrid.runtime import disk_cache
 from hybrid.runtime.engine import sessions, stack
 from hybrid.runtime.engine.converting import ACTIVATIONS
 
@@ -27,12 +25,6 @@ WRITERS = ["t5", "bart", "gpt2", "llama", "bert+cross", "bert+gpt2", "modernbert
 def in_int8(model):
     model.bundle.precision = "int8"
     return model
-
-
-@pytest.fixture
-def graphs_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HYBRID_CACHE", str(tmp_path))
-    return lambda: sorted(file.parent for file in tmp_path.glob(f"converted/*/{sessions.WEIGHTS}"))
 
 
 def test_it_has_every_activation():
@@ -84,10 +76,10 @@ def test_in_int8_a_text_gets_the_same_alone_and_in_a_batch(name, open_tiny):
 
 @pytest.mark.parametrize("bits", [8, 7])
 def test_int8_stays_near_float32(bits, open_tiny, monkeypatch):
-    if bits > sessions.weight_bits("int8"):
+    if bits > sessions.int8_bits():
         pytest.skip("8-bit weights overflow on this processor, which is given 7")
     exact = open_tiny("modernbert").embed(TEXTS)
-    monkeypatch.setattr(sessions, "weight_bits", lambda _: bits)
+    monkeypatch.setattr(sessions, "int8_bits", lambda: bits)
     rough = in_int8(open_tiny("modernbert")).embed(TEXTS)
     assert 0 < (rough - exact).norm() / exact.norm() < 0.05
 
@@ -140,44 +132,3 @@ def test_a_search_leaves_the_threads_to_the_engine_and_gives_them_back(open_tiny
         assert seen == {(1, 2)} and model.bundle.runtime() is runtime
     finally:
         torch.set_num_threads(before)
-
-
-def test_a_graph_is_converted_once_and_again_if_it_is_damaged(open_tiny, graphs_folder, monkeypatch):
-    expected, real, written = open_tiny("bert").embed(TEXTS), sessions.LazySession._write, []
-    monkeypatch.setattr(sessions.LazySession, "_write", lambda *given: written.append(1) or real(*given))
-    assert torch.equal(open_tiny("bert").embed(TEXTS), expected) and not written
-
-    weights = graphs_folder()[0] / sessions.WEIGHTS
-    weights.write_bytes(bytes(weights.stat().st_size))
-    assert torch.equal(open_tiny("bert").embed(TEXTS), expected) and len(written) == 1
-
-    changed = open_tiny("bert")
-    changed.network.encoder.blocks[1].mlp.up.weight.data[3, 5] += 1
-    assert not torch.equal(changed.embed(TEXTS), expected) and len(graphs_folder()) == 2
-
-
-def test_the_graph_that_was_used_longest_ago_makes_room(open_tiny, graphs_folder, monkeypatch):
-    open_tiny("bert").embed("a")
-    [oldest] = graphs_folder()
-    os.utime(oldest, (0, 0))
-    open_tiny("roberta").embed("a")
-    size = sum(file.stat().st_size for file in oldest.iterdir())
-    monkeypatch.setattr(disk_cache, "MAX_BYTES", 2.9 * size)
-    open_tiny("distilbert").embed("a")
-    assert len(graphs_folder()) == 2 and not oldest.exists()
-
-
-def test_a_conversion_that_fails_leaves_nothing(open_tiny, graphs_folder, monkeypatch):
-    model = open_tiny("bert")
-    monkeypatch.setattr(disk_cache, "_checksum", lambda _: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        model.embed("a")
-    assert graphs_folder() == []
-
-
-def test_it_runs_without_a_cache_folder_and_says_so(open_tiny, tmp_path, monkeypatch, caplog):
-    expected = open_tiny("bert").embed(TEXTS)
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("HYBRID_CACHE", str(tmp_path / "file"))
-    assert torch.equal(open_tiny("bert").embed(TEXTS), expected)
-    assert "Set HYBRID_CACHE" in caplog.text

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 import hybrid
 from hybrid import HybridError
 from hybrid.nn.lora import add_lora
-from hybrid.storage import loading, origins
+from hybrid.storage import loading
 
 TEXT = "The ___ is bound to ___."
 
@@ -49,8 +49,8 @@ def test_a_lora_is_saved_folded_in(open_tiny, tmp_path):
 
 
 def test_a_hub_encoder_is_saved_by_name_until_it_changes(copied, tmp_path, monkeypatch):
-    for module in loading, origins:
-        monkeypatch.setattr(module, "download", lambda name, revision=None: copied)
+    for finding in "download", "cached_folder":
+        monkeypatch.setattr(loading, finding, lambda name, revision=None: copied)
     model, folder = hybrid.pair("some/encoder", device="cpu"), tmp_path / "pairing"
     model.save(folder)
     assert {file.name for file in folder.iterdir()} == {"hybrid.json", "adapter.safetensors", "README.md"}

@@ -13,6 +13,7 @@ continuation, which never ends. Any other number is one blank of about that many
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -66,7 +67,7 @@ class AlignedDecoder(nn.Module):
         super().__init__()
         self.stack = copy.deepcopy(encoder, {id(weight): weight for weight in encoder.parameters()})
         add_lora(self.stack, rank)
-        zeros, width = encoder.tokens.weight.new_zeros, encoder.config.width
+        zeros, width = partial(encoder.tokens.weight.new_zeros, dtype=encoder.dtype), encoder.config.width
         self.content = nn.Parameter(zeros(width))
         self.query = nn.Parameter(zeros(HORIZON + 1, width))
         self.end_hidden = nn.Parameter(zeros(width))

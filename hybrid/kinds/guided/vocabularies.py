@@ -10,7 +10,7 @@ from hybrid.kinds.guided.window import Window
 from hybrid.runtime.disk_cache import cached
 from hybrid.text.tokenizer import Tokenizer
 
-FILE = "spellings.npz"
+FILE, FORMAT = "spellings.npz", 1
 
 
 class Spellings(NamedTuple):
@@ -38,7 +38,7 @@ class Vocabularies:
             with np.load(folder / FILE) as arrays:
                 return Spellings(**arrays)
 
-        key = self.encoder.fingerprint, sorted(self.encoder.special), self.causal.fingerprint, self.end
+        key = FILE, FORMAT, self.encoder.fingerprint, sorted(self.encoder.special), self.causal.fingerprint, self.end
         return cached(key, write, read)
 
     def _spell(self) -> Spellings:

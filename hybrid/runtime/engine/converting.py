@@ -1,20 +1,21 @@
-"""A stack's blocks, or a linear map, as a graph. It mirrors `nn/layers.py`, and reads the same modules."""
+"""A stack's blocks, or a linear map, as a graph. It mirrors `nn/layers.py`, and reads the same modules.
 
-import math
+A change to what is written here needs a higher `FORMAT` in `sessions.py`, or cached graphs would stay in use.
+"""
+
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, cast
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from hybrid.nn.layers import ALIASES, Block
 from hybrid.nn.linear import Linear
 from hybrid.nn.stack import Stack
+from hybrid.runtime.digests import release
 from hybrid.runtime.engine.graph import INDEX, Graph
+from hybrid.runtime.quantising import quantised, rotation
 
-ROTATED = 64  # channels that are mixed before they are quantised
 ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "gelu": ("Gelu", {}),
     "gelu_new": ("Gelu", {"approximate": "tanh"}),
@@ -114,38 +115,25 @@ class Converter:
 
     def linear(self, x: str, linear: Linear) -> str:
         graph, weight = self.graph, linear.folded()
-        y = graph.op("MatMul", x, graph.weight(weight.T)) if self.bits == 32 else self.quantised_product(x, weight)
+        if self.bits == 32:
+            y = graph.op("MatMul", x, graph.weight(weight.float().T))
+        else:
+            y = self.quantised_product(x, weight)
+        release(linear.weight)
         return y if linear.bias is None else graph.op("Add", y, graph.constant(linear.bias))
 
     def quantised_product(self, x: str, weight: Tensor) -> str:
-        """Each row of `x` has a scale of its own, so that no text's result depends on another's.
-
-        A transformer's outliers would leave the other channels no bits. So inputs and weights are both rotated, which
-        spreads an outlier over many channels (as in QuaRot, Ashkboos et al. 2024).
-        """
-        graph, rotation = self.graph, _hadamard(math.gcd(weight.shape[1], ROTATED))
-        x = graph.op("MatMul", self.reshape(x, 0, 0, -1, len(rotation)), graph.constant(rotation))
+        """Each row of `x` has a scale of its own, so that no text's result depends on another's."""
+        graph, turn = self.graph, rotation(weight.shape[1])
+        x = graph.op("MatMul", self.reshape(x, 0, 0, -1, len(turn)), graph.constant(turn))
         x = self.reshape(x, 0, 0, weight.shape[1])
         sizes, zero = graph.op("ReduceMax", graph.op("Abs", x), graph.constant([-1])), graph.constant(np.uint8(128))
         x = graph.op("QuantizeLinear", graph.op("Div", x, sizes), graph.constant(np.float32(1 / 127)), zero)
 
-        integers, scales = torch.empty_like(weight, dtype=torch.int8), torch.empty(len(weight))
-        for rows, row_integers, row_scales in zip(
-            *(each.split(1024) for each in (weight, integers, scales)), strict=True
-        ):
-            rows = (rows.reshape(-1, len(rotation)) @ rotation).view_as(rows)
-            row_scales.copy_(rows.abs().amax(1).clamp(min=1e-12) / (2 ** (self.bits - 1) - 1))
-            row_integers.copy_(rows.div_(row_scales[:, None]).round_())
+        integers, scales = quantised(weight, self.bits)
         weights = graph.weight(integers.T)
         return graph.op("com.microsoft.MatMulIntegerToFloat", x, weights, sizes, graph.constant(scales / 127), zero)
 
     def reshape(self, x: str, *shape: int) -> str:
         """A 0 keeps that axis as it is."""
         return self.graph.op("Reshape", x, self.graph.constant(shape))
-
-
-@cache
-def _hadamard(size: int) -> Tensor:
-    if size == 1:
-        return torch.ones(1, 1)
-    return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / math.sqrt(2), _hadamard(size // 2))

@@ -15,7 +15,8 @@ class EngineLinears:
     def __init__(self, linears: Sequence[Linear], precision: str) -> None:
         names = [name for linear in linears for name, _ in linear.named_parameters()]
         weights = [weight for linear in linears for weight in linear.parameters()]
-        self.session = LazySession(lambda converter: converter.linears(linears), names, weights, precision)
+        what = "an output layer" if len(linears) == 1 else "cross-attention"
+        self.session = LazySession(what, lambda converter: converter.linears(linears), names, weights, precision)
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         outputs = self.session().run(None, {"x": x.reshape(1, -1, x.shape[-1]).contiguous().numpy()})

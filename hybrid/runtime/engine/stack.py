@@ -35,7 +35,11 @@ class EngineStack(Stack):
         parts = {"blocks": stack.blocks, "final_norm": stack.final_norm}
         weights = {name: weight for part in parts.items() for name, weight in part[1].named_parameters(part[0])}
         settings = stack.config, list(weights)
-        self.session = LazySession(lambda converter: converter.stack(stack), settings, weights.values(), precision)
+        decodes = stack.config.causal or any("lora" in name for name in weights)
+        what = f"the {stack.config.layers} layers of {'a decoder' if decodes else 'an encoder'}"
+        self.session = LazySession(
+            what, lambda converter: converter.stack(stack), settings, weights.values(), precision
+        )
         blocks = cast(Sequence[Block], stack.blocks)
         self.cross_kv = EngineLinears([block.cross.kv for block in blocks if stack.config.cross], precision)
         self.kinds = {"local" if block.local else "whole" for block in blocks}
