@@ -173,8 +173,10 @@ def visit(browser):
     """A page, open at `url`. It may raise no script error, open no dialog, and ask nothing of another address."""
 
     @contextmanager
-    def open_page(url, ready=".cm-content"):
-        context = browser.new_context(viewport=WINDOWS["desktop"])
+    def open_page(url, ready=".cm-content", stored=None):
+        items = [{"name": name, "value": value} for name, value in (stored or {}).items()]
+        storage = {"origins": [{"origin": url.rstrip("/"), "localStorage": items}]} if items else None
+        context = browser.new_context(viewport=WINDOWS["desktop"], storage_state=storage)
         context.set_default_timeout(1000 * PATIENCE)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error.message))
@@ -215,7 +217,7 @@ def editor(page):
     """Empty, and with no history."""
     editor = Editor(page)
     editor.tab.dispatch_event("click")
-    editor.button("Clear").dispatch_event("click")
+    editor.button("Delete").dispatch_event("click")
     return editor
 
 

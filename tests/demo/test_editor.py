@@ -116,6 +116,10 @@ def test_the_draft_is_copied_and_downloaded(editor, page):
     with page.expect_download() as download:
         editor.press("Download")
     assert download.value.path().read_text(encoding="utf-8") == "Café 🙂\n\nends."
+    editor.press("Clear")
+    editor.press("Copy")
+    expect(editor.status).to_contain_text("nothing to copy")
+    assert page.evaluate("navigator.clipboard.readText()") == "Café 🙂\n\nends."
 
 
 def test_a_long_draft_is_filled_from_a_window_round_each_blank(editor, gate):
@@ -137,16 +141,6 @@ def test_a_reload_keeps_the_draft_its_fills_its_caret_and_its_history(editor, pa
     assert (editor.text, editor.marks("fill"), editor.selection) == (filled, fills, (1, 2))
     editor.press("Undo")
     assert editor.text == "My {own|first} words."
-
-
-def test_clear_takes_the_draft_out_of_storage_and_can_be_undone(editor, page):
-    editor.write("A secret.")
-    editor.press("Clear")
-    editor.keys.type("x")
-    assert editor.text == "x" and "secret" not in page.evaluate("JSON.stringify([localStorage, sessionStorage])")
-    editor.press("Undo")
-    editor.press("Undo")
-    assert editor.text == "A secret."
 
 
 def test_two_tabs_share_the_draft_and_closing_one_stops_its_writing(editor, editor_of, page, site, endless, until):

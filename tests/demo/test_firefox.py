@@ -32,7 +32,8 @@ def editor(firefox, until):
     editor = Editor(firefox, until)
     editor.find(".cm-content")
     editor.find("#hy-editor-tab").click()
-    editor.press("clear")
+    editor.press("askToDelete")
+    editor.press("delete")
     return editor
 
 

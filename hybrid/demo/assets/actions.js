@@ -1,11 +1,10 @@
 // What the editor's buttons do. Each action gets the editor, and the button's data with its card's `blank`.
 
+import { redo, undo } from "./history.js";
 import { Problem } from "./job.js";
 import { marksField, setMarks } from "./marks.js";
-import { isolateHistory, redo, undo } from "./vendor/codemirror.js";
 import { wordCharacter } from "./writer.js";
 
-const CLEARED = "The draft is cleared from this browser. Until you leave the page, Undo brings it back.";
 const LONGEST_SELECTION = 30; // words; about the most that a fill can be
 const SENTENCE_END = /[.!?]["'”’)]*\s|\n/;
 const PARAGRAPH_END = /\n/;
@@ -14,14 +13,8 @@ export const ACTIONS = {
   fill: (editor) => once(editor, "fill", fillBlanks),
   write: (editor) => once(editor, "write", (writer) => writer.write()),
   stop: (editor) => editor.job.stop(),
+  undo: (editor) => undo(editor.view),
   redo: (editor) => redo(editor.view),
-
-  undo(editor) {
-    if (undo(editor.view) || !editor.cleared) return;
-    const state = editor.cleared;
-    editor.cleared = null;
-    editor.replaceState(state);
-  },
 
   example(editor, { text, then }) {
     const hadDraft = editor.view.state.doc.length > 0;
@@ -54,13 +47,13 @@ export const ACTIONS = {
       changes: { from, to, insert: `${left}___${right}` },
       selection: { anchor: from + left.length + 3 },
       scrollIntoView: true,
-      annotations: isolateHistory.of("full"),
     });
     view.focus();
   },
 
   async copy({ view, job }) {
     const say = (...message) => job.busy || job.end(...message);
+    if (!view.state.doc.length) return say("There is nothing to copy."); // or the clipboard would be emptied
     try {
       await navigator.clipboard.writeText(view.state.doc.toString());
       say("Copied.");
@@ -78,10 +71,18 @@ export const ACTIONS = {
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   },
 
-  // The history goes too, or the text would still be in the browser's storage.
-  clear(editor) {
-    if (editor.view.state.doc.length || !editor.cleared) editor.cleared = editor.view.state;
-    editor.replaceState(editor.newState(""), CLEARED);
+  clear({ view, job }) {
+    if (!view.state.doc.length) return;
+    view.dispatch({ changes: { from: 0, to: view.state.doc.length } });
+    job.end("Cleared. Undo brings the text back.");
+  },
+
+  askToDelete: (editor) => editor.find("dialog").showModal(),
+  keep: (editor) => editor.find("dialog").close(),
+
+  delete(editor) {
+    editor.find("dialog").close();
+    editor.deleteDraft();
   },
 
   // On a card
@@ -113,7 +114,7 @@ export const ACTIONS = {
 
   done({ view }, { blank }) {
     const effects = setMarks.of(view.state.field(marksField).filter(({ id }) => id !== blank.id));
-    view.dispatch({ effects, annotations: isolateHistory.of("full") });
+    view.dispatch({ effects });
   },
 };
 

@@ -2,16 +2,20 @@
 
 import { ACTIONS } from "./actions.js";
 import { drawCards } from "./cards.js";
-import { valuesOf } from "./forms.js";
+import { session, valuesOf } from "./forms.js";
+import { absorb, browsersCommands, byWriter, historyField } from "./history.js";
 import { Job, showStatus } from "./job.js";
-import { blanksOf, marking, setMarks } from "./marks.js";
+import { blanksOf, changesDraft, marking } from "./marks.js";
 import { DraftStorage } from "./storage.js";
 import * as cm from "./vendor/codemirror.js";
-import { Writer, byWriter } from "./writer.js";
+import { Writer } from "./writer.js";
 
 const HINT = "___ is a blank of any length, and {this|that} ranks your own words.";
-const SAVED = "Your draft is kept in this browser, over reloads and restarts. The server stores none of it.";
-const UNSAVED = "This browser won't store the draft, so a reload would lose it. Copy or download it first.";
+const SAVED = {
+  all: "Your draft and all its earlier versions are kept in this browser. The server stores none of it.",
+  recent: "This browser's storage is full. Your draft is kept, but a reload would lose its oldest versions.",
+  nothing: "This browser won't store the draft, so a reload would lose it. Copy or download it first.",
+};
 const CARDS = 6; // the blanks nearest the caret have one
 const ATTRIBUTES = { "aria-label": "Your text", spellcheck: "true", autocapitalize: "sentences", tabindex: "0" };
 const SHORTCUTS = {
@@ -28,8 +32,7 @@ const number = (count) => count.toLocaleString("en");
 export class Editor {
   #lists = new Map(); // for a fill's id, its alternatives and the inputs that they came from
   #storage = new DraftStorage();
-  #saved = true;
-  cleared = null; // the state before Clear, which only this page still has
+  #saved = "all";
   writer = null; // of the latest action
 
   constructor(panel, model) {
@@ -39,7 +42,7 @@ export class Editor {
     this.loading = new Job(() => this.draw()); // follows the model's load, which typing doesn't interrupt
     this.extensions = this.#extensions();
     const example = this.find("[data-action=example]").dataset.text;
-    const state = this.#storage.load(this.extensions) ?? this.newState(example);
+    const state = withOwnCaret(this.#storage.load(this.extensions)?.state ?? this.#newState(example));
     const scrollTo = cm.EditorView.scrollIntoView(state.selection.main.head, { y: "nearest" });
     this.view = new cm.EditorView({ state, scrollTo, parent: this.find(".hy-sheet") });
     this.#listen();
@@ -97,14 +100,17 @@ export class Editor {
     });
   }
 
-  newState(doc) {
+  #newState(doc) {
     return cm.EditorState.create({ doc, selection: { anchor: doc.length }, extensions: this.extensions });
   }
 
-  replaceState(state, message) {
-    this.view.setState(state);
-    this.#saved = this.#storage.save(state);
-    this.job.end(message);
+  deleteDraft() {
+    this.#meetOtherTabs();
+    this.#storage.countDeletion();
+    this.#lists.clear();
+    this.view.setState(this.#newState(""));
+    this.#saved = this.#storage.save(this.view.state);
+    this.job.end("The draft and its history are deleted.");
   }
 
   draw() {
@@ -118,11 +124,12 @@ export class Editor {
     this.find(".hy-count").textContent = `${number(count)} / ${number(limit)}`;
 
     const reading = count > window ? ` The model reads up to ${number(window)} characters on each side of a blank.` : "";
-    this.find(".hy-saved").textContent = (this.#saved ? SAVED : UNSAVED) + reading;
-    this.find(".hy-saved").classList.toggle("hy-error", !this.#saved);
+    this.find(".hy-saved").textContent = SAVED[this.#saved] + reading;
+    this.find(".hy-saved").classList.toggle("hy-error", this.#saved !== "all");
 
     // A button that was really disabled would lose the keyboard's focus.
-    const usable = { stop: this.job.busy, undo: cm.undoDepth(state) || this.cleared, redo: cm.redoDepth(state) };
+    const { done, undone } = state.field(historyField);
+    const usable = { stop: this.job.busy, undo: done.length, redo: undone.length };
     for (const [action, can] of Object.entries(usable)) {
       this.find(`[data-action=${action}]`).setAttribute("aria-disabled", !can);
     }
@@ -144,13 +151,10 @@ export class Editor {
       scope: "editor page",
       run: () => (ACTIONS[action](this, {}), true),
     }));
-    // Otherwise, moving the caret while the model writes would split its change into two steps.
-    const outsideHistory = ({ selection, docChanged }) =>
-      this.job.busy && selection && !docChanged ? { annotations: cm.Transaction.addToHistory.of(false) } : null;
     return [
       marking(this.pattern),
-      cm.history({ minDepth: 500, joinToEvent: (transaction, adjacent) => adjacent || transaction.annotation(byWriter) }),
-      cm.EditorState.transactionExtender.of(outsideHistory),
+      historyField,
+      browsersCommands,
       cm.keymap.of([...shortcuts, { key: "Enter", run: cm.insertNewline, shift: cm.insertNewline }, ...cm.standardKeymap]),
       cm.placeholder("Type or paste a text. Put ___ where words should go."),
       cm.EditorView.lineWrapping,
@@ -161,12 +165,29 @@ export class Editor {
   }
 
   // Whatever the visitor changes, the model stops working on the text as it was.
-  #updated({ transactions, state }) {
+  #updated({ transactions, startState, state }) {
     if (!transactions.length) return;
-    this.#saved = this.#storage.save(state);
-    const changes = (each) => each.docChanged || each.effects.some((effect) => effect.is(setMarks));
-    if (transactions.some((each) => changes(each) && !each.annotation(byWriter))) this.job.end();
+    session.set("caret", state.selection.main);
+    if (transactions.some((each) => changesDraft(each) && !each.annotation(byWriter))) this.job.end();
+    if (state.field(historyField) !== startState.field(historyField)) {
+      this.#storage.countChange();
+      this.#meetOtherTabs();
+      this.#saved = this.#storage.save(this.view.state);
+    }
     this.draw();
+  }
+
+  // Take up what another tab has stored. If both have changed the draft, this one's text stays, and the history gets both.
+  #meetOtherTabs() {
+    const stored = this.#storage.load(this.extensions);
+    if (!stored) return;
+    if (stored.supersedes) {
+      this.view.setState(stored.state);
+      this.job.end(this.job.busy ? "Stopped, as another tab changed the draft." : undefined);
+    } else {
+      absorb(this.view, stored.state);
+      this.job.end("Another tab changed the draft at the same time. Undo shows its text.");
+    }
   }
 
   #loadModel() {
@@ -191,14 +212,13 @@ export class Editor {
     this.model.addEventListener("input", () => this.#loadModel());
     this.find("#hy-settings").addEventListener("input", () => this.job.end());
 
-    // The browser's tabs share one draft, so that none can save an old one over a newer.
-    for (const name of ["storage", "focus", "pageshow"]) {
-      window.addEventListener(name, () => {
-        if (!this.#storage.changed) return;
-        view.setState(this.#storage.load(this.extensions) ?? view.state);
-        this.job.end();
-      });
-    }
-    window.addEventListener("beforeunload", (event) => this.#saved || event.preventDefault());
+    for (const name of ["storage", "focus", "pageshow"]) window.addEventListener(name, () => this.#meetOtherTabs());
+    window.addEventListener("beforeunload", (event) => this.#saved === "all" || event.preventDefault());
   }
+}
+
+// Each of the browser's tabs keeps its own caret, so that a click in one changes nothing in another.
+function withOwnCaret(state) {
+  const selection = session.get("caret");
+  return selection && Math.max(selection.anchor, selection.head) <= state.doc.length ? state.update({ selection }).state : state;
 }

@@ -3,7 +3,7 @@
 // A mark has `from`, `to` and a `kind`: a "fill" stands in a blank until that is filled again, a "kept" one stays, and
 // "written" text is a continuation. A fill, kept or not, also has an `id`, and the `marker` that it replaced.
 
-import { Decoration, EditorView, StateEffect, StateField, invertedEffects } from "./vendor/codemirror.js";
+import { Decoration, EditorView, StateEffect, StateField } from "./vendor/codemirror.js";
 
 export const setMarks = StateEffect.define();
 
@@ -14,6 +14,10 @@ export const marksField = StateField.define({
   toJSON: (marks) => marks,
   fromJSON: (marks) => marks,
 });
+
+export const changesDraft = ({ docChanged, effects }) => docChanged || effects.some((effect) => effect.is(setMarks));
+
+export const sameMarks = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
 // The marks after a change of the text. A fill that is edited becomes the visitor's own words.
 export function moved(marks, changes) {
@@ -60,10 +64,7 @@ export function marking(pattern) {
     const highlight = ({ from, to, kind }) => Decoration.mark({ tagName: "mark", class: `hy-${kind}` }).range(from, to);
     return Decoration.set([...blanksOf(state, pattern), ...written].map(highlight), true);
   });
-  const undoable = invertedEffects.of(({ docChanged, effects, startState }) =>
-    docChanged || effects.some((effect) => effect.is(setMarks)) ? [setMarks.of(startState.field(marksField))] : [],
-  );
-  return [marksField, highlights, undoable];
+  return [marksField, highlights];
 }
 
 const byPlace = (one, other) => one.from - other.from;

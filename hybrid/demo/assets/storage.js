@@ -1,42 +1,70 @@
-// The draft in the browser's local storage: its text, marks, selection and undo history.
+// The draft in the browser's local storage, which all of its tabs share: the text, its marks and its history.
 
+import { historyField } from "./history.js";
 import { marksField } from "./marks.js";
-import { EditorState, historyField } from "./vendor/codemirror.js";
+import { EditorState } from "./vendor/codemirror.js";
 
 const KEY = "hybrid-draft";
+const FIELDS = { marks: marksField, history: historyField };
 
 export class DraftStorage {
   #known = null; // what this page last read or wrote
+  #page = Math.random().toString(36).slice(2, 10);
+  #changes = {}; // for each page that has changed the draft, how many of its changes this one holds
+  #deletions = 0;
 
-  // Whether another of the browser's tabs has saved since.
-  get changed() {
-    return read() !== this.#known;
-  }
-
-  // The saved state, or null if there is none. If the rest is unreadable, the text alone is taken.
+  // Null if nothing new is stored. Otherwise its `state`, and whether that `supersedes` this page's: it does unless it
+  // was saved in ignorance of a change here. If the rest is unreadable, the text alone is taken.
   load(extensions) {
-    this.#known = read();
-    if (this.#known === null) return null;
-    let saved = { doc: this.#known };
+    const stored = read();
+    if (stored === null || stored === this.#known) return null;
+    this.#known = stored;
+    let saved = { doc: stored };
+    let state;
     try {
-      saved = JSON.parse(this.#known);
-      return EditorState.fromJSON(saved, { extensions }, { marks: marksField, history: historyField });
+      saved = JSON.parse(stored) ?? {};
+      state = EditorState.fromJSON(saved, { extensions }, FIELDS);
     } catch {
-      return EditorState.create({ doc: String(saved?.doc ?? ""), extensions });
+      state = EditorState.create({ doc: String(saved.doc ?? ""), extensions });
+    }
+
+    const { changes = {}, deletions = 0 } = saved;
+    if (deletions > this.#deletions) [this.#changes, this.#deletions] = [{}, deletions];
+    const unseen = Object.entries(this.#changes).filter(([page, count]) => count > (changes[page] ?? 0));
+    this.#changes = { ...changes, ...Object.fromEntries(unseen) };
+    return { state, supersedes: !unseen.length };
+  }
+
+  countChange() {
+    this.#changes[this.#page] = (this.#changes[this.#page] ?? 0) + 1;
+  }
+
+  // The next save then supersedes whatever the other tabs hold.
+  countDeletion() {
+    [this.#changes, this.#deletions] = [{}, this.#deletions + 1];
+  }
+
+  // How much was saved: "all", "recent" if there is no room for the furthest steps of the history, or "nothing".
+  save(state) {
+    const draft = { ...state.toJSON(FIELDS), changes: this.#changes, deletions: this.#deletions };
+    const { done, undone } = draft.history;
+    const all = Math.max(done.length, undone.length);
+    for (let steps = all; ; steps = Math.floor(steps / 2)) {
+      const nearest = (list) => list.slice(Math.max(list.length - steps, 0));
+      if (this.#write({ ...draft, history: { done: nearest(done), undone: nearest(undone) } })) return steps === all ? "all" : "recent";
+      if (!steps) return "nothing";
     }
   }
 
-  // Whether it could be saved. If there is no room for the history, the draft is saved without it.
-  save(state) {
-    for (const fields of [{ marks: marksField, history: historyField }, { marks: marksField }]) {
-      const saved = JSON.stringify(state.toJSON(fields));
-      try {
-        localStorage.setItem(KEY, saved);
-        this.#known = saved;
-        return true;
-      } catch {}
+  #write(draft) {
+    const stored = JSON.stringify(draft);
+    try {
+      localStorage.setItem(KEY, stored);
+    } catch {
+      return false;
     }
-    return false;
+    this.#known = stored;
+    return true;
   }
 }
 

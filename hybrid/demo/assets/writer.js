@@ -1,17 +1,12 @@
 // What the model does to the draft: fill blanks, weigh their alternatives, and write at the caret.
 // A Writer serves one action of the visitor's, and all of its changes are one step of the undo history.
 
-import { marksField, moved, setMarks, withMark } from "./marks.js";
-import { Annotation, Transaction, isolateHistory } from "./vendor/codemirror.js";
-
-export const byWriter = Annotation.define();
+import { byWriter } from "./history.js";
+import { marksField, moved, sameMarks, setMarks, withMark } from "./marks.js";
 
 export const wordCharacter = /[\p{L}\p{N}\p{M}]/u;
 
 export class Writer {
-  // CodeMirror joins changes that are close in time. So all of a Writer's claim one time, long before the next keystroke.
-  #time = Date.now() - 60_000;
-  #first = true;
   touched = new Set(); // the ids of the blanks whose alternatives are to be listed
   atWork = null; // the toolbar's action, for as long as that is changing the text
 
@@ -25,9 +20,7 @@ export class Writer {
   }
 
   #dispatch(change) {
-    const start = this.#first ? [isolateHistory.of("before")] : [];
-    this.#first = false;
-    this.editor.view.dispatch({ ...change, annotations: [byWriter.of(true), Transaction.time.of(this.#time), ...start] });
+    this.editor.view.dispatch({ ...change, annotations: byWriter.of(this) });
   }
 
   replaceAll(text) {
@@ -40,7 +33,7 @@ export class Writer {
     const changes = state.changes(text === state.sliceDoc(from, to) ? [] : { from, to, insert: text });
     const end = from + state.toText(text).length;
     const marks = withMark(moved(state.field(marksField), changes), { ...mark, from, to: end });
-    if (changes.empty && JSON.stringify(marks) === JSON.stringify(state.field(marksField))) return end; // nothing to undo
+    if (changes.empty && sameMarks(marks, state.field(marksField))) return end; // nothing to undo
     const effects = setMarks.of(marks);
     const followed = state.selection.main.empty && state.selection.main.head === to;
     this.#dispatch({ changes, effects, ...(followed && { selection: { anchor: end }, scrollIntoView: true }) });
