@@ -5,6 +5,7 @@ reordered, and a word that must be tokenised anew is just another branch.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +15,8 @@ from hybrid.nn.stack import Stack
 from hybrid.runtime.kv_cache import KVCache
 from hybrid.runtime.prompt_cache import Prompt
 from hybrid.runtime.runtime import Runtime
-from hybrid.runtime.workspace import Sizes, Workspace
+from hybrid.runtime.transfer import send
+from hybrid.runtime.workspace import Sizes, StaticWorkspace, Workspace, borrow, bucket
 
 ROOT = -1
 GROWTH = 64  # slots
@@ -66,7 +68,7 @@ class PrefixTrees:
     def __init__(self, runtime: Runtime, stack: Stack, texts: int, fewest_rows: int = 2) -> None:
         self.runtime, self.stack, self.fewest_rows = runtime, stack, fewest_rows
         self.trees, self.device = [Tree() for _ in range(texts)], stack.tokens.weight.device
-        self.cache, self.hidden = self._allocate(0)
+        self._allocate(Workspace(Sizes(texts, 0, 0), self.device))
 
     def states(self, nodes: Sequence[Sequence[int]]) -> Tensor:
         """The last hidden state [N, W] of each text's nodes, one text after another."""
@@ -77,9 +79,9 @@ class PrefixTrees:
             if len(tree.tokens) - tree.done > SHARED:
                 self._run_alone(index)
         if most := max(len(tree.tokens) - tree.done for tree in self.trees):
-            self._run(slice(len(self.trees)), max(most, self.fewest_rows))
-        texts = [index for index, each in enumerate(nodes) for _ in each]
-        return self.hidden[texts, [node for each in nodes for node in each]]
+            self._run_together(max(most, self.fewest_rows))
+        places = [(text, node) for text, each in enumerate(nodes) for node in each]
+        return self.hidden[send(places, self.device).unbind(1)]
 
     def keep(self, texts: Sequence[int]) -> None:
         """Go on with these texts only."""
@@ -103,32 +105,51 @@ class PrefixTrees:
     def _run_alone(self, index: int) -> None:
         tree = self.trees[index]
         while waiting := len(tree.tokens) - tree.done:
-            self._run(slice(index, index + 1), max(2, min(waiting, CHUNK)))
+            texts = slice(index, index + 1)
+            self._run(texts, *self._next_rows(texts, max(2, min(waiting, CHUNK))))
 
-    def _run(self, texts: slice, rows: int) -> None:
-        """Run each text's next `rows` nodes. One that has fewer is padded, in slots that its later nodes will take."""
+    def _run_together(self, rows: int) -> None:
+        """In a static workspace this pass is a CUDA graph, with one for each of a few numbers of rows."""
+        workspace, texts = self.workspace, slice(len(self.trees))
+        if not isinstance(workspace, StaticWorkspace):
+            self._run(texts, *self._next_rows(texts, rows))
+            return
+        rows, batch = bucket(rows), len(self.hidden)
+        table, visible = self._next_rows(texts, rows)
+        table = workspace.hold(f"table of {rows}", table, (3, batch, rows))
+        visible = workspace.hold(f"mask of {rows}", visible, (batch, *visible.shape[1:]), idle=True)
+        workspace.replay(f"{rows} rows", partial(self._run, slice(batch), table, visible))
+
+    def _next_rows(self, texts: slice, rows: int) -> tuple[Tensor, Tensor]:
+        """The tokens, positions and slots [3, B, L] of each text's next nodes, and the slots that they see [B, L, S].
+
+        A text that has fewer is padded, in slots that its later nodes will take.
+        """
         trees = self.trees[texts]
-        tokens, positions = np.zeros((2, len(trees), rows), np.int64)
-        slots = np.array([tree.done for tree in trees])[:, None] + np.arange(rows)
+        tokens, positions, slots = table = np.zeros((3, len(trees), rows), np.int64)
+        slots += np.array([tree.done for tree in trees])[:, None] + np.arange(rows)
         visible = slots[..., None] == np.arange(self.hidden.shape[1])
         for index, tree in enumerate(trees):
             first, tree.done = tree.done, min(tree.done + rows, len(tree.tokens))
             for row, node in enumerate(range(first, tree.done)):
                 tokens[index, row], positions[index, row] = tree.tokens[node], tree.positions[node]
                 tree.mark_ancestors(node, visible[index, row])
-        ids, places, seen, at = (torch.from_numpy(each).to(self.device) for each in (tokens, positions, visible, slots))
-        hidden = self.cache.extend_rows(texts, self.stack.embed(ids, places), places, seen[:, None], at)
-        self.hidden[texts].scatter_(1, at[..., None].expand_as(hidden), hidden.float())
+        return send(torch.from_numpy(table), self.device), send(torch.from_numpy(visible), self.device, torch.bool)
+
+    def _run(self, texts: slice, table: Tensor, visible: Tensor) -> Tensor:
+        tokens, positions, slots = table
+        hidden = self.cache.extend_rows(texts, self.stack.embed(tokens, positions), positions, visible[:, None], slots)
+        return self.hidden[texts].scatter_(1, slots[..., None].expand_as(hidden), hidden.float())
 
     def _make_room(self) -> None:
-        waiting = max(min(len(tree.tokens) - tree.done, SHARED) for tree in self.trees)
-        needed, held = max(len(tree.tokens) for tree in self.trees) + max(waiting, 2), self.hidden.shape[1]
-        if needed > held:
-            cache, hidden = self._allocate(with_room(needed))
-            cache.kv[..., :held, :], hidden[:, :held] = self.cache.kv[:, :, : len(hidden)], self.hidden[: len(hidden)]
-            self.cache, self.hidden = cache, hidden
+        waiting = max(2, *(min(len(tree.tokens) - tree.done, SHARED) for tree in self.trees))
+        needed, texts = max(len(tree.tokens) for tree in self.trees) + bucket(waiting), len(self.trees)
+        if needed > (held := self.hidden.shape[1]):
+            kv, hidden = self.cache.kv[:, :, :texts], self.hidden[:texts]
+            self._allocate(borrow(self.runtime, self.stack, self, Sizes(texts, 1, with_room(needed)), kind="tree"))
+            self.cache.kv[:, :, :texts, :, :held], self.hidden[:texts, :held] = kv, hidden
 
-    def _allocate(self, slots: int) -> tuple[KVCache, Tensor]:
-        texts = len(self.trees)
-        cache = KVCache(self.runtime, self.stack, Workspace(Sizes(texts, 0, slots), self.device), texts, slots)
-        return cache, torch.zeros(texts, slots, self.stack.config.width, device=self.device)
+    def _allocate(self, workspace: Workspace) -> None:
+        texts, _, slots = workspace.sizes
+        self.workspace, self.cache = workspace, KVCache(self.runtime, self.stack, workspace, texts, slots)
+        self.hidden = workspace.full("hidden", (texts, slots, self.stack.config.width), dtype=torch.float32)

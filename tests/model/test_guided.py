@@ -11,7 +11,8 @@ import hybrid
 from hybrid.inference.filling import answer_logprobs
 from hybrid.inference.reading_on import read_on
 from hybrid.kinds.guided import network, session, window
-from hybrid.kinds.guided.reading import Reading, expectations
+from hybrid.kinds.guided.expectations import Expectations
+from hybrid.kinds.guided.reading import Reading
 from hybrid.objectives import pack
 from hybrid.text.blanks import Blanked
 
@@ -75,14 +76,14 @@ def test_a_causal_token_keeps_its_probability_across_the_encoders_pieces(open_ti
     pieces = own.spellings.longer_pieces
     at = next(at for at, each in enumerate(pieces) if (each >= 0).sum() == 3)
     first, second, third = pieces[at, :3].tolist()
-    causal = torch.zeros(1, own.causal.size)
+    causal, aligned = torch.zeros(1, own.causal.size), torch.full((1, size), 1 / size)
     causal[0, own.spellings.longer[at]] = 1
     reading = Reading.start(own, example(bundle).source)
     for token in first, second, third:
-        [expected] = expectations(own, causal, torch.full((1, size), 1 / size))
-        reading.add_pending(expected)
-        assert expected[token] > 0.99
-        reading = reading.write(token).expecting(reading.left_pending(token, causal[0], expected))
+        expectations = Expectations.of(own, causal, aligned)
+        assert expectations.with_pending([reading], aligned)[0, token] > 0.99
+        [written] = expectations.fetch(torch.tensor([0]), torch.tensor([token]))
+        reading = reading.write(token).expecting(reading.left_pending(*written))
         causal = torch.full_like(causal, 1 / own.causal.size)
     assert not reading.pending
 

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from hybrid.kinds.autoregressive.session import AutoregressiveSession
 from hybrid.runtime import workspace
 
-MODELS = ["t5", "bart", "gpt2", "llama", "modernbert+aligned"]
+MODELS = ["t5", "bart", "gpt2", "llama", "modernbert+aligned", "modernbert+llama"]
 TEXTS = ["The name", "A class is an object that", "If the", "Each statement in the block is run", "Names refer to"]
 GREEDY = {"temperature": 0, "max_tokens": 6}
 
@@ -67,12 +67,29 @@ def test_later_calls_reuse_a_graph_and_nothing_stale(name, beams, pair, graphs):
     assert len(graphs) == (2 if "aligned" in name else 1)
 
 
-@pytest.mark.parametrize("name", ["t5", "bart", "roberta+aligned"])
+@pytest.mark.parametrize("name", ["t5", "bart", "roberta+aligned", "modernbert+llama"])
 def test_blanks_are_filled_alike(name, pair):
     model, plain = pair(name)
     texts = ["The ___ is bound.", "A ___ has a ___ in it.", "___ is a name."]
     for found, expected in zip(*(each.fill(texts, top=2, max_tokens=3) for each in (model, plain)), strict=True):
         assert [fill.text for fill in found] == [fill.text for fill in expected]
+
+
+def assert_both_halves_are_replayed(model, plain):
+    """Five texts in six rows, which end at different steps, with what each call left made as harmful as can be."""
+    texts = [f"{text} ___ is bound." for text in TEXTS]
+    expected = plain.fill(texts, top=2, max_tokens=4)
+    for _ in range(3):
+        spoil(model)
+        for fills, others in zip(model.fill(texts, top=2, max_tokens=4), expected, strict=True):
+            assert [fill.text for fill in fills] == [fill.text for fill in others]
+            assert [fill.logprob for fill in fills] == pytest.approx([fill.logprob for fill in others], abs=1e-2)
+    graphs = {name: graph for each in kept(model) for name, graph in each.graphs.items()}
+    assert all(graphs.values()) and "step" in graphs and any(name.endswith(" rows") for name in graphs)
+
+
+def test_a_guided_pairing_replays_both_halves(pair):
+    assert_both_halves_are_replayed(*pair("modernbert+llama"))
 
 
 @pytest.mark.parametrize("name", ["gpt2", "roberta+aligned"])
@@ -231,6 +248,12 @@ def test_a_failed_capture_warns_once_and_decoding_goes_on(pair, monkeypatch, cap
 @pytest.mark.parametrize(("name", "beams"), [("t5", 1), ("t5", 2), ("gpt2", 1), ("modernbert+aligned", 2)])
 def test_cuda_graphs_are_reused(name, beams, on_gpu):
     assert_reused_alike(*on_gpu(name), beams)
+
+
+@pytest.mark.gpu
+@needs_gpu
+def test_a_guided_pairing_has_cuda_graphs_for_both_halves(on_gpu):
+    assert_both_halves_are_replayed(*on_gpu("modernbert+llama"))
 
 
 @pytest.mark.gpu

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from hybrid.kinds.aligned.decoder import HORIZON, MASKS
 from hybrid.kinds.guided.reading import Reading
+from hybrid.runtime.transfer import send
 
 Both = tuple[Tensor, Tensor]  # [N, V] for the aligned decoder, and for the causal model
 
@@ -55,7 +56,7 @@ def signs(readings: Sequence[Reading], logprobs: Both, probabilities: Both, foll
     entropy = -torch.stack([torch.linalg.vecdot(*each) for each in zip(probabilities, logprobs, strict=True)])
     agreement = torch.linalg.vecdot(*probabilities).log().clamp(min=-12)
     measured = torch.stack([*(entropy - 3) / 2, (agreement + 3) / 2, *(following.clamp(min=-15) + 5) / 4], 1)
-    return torch.cat([measured.new_tensor([_place(reading) for reading in readings]), measured], 1)
+    return torch.cat([send(list(map(_place, readings)), measured.device, measured.dtype), measured], 1)
 
 
 def _place(reading: Reading) -> list[float]:

@@ -11,11 +11,13 @@ from torch.utils.checkpoint import checkpoint
 from hybrid.kinds.aligned.decoder import TargetPlaces
 from hybrid.kinds.aligned.network import AlignedNetwork
 from hybrid.kinds.autoregressive.network import AutoregressiveNetwork
+from hybrid.kinds.guided.expectations import Expectations
 from hybrid.kinds.guided.gate import Gate, signs
 from hybrid.kinds.guided.packing import PackedReadings
-from hybrid.kinds.guided.reading import TINY, Reading, expectations
+from hybrid.kinds.guided.reading import Reading
 from hybrid.kinds.guided.vocabularies import Vocabularies
 from hybrid.nn.network import IGNORED, Output
+from hybrid.runtime.transfer import send
 
 CHUNK = 256  # target tokens whose distributions are held at once
 
@@ -25,8 +27,7 @@ class Halves(NamedTuple):
 
     logprobs: Tensor  # [N, V], the aligned decoder's
     aligned: Tensor  # the same as probabilities, with no gradient
-    causal: Tensor  # [N, C], the causal model's probabilities
-    expected: Tensor  # [N, V], those in the encoder's tokens
+    expectations: Expectations  # the causal model's
 
 
 class GuidedNetwork(AlignedNetwork):
@@ -41,20 +42,19 @@ class GuidedNetwork(AlignedNetwork):
         logprobs = self.head(hidden).log_softmax(1)
         with torch.no_grad():
             aligned, causal = logprobs.exp(), self.causal.head(causal_hidden).softmax(1)
-            return Halves(logprobs, aligned, causal, expectations(self.vocabularies, causal, aligned))
+            return Halves(logprobs, aligned, Expectations.of(self.vocabularies, causal, aligned))
 
     def mix(self, hidden: Tensor, halves: Halves, readings: Sequence[Reading]) -> tuple[Tensor, Tensor]:
-        """The log-probabilities of each token [N, V] and of END [N], once `expected` has what is pending.
+        """The log-probabilities of each token [N, V] and of END [N].
 
         A token's score is a · log P_aligned + b · log P_causal, and the tokens share what END leaves.
         """
-        vocabularies, (logprobs, aligned, causal, expected) = self.vocabularies, halves
-        if inside := [row for row, reading in enumerate(readings) if reading.inside_character]:
-            expected[inside] = aligned[inside].clamp(min=TINY)  # the causal model can't read half a character
-        k, following = torch.tensor([(each.k, each.blanks[0].following) for each in readings], device=hidden.device).T
-        next_token = following.clamp(min=0)[:, None]
-        ends_text = torch.isin(following, following.new_tensor(vocabularies.encoder.closing))
-        causal_following = expected.gather(1, next_token)[:, 0] + ends_text * causal[:, vocabularies.window.newline]
+        vocabularies, (logprobs, aligned, expectations) = self.vocabularies, halves
+        expected, closing = expectations.with_pending(readings, aligned), vocabularies.encoder.closing
+        places = [(each.k, each.blanks[0].following, each.blanks[0].following in closing) for each in readings]
+        k, following, ends_text = send(places, hidden.device).T
+        next_token, new_line = following.clamp(min=0)[:, None], expectations.causal[:, vocabularies.window.newline]
+        causal_following = expected.gather(1, next_token)[:, 0] + ends_text * new_line
         aligned_following = logprobs.gather(1, next_token)[:, 0]
         of_following = torch.stack([aligned_following, causal_following.log()]) * (following != IGNORED)
 
@@ -87,16 +87,14 @@ class GuidedNetwork(AlignedNetwork):
         hidden = self.predict(source, source_lengths, target, target_lengths)
         learning = torch.is_grad_enabled() and any(weight.requires_grad for weight in self.causal.parameters())
         readings, last_rows, packed = [], [], PackedReadings()
-        for ids, written in zip(
-            source.split(source_lengths.tolist()), target.split(target_lengths.tolist()), strict=True
-        ):
-            *own, after = self.readings(ids.tolist(), written.tolist())
+        for ids, written in _documents(source, source_lengths, target, target_lengths):
+            *own, after = self.readings(ids, written)
             sequences = [reading.tokens for reading in own]
             last_rows += packed.add(sequences + [after.tokens] * learning)[: len(own)]
             readings += own
         causal_hidden, next_tokens = packed.run(self.causal.decoder)
 
-        logprobs, causal_states = [], causal_hidden.detach()[last_rows]
+        logprobs, causal_states = [], causal_hidden.detach()[send(last_rows, target.device)]
         for start in range(0, len(target), CHUNK):
             rows = slice(start, start + CHUNK)
             score = partial(self.score_chunk, readings, start, target[rows], causal_states[rows])
@@ -117,11 +115,16 @@ class GuidedNetwork(AlignedNetwork):
     ) -> Tensor:
         """It notes in `readings` what each token leaves pending for the next."""
         halves = self.halves(hidden, causal_hidden)
-        for row, token in enumerate(target.tolist()):
-            reading, later = readings[start + row], start + row + 1
-            reading.add_pending(halves.expected[row])
+        written = halves.expectations.fetch(torch.arange(len(target), device=target.device), target)
+        for later, each in enumerate(written, start + 1):
             if later < len(readings) and readings[later].k:
-                pending = reading.left_pending(token, halves.causal[row], halves.expected[row])
-                readings[later] = readings[later].expecting(pending)
+                readings[later] = readings[later].expecting(readings[later - 1].left_pending(*each))
         tokens, end = self.mix(hidden, halves, readings[start : start + len(target)])
         return torch.where(target == self.end, end, tokens.gather(1, target.clamp(max=self.end - 1)[:, None])[:, 0])
+
+
+def _documents(*batch: Tensor) -> Iterator[tuple[list[int], list[int]]]:
+    """Each document's source and target, from a packed batch, in one transfer."""
+    source, source_lengths, target, target_lengths = torch.cat(batch).cpu().split([len(each) for each in batch])
+    for ids, written in zip(source.split(source_lengths.tolist()), target.split(target_lengths.tolist()), strict=True):
+        yield ids.tolist(), written.tolist()

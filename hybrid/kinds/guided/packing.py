@@ -11,6 +11,7 @@ from hybrid.nn.network import IGNORED
 from hybrid.nn.rows import spans
 from hybrid.nn.stack import AttentionMasks, Stack
 from hybrid.runtime.prompt_cache import shared_length
+from hybrid.runtime.transfer import send
 
 BRANCH = 8  # the most tokens of a branch. A sequence that differs by more, as when the window has moved, is a trunk
 
@@ -49,7 +50,7 @@ class PackedReadings:
 
     def run(self, stack: Stack) -> tuple[Tensor, Tensor]:
         """Each row's last state [N, W], and its next token [N]."""
-        columns = torch.tensor(self.rows, device=stack.tokens.weight.device).T[:, None]
+        columns = send(self.rows, stack.tokens.weight.device).T[:, None]
         tokens, positions, next_tokens, trunk_start, trunk_end, start = columns
         itself = torch.arange(len(self.rows), device=tokens.device)[None]
         masks = AttentionMasks(spans((trunk_start, trunk_end), (start, itself + 1)))

@@ -14,8 +14,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from hybrid.kinds.aligned.decoder import Blank, find_blanks
 from hybrid.kinds.guided.vocabularies import Vocabularies
@@ -72,23 +70,21 @@ class Reading:
     def expecting(self, pending: Pending) -> "Reading":
         return replace(self, pending=pending) if pending else self
 
-    def left_pending(self, token: int, causal: Tensor, expected: Tensor) -> Pending:
-        """Once `token` is written. `causal` is the distribution before it, and `expected` is that in the encoder's."""
-        spellings, total = self.vocabularies.spellings, expected[token].item()
-        pending = [(rest[1:], chance) for rest, chance in self.pending if rest[0] == token and len(rest) > 1]
-        begun = np.flatnonzero(spellings.longer_pieces[:, 0] == token)
-        chances = causal.cpu().numpy()[spellings.longer[begun]] * self.free
+    def left_pending(self, token: int, expected: float, causal: np.ndarray) -> Pending:
+        """What is pending once `token` is written.
+
+        `expected` is that token's probability before any that are pending. `causal` starts with the probabilities of
+        the causal tokens that it begins.
+        """
+        going_on = [(rest[1:], chance) for rest, chance in self.pending if rest[0] == token]
+        total = max(expected * self.free + sum(chance for _, chance in going_on), TINY)
+        pending = [(rest, chance) for rest, chance in going_on if rest]
+        begun = self.vocabularies.begun_by(token)
+        chances = causal[: len(begun)] * self.free
         likely = chances > UNLIKELY * total
-        for pieces, chance in zip(spellings.longer_pieces[begun[likely]], chances[likely].tolist(), strict=True):
+        for pieces, chance in zip(begun[likely], chances[likely].tolist(), strict=True):
             pending.append((tuple(pieces[pieces >= 0][1:].tolist()), chance))
         return [(rest, chance / total) for rest, chance in pending]
-
-    def add_pending(self, expected: Tensor) -> None:
-        """Change, in place, its row of what `expectations` gave."""
-        if self.pending:
-            tokens = torch.tensor([rest[0] for rest, _ in self.pending], device=expected.device)
-            chances = expected.new_tensor([chance for _, chance in self.pending])
-            expected.mul_(self.free).index_add_(0, tokens, chances).clamp_(min=TINY)
 
     def _after(self, tokens: Sequence[int]) -> "Reading":
         word, pieces = (*self.word, *tokens), self.vocabularies.encoder.pieces
@@ -104,23 +100,6 @@ class Reading:
 
     def _in_causal_tokens(self, word: Tokens) -> Tokens:
         return tuple(self.vocabularies.causal.encode_before_word(self._text(word), first=not self.before_word))
-
-
-def expectations(vocabularies: Vocabularies, causal: Tensor, aligned: Tensor) -> Tensor:
-    """The causal model's probabilities [N, C] as those of the encoder's tokens [N, V], before any that are pending."""
-    spellings, (rows, size) = vocabularies.spellings, aligned.shape
-    first_pieces = np.pad(spellings.first_pieces, (0, size - len(spellings.first_pieces)), constant_values=-1)
-    first, broken, longer, begun = (
-        torch.from_numpy(each).to(causal.device, torch.long)
-        for each in (first_pieces, spellings.broken, spellings.longer, spellings.longer_pieces[:, 0])
-    )
-    first = first.masked_fill(first < 0, causal.shape[1]).expand(
-        rows, -1
-    )  # a last column stands for all that is no text
-    causal = torch.cat([causal, causal[:, broken].sum(1, keepdim=True)], 1)
-    sharing = torch.full_like(causal, TINY).scatter_add_(1, first, aligned)
-    expected = causal.gather(1, first).mul_(aligned / sharing.gather(1, first))
-    return expected.scatter_add_(1, begun.expand(rows, -1), causal.gather(1, longer.expand(rows, -1))).clamp_(min=TINY)
 
 
 def _between_words(left: str, right: str) -> bool:

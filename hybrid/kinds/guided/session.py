@@ -1,4 +1,7 @@
-"""Cached decoding with both halves."""
+"""Cached decoding with both halves.
+
+The causal model reads the fill in its own tokens, so a step waits for the device once, to learn what was written.
+"""
 
 from collections.abc import Sequence
 
@@ -7,10 +10,12 @@ from torch import Tensor
 
 from hybrid.kinds.aligned.decoder import TargetPlaces
 from hybrid.kinds.aligned.session import AlignedSession
-from hybrid.kinds.guided.network import GuidedNetwork, Halves
+from hybrid.kinds.guided.expectations import Expectations
+from hybrid.kinds.guided.network import GuidedNetwork
 from hybrid.kinds.guided.reading import Reading
 from hybrid.runtime.prefix_tree import PrefixTrees, Tree
 from hybrid.runtime.runtime import Runtime
+from hybrid.runtime.transfer import send
 
 FORGET_AT = 1024  # slots of a text's tree beyond those that its beams read, which are of beams that were dropped
 
@@ -23,7 +28,7 @@ class GuidedSession(AlignedSession):
         network = self.network = runtime.network
         self.causal_cache = PrefixTrees(runtime, network.causal.decoder, len(sources))
         self.readings = [each for source in sources for each in [Reading.start(network.vocabularies, source)] * beams]
-        self.halves: Halves | None = None  # of the last step, whose rows are `parents` of the readings
+        self.expectations: Expectations | None = None  # of the last step, whose rows are `parents` of the readings
         self.parents: Sequence[int] = range(self.rows)
 
     def scores(self, hidden: Tensor, places: TargetPlaces) -> Tensor:
@@ -31,22 +36,21 @@ class GuidedSession(AlignedSession):
         return hidden
 
     def step(self, tokens: Tensor | None) -> Tensor:
-        hidden = super().step(tokens)
-        if tokens is not None:
-            self.readings = list(map(self.after, self.readings, self.parents, tokens.tolist()))
+        written = []
+        if tokens is not None and self.expectations is not None:
+            written = self.expectations.fetch(send(self.parents, tokens.device), tokens)
+        hidden = super().step(tokens)  # a GPU runs it while the text is tokenised
+        for row, (token, expected, causal) in enumerate(written):
+            reading = self.readings[row]
+            if token == self.end:
+                self.readings[row] = reading.next_blank()
+            else:
+                self.readings[row] = reading.write(token).expecting(reading.left_pending(token, expected, causal))
         nodes = [self.nodes(text) for text in range(self.rows // self.beams)]
-        self.halves, self.parents = self.network.halves(hidden, self.causal_cache.states(nodes)), range(self.rows)
-        for reading, expected in zip(self.readings, self.halves.expected, strict=True):
-            reading.add_pending(expected)
-        logprobs, end = self.network.mix(hidden, self.halves, self.readings)
+        halves = self.network.halves(hidden, self.causal_cache.states(nodes))
+        self.expectations, self.parents = halves.expectations, range(self.rows)
+        logprobs, end = self.network.mix(hidden, halves, self.readings)
         return logprobs if self.continuing else torch.cat([logprobs, end[:, None]], 1)
-
-    def after(self, reading: Reading, parent: int, token: int) -> Reading:
-        assert self.halves is not None
-        if token == self.end:
-            return reading.next_blank()
-        pending = reading.left_pending(token, self.halves.causal[parent], self.halves.expected[parent])
-        return reading.write(token).expecting(pending)
 
     def nodes(self, text: int) -> list[int]:
         trees, readings = self.causal_cache.trees, self.readings[text * self.beams :][: self.beams]
