@@ -18,6 +18,7 @@ from hybrid.objectives.choosing import Spec
 from hybrid.objectives.collator import Collator
 from hybrid.objectives.collator import Denoiser as Denoiser
 from hybrid.runtime.precisions import check_precision
+from hybrid.runtime.turns import device_turn
 from hybrid.storage import load_bundle, pair_bundle, save_bundle
 from hybrid.storage.creating import create_bundle
 from hybrid.storage.saving import warn_of_bare_encoder
@@ -250,7 +251,9 @@ def load(
     else that of the checkpoint which it was loaded from.
     """
     check_precision(dtype, quantize)  # before a download
-    return Model(_open(name, revision, tokenizer).place(device, dtype, backend, quantize))
+    bundle = _open(name, revision, tokenizer)
+    with device_turn():  # a server may be using the device from another thread
+        return Model(bundle.place(device, dtype, backend, quantize))
 
 
 @torch.inference_mode(False)

@@ -4,13 +4,14 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from hybrid.errors import HybridError
 from hybrid.hosting import limits
 from hybrid.hosting.stopping import stopped_by
+from hybrid.runtime.turns import device_turn
 
 T = TypeVar("T")
 
@@ -27,9 +28,13 @@ class Pending:
 
 
 class JobQueue:
-    """Runs `limits.RUNNING` jobs at once, in the order of their arrival, and lets `limits.WAITING` more wait."""
+    """Runs `limits.RUNNING` jobs at once, in the order of their arrival, and lets `limits.WAITING` more wait.
 
-    def __init__(self) -> None:
+    Jobs that are `on_device` take turns at it, from one of their updates to the next.
+    """
+
+    def __init__(self, on_device: bool = False) -> None:
+        self._turn = device_turn if on_device else nullcontext
         self._workers = ThreadPoolExecutor(limits.RUNNING)
         self._jobs: list[Future[None]] = []
         self._lock = threading.Lock()
@@ -42,11 +47,17 @@ class JobQueue:
         """What `work` yields in a worker. Closing this ends the job, at the latest at the model's next step."""
         loop, stop, outbox = asyncio.get_running_loop(), threading.Event(), asyncio.Queue[Any]()
 
+        def advance() -> object:
+            with self._turn():
+                item = _END if stop.is_set() else next(work, _END)
+                if stop.is_set():
+                    work.close()  # its clean-up may use the device too
+                    return _END
+                return item
+
         def drain() -> None:
-            with stopped_by(stop), closing(work):
-                for item in work:
-                    if stop.is_set():
-                        return
+            with stopped_by(stop):
+                for item in iter(advance, _END):
                     loop.call_soon_threadsafe(outbox.put_nowait, item)
 
         with self._lock:

@@ -25,7 +25,8 @@ class Page(gr.Blocks):
     def __init__(self, shelf: Shelf) -> None:
         super().__init__(title="Hybrid", analytics_enabled=None if "GRADIO_ANALYTICS_ENABLED" in os.environ else False)
         self.shelf, self.records = shelf, load_records()
-        self.model_jobs, self.quick_jobs = JobQueue(), JobQueue()  # a picture needn't wait for others' writing
+        self.model_jobs = JobQueue(on_device=True)
+        self.quick_jobs = JobQueue()  # a picture that runs no model needn't wait for others' writing
 
 
 def build_page(shelf: Shelf) -> Page:

@@ -59,7 +59,7 @@ def _action(page: Page, name: str, inputs: dict[str, Any]) -> Action:
         "compare": slow(compare.compare),
         "peer": quick(compare.offer_peer),
         "score": slow(score.score),
-        "denoise": (slow if inputs.get("mend") else quick)(denoise.denoise),
+        "denoise": (slow if inputs.get("mend") or inputs.get("objective") == "rtd" else quick)(denoise.denoise),
         "tiles": quick(kernels.tiles, context=()),
         "record": quick(benchmarks.draw, context=(page.records,)),
     }

@@ -13,7 +13,7 @@ FILL_TOKENS = 48
 NEW_TOKENS = 300
 REQUEST_BYTES = 1_000_000
 
-RUNNING = 2  # one request is spread over all cores; a second keeps a long one from holding up the rest
+RUNNING = 2  # they take turns at the device; the second keeps a long one from holding up the rest
 WAITING = 32
 
 

@@ -15,6 +15,7 @@ from hybrid import api
 from hybrid.api import Model
 from hybrid.errors import HybridError
 from hybrid.hosting.stopping import make_stoppable
+from hybrid.runtime.turns import turn_given_up
 from hybrid.storage.hub import cached_folder
 from hybrid.storage.loading import download_size, hub_sources
 
@@ -52,7 +53,11 @@ class Shelf:
             hub_sources(_given(name))  # a wrong path is refused now, not at a visitor's first click
 
     def __getitem__(self, name: str) -> Model:
-        return self._load(name).future.result()
+        load = self._load(name)
+        if not load.future.done():
+            with turn_given_up():
+                wait([load.future])
+        return load.future.result()
 
     def bare_encoder(self, name: str) -> Model:
         """The encoder of an aligned or a guided pairing, on the same weights."""

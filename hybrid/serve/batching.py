@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 from hybrid.hosting import limits
+from hybrid.runtime.turns import device_turn
 from hybrid.serve.refusals import Refusal
 
 BATCH_INPUTS = 64
@@ -84,8 +85,9 @@ class Batcher:
     def _run_next_batch(self) -> None:
         if not (jobs := self._take()):  # they ran with an earlier batch
             return
-        began = time.monotonic()
-        _run(jobs)
+        with device_turn():
+            began = time.monotonic()
+            _run(jobs)
         with self._changed:
             expected, linger = len(self._waiting) + len(jobs), LINGER_SHARE * (time.monotonic() - began)
             self._changed.wait_for(lambda: len(self._waiting) >= expected, min(linger, LINGER_SECONDS))
