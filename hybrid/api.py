@@ -21,7 +21,6 @@ from hybrid.runtime.precisions import check_precision
 from hybrid.runtime.turns import device_turn
 from hybrid.storage import load_bundle, pair_bundle, save_bundle
 from hybrid.storage.creating import create_bundle
-from hybrid.storage.saving import warn_of_bare_encoder
 from hybrid.text.frames import rows_of
 from hybrid.text.lengths import LengthSpec
 from hybrid.training import Run
@@ -212,7 +211,6 @@ class Model:
         With `standalone`, an aligned pairing holds its encoder even if the hub has it.
         """
         save_bundle(self.bundle, folder, standalone)
-        warn_of_bare_encoder(self.bundle, folder)
 
     def push_to_hub(
         self,

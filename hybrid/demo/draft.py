@@ -125,7 +125,8 @@ def _check_count(blanks: Sequence[Blank]) -> None:
 
 def _can_score(model: Model, fill: str) -> bool:
     tokens = len(model.bundle.tokenizer.encode_piece(f" {fill}"))
-    return tokens <= (limits.FILL_TOKENS if model.bundle.writes else 1)
+    spelled = not model.bundle.tokenizer.unknown_characters(fill)
+    return spelled and tokens <= (limits.FILL_TOKENS if model.bundle.writes else 1)
 
 
 def _last_words(text: str, most: int) -> str:

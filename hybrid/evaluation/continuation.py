@@ -34,7 +34,8 @@ def bits(bundle: Bundle, pairs: Sequence[tuple[str, str]]) -> Iterator[float]:
 
 def continued(bundle: Bundle, prompts: Sequence[str]) -> list[str]:
     """A model with no sampling settings of its own, such as GPT-2, gets a pairing's."""
-    settings = {} if decoding(bundle, {}).temperature else SAMPLING
+    temperature = decoding(bundle, {}).temperature
+    settings = {"temperature": temperature} if temperature else SAMPLING
     return generate(bundle, prompts, min_tokens=SAMPLE_TOKENS, max_tokens=SAMPLE_TOKENS, seed=0, **settings)
 
 

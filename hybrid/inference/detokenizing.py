@@ -1,21 +1,32 @@
 """The text of a growing list of tokens, at a cost for each new token that doesn't grow with it."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from hybrid.text.tokenizer import Tokenizer
 
 RECENT = 64  # tokens that are decoded again with each new one, before the older half of them is set aside
 LOOKBACK = 4  # tokens that may decide how the next ones are spelled, as a character has up to four bytes
+# What transformers' clean_up_tokenization_spaces closes up, in its order, and an ending that may grow into one of them.
+SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+MAY_BE_SPACED = re.compile(r" [ 'nvr]*\Z")
 
 
 class Detokenizer:
     """The text is `earlier`, which is final and holds no stop string, followed by `recent`.
 
-    `decode_start` decodes the first tokens, whose leading space depends on the prompt.
+    `decode_start` decodes the first tokens, whose leading space depends on the prompt. With `clean_up`, no space is
+    left before punctuation.
     """
 
-    def __init__(self, tokenizer: Tokenizer, decode_start: Callable[[list[int]], str], stops: Sequence[str]) -> None:
-        self.tokenizer, self.decode_start, self.stops = tokenizer, decode_start, stops
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        decode_start: Callable[[list[int]], str],
+        stops: Sequence[str],
+        clean_up: bool = False,
+    ) -> None:
+        self.tokenizer, self.decode_start, self.stops, self.clean_up = tokenizer, decode_start, stops, clean_up
         self.earlier: list[str] = []
         self.recent = ""
         self.start = self.end = 0  # the tokens that `recent` spells
@@ -41,6 +52,7 @@ class Detokenizer:
         """The new text, less any ending that could grow into a stop string. A stream calls it after each `update`."""
         text = self._before_stop()
         if not last:
+            text = MAY_BE_SPACED.sub("", text) if self.clean_up else text
             starts = (stop[:size] for stop in self.stops for size in range(1, len(stop)))
             text = text[: len(text) - max((len(start) for start in starts if text.endswith(start)), default=0)]
         piece = text[self.shown :]
@@ -62,5 +74,9 @@ class Detokenizer:
 
     def _decode(self, tokens: list[int], start: int, end: int) -> str:
         if start == 0:
-            return self.decode_start(tokens[:end])
-        return self.tokenizer.decode_piece(tokens[start:end], tokens[start - LOOKBACK : start])
+            text = self.decode_start(tokens[:end])
+        else:
+            text = self.tokenizer.decode_piece(tokens[start:end], tokens[start - LOOKBACK : start])
+        for spaced in SPACED if self.clean_up else ():
+            text = text.replace(spaced, spaced.strip())
+        return text

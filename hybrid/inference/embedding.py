@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ from hybrid.text.tokenizer import check_text
 from hybrid.text.unspellable import Unspellable
 
 log = logging.getLogger("hybrid")
+
+T = TypeVar("T", str, list[int])
 
 
 def embed(
@@ -78,7 +80,8 @@ class Embedder:
         self.unspellable.warn()
         if self.cut:
             which = "The text was" if self.count == 1 else f"{self.cut:,} of {self.count:,} texts were"
-            log.warning("%s cut to the first %d tokens, all that %s reads.", which, self.max_length, self.bundle.name)
+            end = "last" if self.bundle.tuning.keep == "end" else "first"
+            log.warning("%s cut to the %s %d tokens, all that %s reads.", which, end, self.max_length, self.bundle.name)
 
     def __call__(self, texts: Sequence[str]) -> list[Tensor]:
         documents = [self.bundle.format.source_tokenizer.wrap(tokens) for tokens in self._fitted(texts)]
@@ -104,9 +107,12 @@ class Embedder:
         for text in texts:
             check_text(text)
         longest = CHARACTERS_A_TOKEN * self.max_length
-        documents = self._encode([self.prefix + text[:longest] for text in texts])
+        documents = self._encode([self._kept(self.prefix + text, len(self.prefix) + longest) for text in texts])
         self.cut += sum(len(a) > self.room or len(b) > longest for a, b in zip(documents, texts, strict=True))
-        return [document[: self.room] for document in documents]
+        return [self._kept(document, self.room) for document in documents]
+
+    def _kept(self, whole: T, size: int) -> T:
+        return whole[-size:] if self.bundle.tuning.keep == "end" else whole[:size]
 
     @torch.inference_mode()
     def _run(self, documents: list[list[int]]) -> list[Tensor]:

@@ -10,7 +10,7 @@ from hybrid.decoding.fill_settings import Filling
 from hybrid.errors import HybridError
 from hybrid.inference.fill_search import Candidate, Found, Plan, search
 from hybrid.inference.fill_strategy import Asked, as_choices, best_fills
-from hybrid.inference.running import TooLong, warn_of_unknowns
+from hybrid.inference.running import TooLong, check_texts, warn_of_unknowns
 from hybrid.inference.windows import window
 from hybrid.kinds.bundle import Bundle
 from hybrid.settings import build
@@ -50,13 +50,24 @@ def fill(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[list[Fill
         raise HybridError(f"{bundle.name} is a bare encoder, and fills one token a blank. Pair it to write more.")
     warn_of_unknowns(bundle, ("".join(text.pieces) for text in blanked))
     lists = settings.choices_for(blanked[0].count) if blanked else ()
-    warn_of_unknowns(bundle, (choice for choices in lists for choice in choices or ()), written=True)
+    _check_choices(bundle, [choice for choices in lists for choice in choices or ()])
     with bundle.searching():
         for each, lengths, found in zip(blanked, asked, best_fills(bundle, blanked, asked, settings), strict=True):
             windowed = isinstance(found, TooLong)
             best = _blank_by_blank(bundle, each, lengths, settings) if isinstance(found, TooLong) else found
             fills.append([Fill(each.join(it.fills), list(it.fills), it.logprob, windowed, it.score) for it in best])
     return fills
+
+
+def _check_choices(bundle: Bundle, choices: Sequence[str]) -> None:
+    """A choice with a character that the model can't write would be given the probability of the unknown token."""
+    check_texts(bundle, choices)
+    for choice in choices:
+        if unknown := bundle.tokenizer.unknown_characters(choice):
+            raise HybridError(
+                f"{bundle.name} has no token for {unknown[0]!r}, so it can't rank the choice {choice!r}. Leave that "
+                "out, or use a model with a byte-level vocabulary, such as the default."
+            )
 
 
 def answer_logprobs(bundle: Bundle, texts: Sequence[Blanked], answers: Sequence[Sequence[str]]) -> list[float | None]:

@@ -12,6 +12,7 @@ from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.sampling import sample
 from hybrid.decoding.settings import MAX_BEAMS, Decoding, check_decoding
 from hybrid.errors import HybridError
+from hybrid.families.keys import quoted
 from hybrid.inference.detokenizing import LOOKBACK, Detokenizer
 from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, warn_of_unknowns
 from hybrid.kinds.bundle import Bundle
@@ -110,6 +111,13 @@ def stream(bundle: Bundle, text: str, **options: Any) -> Iterator[str]:
 def writer_for(bundle: Bundle, options: dict[str, Any]) -> tuple[Bundle, Decoding]:
     """The model that writes, and its settings. A guided pairing's causal model continues a text alone."""
     settings = decoding(bundle, options)
+    chosen = any(options.get(name) is not None for name in ("temperature", "beams"))
+    if bundle.unapplied_generation and not (chosen or bundle.paired or "mode" in bundle.defaults):
+        raise HybridError(
+            f"{bundle.name} asks to generate with {quoted(bundle.unapplied_generation)}, which Hybrid doesn't apply, "
+            "so its text would differ from transformers'. To write without that, choose the search yourself: give a "
+            "temperature (0 is greedy) or beams."
+        )
     return (settings.mode == "continue" and bundle.causal_half()) or bundle, settings
 
 
@@ -143,7 +151,8 @@ class _Writer:
         self.spaced = self.continuing and text.endswith(" ")
         self.prompt = bundle.encode_prompt(text) if self.continuing else bundle.tokenizer.encode([text])[0]
         self.hypothesis = Hypothesis(self.prompt if self.continuing else bundle.decoder_start, seeded(settings.seed))
-        self.detokenizer = Detokenizer(bundle.tokenizer, self.decode_start, settings.stops)
+        clean_up = bundle.tokenizer.cleans_up_spaces and not bundle.paired  # a pairing writes its own spaces
+        self.detokenizer = Detokenizer(bundle.tokenizer, self.decode_start, settings.stops, clean_up)
         source, prefix = self.request()
         if not text.strip():
             raise HybridError("The text is empty. Give the model some words to start from.")

@@ -37,9 +37,9 @@ def check_texts(bundle: Bundle, texts: Sequence[str]) -> None:
             raise _too_long(bundle, f"The text has {len(text):,} characters")
 
 
-def warn_of_unknowns(bundle: Bundle, texts: Iterable[str], written: bool = False) -> None:
-    """`written` texts are those that the model must write. One that is too long to read is refused elsewhere."""
-    unspellable = Unspellable(bundle.tokenizer, bundle.name, written)
+def warn_of_unknowns(bundle: Bundle, texts: Iterable[str]) -> None:
+    """A text that is too long to read is refused elsewhere."""
+    unspellable = Unspellable(bundle.tokenizer, bundle.name)
     for text in texts if bundle.tokenizer.unk is not None else ():
         unspellable.note(text[: CHARACTERS_A_TOKEN * bundle.max_length])
     unspellable.warn()

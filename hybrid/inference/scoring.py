@@ -98,12 +98,17 @@ def _predict(bundle: Bundle, batch: list[tuple[list[int], int, int]]) -> list[tu
 
 def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -> list[Score]:
     """Each text as what `generate` writes for its source: in the same stretches, each from a new encoding."""
-    bundle, settings = writer_for(bundle, {})
+    bundle, settings = writer_for(bundle, {"temperature": 0.0})
     tokenizer, format = bundle.tokenizer, bundle.format
     stretches, outputs = [], []
     read = Unspellable(format.source_tokenizer, bundle.name)
     to_write = Unspellable(tokenizer, bundle.name, written=True)
     for text, source in zip(texts, given, strict=True):
+        if bundle.ends_continuations and tokenizer.is_chat(text):
+            raise HybridError(
+                f"The text to score has a token of the chat template of {bundle.name}. Put the conversation up to the "
+                "reply in given, and score only the reply's own words."
+            )
         if settings.mode == "continue":
             spaced = " " * source.endswith(" ")
             prompt = bundle.encode_prompt(source)

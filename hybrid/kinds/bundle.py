@@ -58,6 +58,7 @@ class Bundle:
     config: dict[str, Any]  # transformers' config.json, from which the network is built
     defaults: dict[str, Any] = field(default_factory=dict)  # decoding settings
     other_generation: dict[str, Any] = field(default_factory=dict)  # the checkpoint's others, kept for `save`
+    unapplied_generation: dict[str, Any] = field(default_factory=dict)  # those of them that would change its text
     origin: Origin | None = None
     fresh: bool = False  # whether the weights are still random
     precision: str = "float32"  # of the linear maps in inference; the weights themselves stay as they are
@@ -200,6 +201,8 @@ class Bundle:
     def encode_prompt(self, text: str) -> list[int]:
         """Of a text to continue. As in a blank, the model sees a last space as part of its first token."""
         text = text.removesuffix(" ")
+        if self.ends_continuations and self.tokenizer.is_chat(text):
+            return self.tokenizer.encode_chat(text)
         return self.tokenizer.encode_before_word(text) if self.paired else self.tokenizer.encode([text])[0]
 
     def continuation(self, prompt: list[int], written: list[int], max_tokens: int, rest: Sequence[int] = ()) -> Example:

@@ -6,10 +6,6 @@ from typing import Any
 
 from hybrid.kinds.bundle import Bundle
 
-BARE_ENCODER = (
-    "transformers opens these files as the pairing's bare encoder, which fills one token a mask and doesn't write. "
-    "The decoder runs only in Hybrid."
-)
 RECIPE = ("objective", "train", "optimizer", "lr", "batch_tokens", "max_length", "seed")
 PIPELINES = {
     "classify": "text-classification",
@@ -36,11 +32,6 @@ def model_card(bundle: Bundle, holds_weights: bool, name: str | None = None) -> 
         "base applies to it.",
     ]
     return "\n\n".join(parts) + "\n"
-
-
-def opens_as_bare_encoder(bundle: Bundle) -> bool:
-    """Whether transformers would leave out the decoder of this model's full folder."""
-    return bundle.paired and not bundle.cross_attends
 
 
 def _metadata(bundle: Bundle, pipeline: str) -> str:
@@ -80,7 +71,10 @@ def _use(bundle: Bundle) -> tuple[str, str]:
 def _elsewhere(bundle: Bundle, holds_weights: bool) -> list[str]:
     if not holds_weights:
         return ["These files are an adapter. Hybrid downloads its base, and transformers doesn't open them."]
-    return [BARE_ENCODER] if opens_as_bare_encoder(bundle) else []
+    if bundle.paired and not bundle.cross_attends:
+        causal = ", and `causal/`, its causal model" if bundle.causal_half() else ""
+        return [f"This pairing runs only in Hybrid. transformers opens `encoder/`, its bare encoder{causal}."]
+    return []
 
 
 def _training(bundle: Bundle) -> list[str]:

@@ -50,6 +50,9 @@ def open_checkpoint(folder: Path, name: str, from_hub: bool, frozen: bool = Fals
     tokenizer = (frozen_tokenizer if mapped else read_tokenizer)(folder if has_tokenizer(folder) else base, name)
     writing = _decoder_tokenizer(base, name, config["decoder"]) if architecture.two_tokenizers else None
     tensors = StoredTensors(read_tensors(*files), architecture.base)
+    if adapter:
+        config |= adapter.resize(tensors, architecture)
+        architecture = Architecture(config)
     fill_in_ties(tensors, architecture)
     if adapter:
         adapter.merge_into(tensors, architecture)

@@ -15,7 +15,8 @@ from hybrid.atomic import beside, whole_folder
 from hybrid.errors import HybridError
 
 MANIFEST = "hybrid.json"
-FORMAT = 1
+FORMATS = (1, 2)  # in the second, a pairing that holds its encoder has it in a subfolder
+ENCODER = "encoder"
 CARD = "README.md"
 
 
@@ -38,9 +39,9 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     manifest = read_json(folder / MANIFEST)
-    if manifest.get("format", FORMAT) != FORMAT:
+    if manifest.get("format", 1) not in FORMATS:
         raise HybridError(
-            f"{folder} is in format {manifest['format']}, and this Hybrid reads format {FORMAT}. Upgrade Hybrid."
+            f"{folder} is in format {manifest['format']}, and this Hybrid reads up to {FORMATS[-1]}. Upgrade Hybrid."
         )
     return manifest
 
@@ -96,7 +97,7 @@ def replacing(folder: Path, manifest: dict[str, Any]) -> Iterator[Path]:
         new.mkdir()
         yield new
         files = sorted(file.name for file in new.iterdir() if file.name != CARD)
-        write_json(new / MANIFEST, {"format": FORMAT, **manifest, "files": files})
+        write_json(new / MANIFEST, {"format": 2 if ENCODER in files else 1, **manifest, "files": files})
         for file in filter(Path.is_file, new.rglob("*")):
             shutil.copymode(new / MANIFEST, file)  # safetensors leaves its files to their owner, whatever the umask
         if folder.exists():

@@ -13,7 +13,7 @@ from hybrid.storage.tokenizer_files import read_tokenizer
 from hybrid.storage.weights import fingerprint
 from hybrid.text.tokenizer import Tokenizer
 
-FORMAT = 1  # of a tokenizer's description, and of the weights' names and digests
+FORMAT = 2  # of a tokenizer's description, and of the weights' names and digests
 
 
 def frozen_tokenizer(folder: Path, name: str) -> Tokenizer:

@@ -1,12 +1,11 @@
 """A checkpoint's decoding settings, between transformers' names and ours."""
 
-import logging
 import sys
 from typing import Any
 
 from hybrid.decoding.settings import Decoding
 from hybrid.errors import HybridError
-from hybrid.families.keys import keys, quoted, unhonoured
+from hybrid.families.keys import keys, unhonoured
 from hybrid.kinds.bundle import Bundle
 from hybrid.settings import build
 
@@ -58,7 +57,7 @@ def generation_in(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_generation(bundle: Bundle, stated: dict[str, Any]) -> None:
-    """Set the model's `defaults`. Any other setting is kept for `save`, with a warning if it would change the text."""
+    """Set the model's `defaults`. Any other setting is kept for `save`, and noted if it would change the text."""
     rest = {key: value for key, value in stated.items() if value is not None and key not in OWN}
     defaults: dict[str, Any] = {}
 
@@ -90,12 +89,9 @@ def read_generation(bundle: Bundle, stated: dict[str, Any]) -> None:
             take(name, name, rest.get(name, default))
     overridden = {theirs for theirs, ours in LENGTHS.items() if ours in defaults}
     harmless = INERT | overridden | (frozenset() if samples else ONLY_IN_SAMPLING)
-    if ignored := unhonoured(rest, harmless, NEUTRAL):
-        logging.getLogger("hybrid").warning(
-            "%s asks to generate with %s, which Hybrid doesn't apply, so its text may differ from transformers'.",
-            bundle.name,
-            quoted(ignored),
-        )
+    if causal:  # this is mostly its context's length, and `max_tokens` limits what it writes
+        harmless |= {"max_length"}
+    bundle.unapplied_generation = unhonoured(rest, harmless, NEUTRAL)
     bundle.defaults, bundle.other_generation = defaults, rest
 
 

@@ -14,7 +14,7 @@ from hybrid.atomic import settled
 from hybrid.errors import HybridError
 from hybrid.families.architecture import Architecture
 from hybrid.kinds.bundle import WEIGHTS
-from hybrid.storage.folders import MANIFEST, read_json
+from hybrid.storage.folders import ENCODER, MANIFEST, read_json
 from hybrid.storage.hub_errors import is_refusal, why_not_downloaded
 from hybrid.storage.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_adapter
 from hybrid.storage.sentence import MODULES, check_modules, has_all_modules
@@ -23,10 +23,11 @@ from hybrid.storage.tokenizer_files import DECODER_TOKENIZER, has_tokenizer, rea
 
 log = logging.getLogger("hybrid")
 
-SETTINGS_FILES = ("*.json", "*.txt", "*.model")
+SETTINGS_FILES = ("*.json", "*.txt", "*.model", "chat_template.jinja")
 OUR_WEIGHTS = ("adapter.safetensors", "generator.safetensors")
 DESCRIPTIONS = (MANIFEST, "config.json", ADAPTER_CONFIG)  # a model's folder has one at least
-FOLDERS = re.compile(rf"\.|\d+_\w+|{DECODER_TOKENIZER}|causal")  # the top one, a sentence model's, and a pairing's
+HALVES = (ENCODER, "causal")  # a pairing's subfolders
+FOLDERS = re.compile("|".join([r"\.", r"\d+_\w+", DECODER_TOKENIZER, *HALVES]))  # 1_Pooling is a sentence model's
 COMMIT = re.compile("[0-9a-f]{40}")
 
 
@@ -81,9 +82,10 @@ def _is_whole(folder: Path) -> bool:
     manifest = read_json(folder / MANIFEST)
     if not all((folder / name).exists() for name in OUR_WEIGHTS if name in manifest.get("files", ())):
         return False
-    if "causal" in manifest.get("files", ()) and not _is_whole(folder / "causal"):
+    held = [half for half in HALVES if half in manifest.get("files", ())]
+    if not all(_is_whole(folder / half) for half in held):
         return False
-    if "encoder" in manifest:  # a pairing that was pushed without its encoder
+    if ENCODER in manifest or ENCODER in held:  # a pairing, whose encoder is on the hub or in its subfolder
         return True
     if (folder / ADAPTER_CONFIG).is_file():
         return bool(weight_files(folder, ADAPTER_WEIGHTS)) and has_all_modules(folder)

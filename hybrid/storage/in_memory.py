@@ -10,9 +10,9 @@ import transformers
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.provenance import Provenance
-from hybrid.storage.hub import download, local_folder
+from hybrid.storage.hub import cached_folder, download, local_folder
 from hybrid.storage.loading import load_bundle
-from hybrid.storage.tokenizer_files import read_tokenizer
+from hybrid.storage.tokenizer_files import read_tokenizer, save_tokenizer
 
 
 def from_transformers(model: Any, tokenizer: Any = None) -> Bundle:
@@ -24,7 +24,7 @@ def from_transformers(model: Any, tokenizer: Any = None) -> Bundle:
         )
     source = model.name_or_path or ""
     if tokenizer is None:
-        tokenizer = _own_tokenizer(source, getattr(model.config, "_commit_hash", None))
+        tokenizer = _own_tokenizer(source)
     elif not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
         raise HybridError(f"tokenizer is a {type(tokenizer).__name__}. Get one from AutoTokenizer.from_pretrained.")
 
@@ -37,22 +37,23 @@ def from_transformers(model: Any, tokenizer: Any = None) -> Bundle:
             raise HybridError(f"Can't copy the model through {scratch}: {error}. Make room, or set TMPDIR.") from None
         finally:
             vars(model.config).update(vars(config))  # saving writes into the config
-        tokenizer.save_pretrained(scratch)
+        save_tokenizer(tokenizer, Path(scratch), tokenizer.truncation_side)
         try:
             bundle = load_bundle(Path(scratch))
         except HybridError as error:
             raise HybridError(str(error).replace(scratch, name)) from None
-    from_hub = bool(source) and not (Path(source).is_absolute() or Path(source).exists())
+    from_hub = not Path(source).exists() and cached_folder(source)  # a folder may have moved since
     bundle.name = name
     bundle.provenance = Provenance(hub_models=(source,)) if from_hub else Provenance(other_models=(name,))
     return bundle
 
 
-def _own_tokenizer(source: str, commit: str | None) -> Any:
+def _own_tokenizer(source: str) -> Any:
     advice = "Give its tokenizer too: hybrid.load(model, tokenizer=tokenizer)."
     if not source:
         raise HybridError(f"This model wasn't loaded from a checkpoint, so its tokenizer isn't known. {advice}")
     try:
-        return read_tokenizer(local_folder(source) or download(source, commit), source).raw
+        # The cached commit is the one that transformers loaded, though the hub may have a later one by now.
+        return read_tokenizer(local_folder(source) or cached_folder(source) or download(source), source).raw
     except HybridError as error:
         raise HybridError(f"{error} {advice}") from None

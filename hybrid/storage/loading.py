@@ -13,7 +13,7 @@ from hybrid.nn.lora import add_lora
 from hybrid.settings import build
 from hybrid.storage import hub
 from hybrid.storage.checkpoints import open_checkpoint
-from hybrid.storage.folders import read_manifest
+from hybrid.storage.folders import ENCODER, read_manifest
 from hybrid.storage.hub import cached_folder, download, local_folder
 from hybrid.storage.provenance import read_provenance
 from hybrid.storage.sentence import read_pooling
@@ -36,6 +36,8 @@ def load_bundle(name: Name = None, revision: str | None = None, frozen: bool = F
     _announce(name, folder)
     if "encoder" in manifest:
         bundle = _open_origin(Origin(**manifest["encoder"]), folder)
+    elif ENCODER in manifest.get("files", ()):
+        bundle = open_checkpoint(folder / ENCODER, str(name), from_hub=False)
     else:
         bundle = open_checkpoint(folder, str(name), from_hub=not local, frozen=frozen and not local)
     if "causal_lora" in manifest:
@@ -43,7 +45,8 @@ def load_bundle(name: Name = None, revision: str | None = None, frozen: bool = F
     elif "rank" in manifest:
         bundle = align(bundle, manifest["rank"])
     load_extra_weights(bundle, folder)
-    bundle.tuning = build(Tuning, manifest.get("tuning", {}), str(folder))
+    tuning = {"keep": bundle.format.source_tokenizer.keep} | manifest.get("tuning", {})
+    bundle.tuning = build(Tuning, tuning, str(folder))
     bundle.pooling = read_pooling(folder) or bundle.pooling
     bundle.name, bundle.shipped = shown_name(name), shipped_folder(name) is not None
     bundle.provenance = read_provenance(manifest, bundle.name, local)

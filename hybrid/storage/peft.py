@@ -3,13 +3,15 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
+from torch.nn import functional as F
 
 from hybrid.errors import HybridError
-from hybrid.families.architecture import Architecture
+from hybrid.families.architecture import Architecture, Side
 from hybrid.families.family import TASK_CLASSES
 from hybrid.families.keys import keys, quoted, unhonoured
 from hybrid.storage.folders import MANIFEST, read_json
@@ -30,6 +32,8 @@ DEFAULTS = {"peft_type": "LORA", "init_lora_weights": True}
 PLAIN_STARTS = (False, "gaussian", "eva", "orthogonal")  # others, such as PiSSA, also change the base's weights
 TASKS = {"SEQ_CLS": "classify", "TOKEN_CLS": "tag", "QUESTION_ANS": "answer"}
 DOWN = re.compile(r"(.+)\.lora_(A\.weight|embedding_A)")
+# What PEFT puts in the name of a weight that it has wrapped. It may store a module_to_save under all of its names.
+WRAPPERS = re.compile(r"\.(base_layer|original_module|modules_to_save)(?=\.)")
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,46 @@ class Adapter:
             name = stem + TASK_CLASSES[task]
         return config | {"architectures": [name]} if name else config
 
-    def merge_into(self, tensors: StoredTensors, architecture: Architecture) -> None:
-        """What isn't part of a LoRA, such as a classifier, replaces the base's tensor of that name."""
+    @cached_property
+    def weights(self) -> dict[str, Tensor]:
         if not (files := weight_files(self.folder, ADAPTER_WEIGHTS)):
             raise HybridError(f"{self.folder} has an {ADAPTER_CONFIG} but no weights. Add its {ADAPTER_WEIGHTS[0]}.")
-        own = {name.removeprefix("base_model.model."): tensor for name, tensor in read_tensors(*files).items()}
-        for name in [name for name in own if ".lora_" not in name]:
-            tensors.put(name.replace(".base_layer.", "."), own.pop(name))
+        return {name.removeprefix("base_model.model."): tensor for name, tensor in read_tensors(*files).items()}
+
+    def resize(self, tensors: StoredTensors, architecture: Architecture) -> dict[str, int]:
+        """If tokens were added before training, give the base the tables that it had then. Gives the config's change.
+
+        It comes before the ties are filled in: what was tied to a table that PEFT trains a copy of keeps the original.
+        """
+        if architecture.paired:
+            return {}
+        side: Side = "decoder" if "decoder" in architecture.stacks else "encoder"
+        ours = [f"{side}.tokens.weight", *(["head.out.weight"] if architecture.family(side).head else [])]
+        originals = {WRAPPERS.sub("", name): tensor for name, tensor in self._in_order("original_module")}
+        stored, before = StoredTensors(originals, architecture.base), architecture.stacks[side].vocabulary
+        tables = {name: stored.get(name) for each in ours for name in architecture.tensor_names(each).names}
+        resized = {name: table for name, table in tables.items() if table is not None and len(table) != before}
+        if not resized:
+            return {}
+        size = len(next(iter(resized.values())))
+        for name, table in resized.items():
+            for each in name, *architecture.copies().get(name, ()):
+                tensors.put(each, table)
+        if (bias := tensors.get("final_logits_bias")) is not None:  # BART's, which PEFT doesn't save
+            tensors.put("final_logits_bias", F.pad(bias, (0, size - before)))
+        return {"vocab_size": size}
+
+    def _in_order(self, last: str) -> list[tuple[str, Tensor]]:
+        """Its weights that aren't part of a LoRA. Those in the wrapper `last` come last, and so replace the others."""
+        whole = [(name, tensor) for name, tensor in self.weights.items() if ".lora_" not in name]
+        return sorted(whole, key=lambda each: f".{last}." in each[0])
+
+    def merge_into(self, tensors: StoredTensors, architecture: Architecture) -> None:
+        """What isn't part of a LoRA, such as a classifier, replaces the base's tensor of that name."""
+        for name, tensor in self._in_order("modules_to_save"):
+            if ".original_module." not in name:
+                tensors.put(WRAPPERS.sub("", name), tensor)
+        own = {name: tensor for name, tensor in self.weights.items() if ".lora_" in name}
         for found in filter(None, map(DOWN.fullmatch, list(own))):
             module, up = found[1], f"{found[1]}.lora_{found[2].replace('A', 'B')}"
             if up in own and (weight := tensors.get(f"{module}.weight")) is not None:

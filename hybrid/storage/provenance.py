@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[1]
 
 
 def read_provenance(manifest: Mapping[str, Any], name: str, local: Path | None) -> Provenance:
-    """A model that holds no record of its own is itself the base. Of a `local` folder, only its own name is kept."""
+    """A model that holds no record of its own is itself the base. Nothing of a `local` folder's path is kept."""
     if "provenance" in manifest:
         return build(Provenance, manifest["provenance"], name)
     if local is None:
@@ -20,4 +20,4 @@ def read_provenance(manifest: Mapping[str, Any], name: str, local: Path | None) 
     origins = [each["name"] for each in manifest.values() if isinstance(each, dict) and "fingerprint" in each]
     if local.is_relative_to(PACKAGE):
         return Provenance(origins, ["an adapter that comes with Hybrid"])
-    return Provenance(origins, [f"a local model (`{local.resolve().name}`)"])
+    return Provenance(origins, ["a local model"])

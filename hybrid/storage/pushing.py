@@ -10,7 +10,7 @@ from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.storage.folders import CARD, MANIFEST, is_users_card, read_json
 from hybrid.storage.hub_errors import outage, status_of
-from hybrid.storage.saving import save_bundle, warn_of_bare_encoder
+from hybrid.storage.saving import save_bundle
 
 IN_A_NEW_REPOSITORY = {".gitattributes", CARD}
 LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN, with a token that may write there."
@@ -39,7 +39,6 @@ def push_bundle(
             folder, present = Path(scratch, "model"), {file.rfilename for file in info.siblings or ()}
             stale, keeps_card = _earlier_model(api, url.repo_id, present, Path(scratch, "earlier"))
             save_bundle(bundle, folder, standalone, hub_name=url.repo_id)
-            warn_of_bare_encoder(bundle, folder)
             if card:
                 (folder / CARD).write_bytes(card.read_bytes())
             elif keeps_card:

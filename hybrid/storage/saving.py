@@ -1,18 +1,19 @@
 """Save a model so that Hybrid opens it, and transformers too wherever it has the architecture."""
 
-import logging
 import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
+from torch import Tensor
 
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import WEIGHTS, Bundle, Tuning
-from hybrid.storage.card import BARE_ENCODER, model_card, opens_as_bare_encoder
-from hybrid.storage.folders import CARD, replacing, write_card, write_json
+from hybrid.storage.card import model_card
+from hybrid.storage.folders import CARD, ENCODER, replacing, write_card, write_json
 from hybrid.storage.generation import write_generation
 from hybrid.storage.sentence import write_pooling
 from hybrid.storage.tokenizer_files import write_tokenizer
@@ -41,22 +42,25 @@ def save_bundle(
     for name, model in bundle.extra_models().items():
         if not standalone and model.origin and model.origin.fingerprint == fingerprint(model.network):
             manifest[name] = asdict(model.origin)
-        else:
-            models[name] = model
+        else:  # with its LoRA folded in, so that the subfolder is the trained model wherever it is opened
+            models[name] = model.into(type(model), network=bundle.network.get_submodule(name))
+            files = {file: _with_lora_reset(weights, name) for file, weights in files.items()}
     try:
         with replacing(Path(folder), manifest) as new:
             for name, model in models.items():
                 save_bundle(model, new / name)
                 (new / name / CARD).unlink()  # the pairing's covers it
+            # At the top, transformers would take an aligned pairing's encoder for the whole model.
+            checkpoint = new / ENCODER if bundle.paired and not bundle.cross_attends else new
+            if WEIGHTS in files:
+                checkpoint.mkdir(exist_ok=True)
+                write_tokenizer(bundle, checkpoint)
+                _write_configs(bundle, checkpoint)
             for file, weights in files.items():
-                save_file(
-                    {name: weight.detach().cpu() for name, weight in weights.items()}, new / file, {"format": "pt"}
-                )
+                tensors = {name: weight.detach().cpu() for name, weight in weights.items()}
+                save_file(tensors, (checkpoint if file == WEIGHTS else new) / file, {"format": "pt"})
             if bundle.pooling:
                 write_pooling(bundle.pooling, new)
-            if WEIGHTS in files:
-                write_tokenizer(bundle, new)
-                _write_configs(bundle, new)
             write_card(new, model_card(bundle, WEIGHTS in files, hub_name))
     except (OSError, SafetensorError) as error:
         raise HybridError(
@@ -65,15 +69,23 @@ def save_bundle(
         ) from error
 
 
-def warn_of_bare_encoder(bundle: Bundle, folder: str | os.PathLike[str]) -> None:
-    """For a model that its user has just saved, and may well try in transformers."""
-    if opens_as_bare_encoder(bundle) and Path(os.path.expanduser(folder), WEIGHTS).exists():  # noqa: PTH111
-        logging.getLogger("hybrid").warning(BARE_ENCODER)
+def _with_lora_reset(weights: dict[str, Tensor], part: str) -> dict[str, Tensor]:
+    """The same weights, in which the LoRA of the network's `part` makes no change."""
+    return {
+        name: torch.zeros_like(weight) if name.startswith(f"{part}.") and name.endswith(".lora_up") else weight
+        for name, weight in weights.items()
+    }
+
+
+def _without_paths(config: dict[str, Any]) -> dict[str, Any]:
+    """transformers notes in a config, and in each half's, the folder that it was loaded from."""
+    kept = {key: value for key, value in config.items() if key != "_name_or_path"}
+    return {key: _without_paths(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
 def _write_configs(bundle: Bundle, folder: Path) -> None:
     config, tokens = bundle.transformers_configs()
     config = {key: value for key, value in config.items() if key != "torch_dtype"} | {"dtype": "float32"}
-    write_json(folder / "config.json", config)
+    write_json(folder / "config.json", _without_paths(config))
     if tokens:
         write_json(folder / "generation_config.json", tokens | write_generation(bundle))

@@ -15,6 +15,8 @@ from hybrid.nn.pooling import MODES, SIMILARITIES, Normalise, Pooling, Projectio
 from hybrid.storage.folders import read_json, write_json
 from hybrid.storage.tensors import read_tensors, weight_files
 
+log = logging.getLogger("hybrid")
+
 MODULES, READING, PROMPTS = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
 # Older folders have a switch for each mode, and join the modes in this order.
 SWITCHES = {
@@ -125,7 +127,7 @@ def read_pooling(folder: Path) -> Pooling | None:
     modules = read_modules(folder)
     config, reading, stated = map(read_json, (modules[1][1] / "config.json", _reading_file(folder), folder / PROMPTS))
     if others := unhonoured(stated, KNOWN_OF_MODEL, {}):
-        logging.getLogger("hybrid").warning("Hybrid doesn't apply %s in %s.", quoted(others), folder / PROMPTS)
+        log.warning("Neither sentence-transformers nor Hybrid reads %s in %s.", ", ".join(others), folder / PROMPTS)
     modes = config.get("pooling_mode") or [mode for key, mode in SWITCHES.items() if config.get(key)] or "mean"
     modes = [modes] if isinstance(modes, str) else modes
     width = config.get("embedding_dimension") or config.get("word_embedding_dimension")

@@ -1,10 +1,11 @@
 """A model folder's tokenizer, and its decoder's where that has one of its own."""
 
 from pathlib import Path
+from typing import Any
 
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
-from hybrid.storage.folders import read_json
+from hybrid.storage.folders import read_json, write_json
 from hybrid.text.tokenizer import Tokenizer, from_pretrained
 
 DECODER_TOKENIZER = "decoder_tokenizer"
@@ -47,6 +48,14 @@ def _no_fast_form(name: str, class_name: str) -> HybridError:
 
 
 def write_tokenizer(bundle: Bundle, folder: Path) -> None:
-    bundle.format.source_tokenizer.raw.save_pretrained(folder)
+    save_tokenizer(bundle.format.source_tokenizer.raw, folder, "left" if bundle.tuning.keep == "end" else "right")
     if bundle.tokenizer is not bundle.format.source_tokenizer:
         bundle.tokenizer.raw.save_pretrained(folder / DECODER_TOKENIZER)
+
+
+def save_tokenizer(raw: Any, folder: Path, truncation_side: str) -> None:
+    """`save_pretrained` leaves out a setting that was assigned after the tokenizer was made."""
+    raw.save_pretrained(folder)
+    assigned = {name: getattr(raw, name) for name in ("clean_up_tokenization_spaces", "split_special_tokens")}
+    file = folder / "tokenizer_config.json"
+    write_json(file, read_json(file) | assigned | {"truncation_side": truncation_side})

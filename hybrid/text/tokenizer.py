@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,9 @@ def describe(raw: Any) -> dict[str, Any]:
     roles = {raw.unk_token_id, raw.mask_token_id, raw.pad_token_id, raw.bos_token_id, raw.eos_token_id}
     roles |= {*sentinels, *pair["input_ids"]}
     learned = raw.backend_tokenizer.get_vocab_size(with_added_tokens=False)
-    special = {token for token in (*raw.all_special_ids, *flagged, *sentinels) if token in roles or token < learned}
+    special = {*raw.all_special_ids, *flagged, *sentinels}
+    if not raw.split_special_tokens:  # with that setting, transformers reads no marker either
+        special = {token for token in special if token in roles or token < learned}
     return {
         "spec": _without_specials(json.loads(raw.backend_tokenizer.to_str()), special),
         "size": len(raw),
@@ -57,11 +59,28 @@ def describe(raw: Any) -> dict[str, Any]:
         "single": single["input_ids"],  # the tokens of the text "a", and of a pair of them
         "pair": pair["input_ids"],
         "pair_types": pair.get("token_type_ids", []),
+        "truncation_side": raw.truncation_side,
+        "cleans_up_spaces": _cleans_up_spaces(raw),
+        "chat_tokens": [] if raw.split_special_tokens else _chat_tokens(raw, special),
     }
 
 
+def _cleans_up_spaces(raw: Any) -> bool:
+    """Whether transformers' `decode` removes the space before punctuation. It spares a BPE unless it is forced."""
+    forced = getattr(raw, "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output", False)
+    is_bpe = isinstance(raw.backend_tokenizer.model, tokenizers.models.BPE)
+    return bool(raw.clean_up_tokenization_spaces and (forced or not is_bpe))
+
+
+def _chat_tokens(raw: Any, special: set[int]) -> list[str]:
+    """The special tokens that its chat template writes, either spelled out or by a name such as eos_token."""
+    template = str(raw.chat_template or "")
+    named = {token for name, token in raw.special_tokens_map.items() if name in template and isinstance(token, str)}
+    return [token for token in raw.convert_ids_to_tokens(sorted(special)) if token in template or token in named]
+
+
 class Tokenizer:
-    """Wraps a transformers tokenizer, `raw`. Here a text is always just text: it never spells a special token."""
+    """Wraps a transformers tokenizer, `raw`. Only in `encode_chat` can a text spell a special token."""
 
     unicode_words = True  # False under the rule of release 0.1.0, by which only letters and digits join in a word
 
@@ -77,6 +96,9 @@ class Tokenizer:
         self.eos: int | None = described["eos"]
         self.sentinels: list[int] = described["sentinels"]
         self.special: frozenset[int] = frozenset(described["special"])
+        self.keep = "end" if described["truncation_side"] == "left" else "start"  # of a text that is cut
+        self.cleans_up_spaces: bool = described["cleans_up_spaces"]
+        self.chat_tokens: list[str] = described["chat_tokens"]
 
         self.fingerprint = hashlib.sha256(described["spec"].encode()).hexdigest()[:16]
         self.backend = tokenizers.Tokenizer.from_str(described["spec"])
@@ -109,6 +131,15 @@ class Tokenizer:
             check_text(text)
         return [encoding.ids for encoding in self.backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
+    def is_chat(self, text: str) -> bool:
+        """Whether this is an instruct model's tokenizer, and the text has the tokens of its chat template."""
+        return any(token in text for token in self.chat_tokens)
+
+    def encode_chat(self, text: str) -> list[int]:
+        """As transformers reads what `apply_chat_template` wrote, less any `opening`, which every prompt is given."""
+        tokens: list[int] = self.raw(text, add_special_tokens=False, verbose=False)["input_ids"]
+        return tokens[len(self.opening) :] if tokens[: len(self.opening)] == self.opening else tokens
+
     def encode_piece(self, text: str) -> list[int]:
         """The tokens of `text` where it follows other text: "able" is then a word's ending, and " able" a word."""
         for anchor in self.anchors:
@@ -136,7 +167,16 @@ class Tokenizer:
 
     def spellings(self, text: str) -> list[str]:
         """Each token's part of the text, with the space before it. They join into the text, which decoding may not."""
-        ends = list(accumulate((end for _, end in self.backend.encode(text, add_special_tokens=False).offsets), max))
+        offsets = self.backend.encode(text, add_special_tokens=False).offsets
+        # A normaliser may compose an accent with its letter, or drop it. No token then covers it.
+        covered = {at for start, end in offsets for at in range(start, end)}
+
+        def with_accents(end: int) -> int:
+            while end < len(text) and end not in covered and not text[end].isspace():
+                end += 1
+            return end
+
+        ends = [with_accents(end) for end in accumulate((end for _, end in offsets), max)]
         return [text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)])] if ends else []
 
     def unknown_characters(self, text: str) -> list[str]:
@@ -154,7 +194,25 @@ class Tokenizer:
         return [*self.opening, *tokens, *self.closing]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self.backend.decode([token for token in tokens if token not in self.special]))
+        plain = [token for token in tokens if token not in self.special]
+        return str(self.backend.decode(self._with_valid_bytes(plain) if self.byte_tokens else plain))
+
+    @cached_property
+    def byte_tokens(self) -> dict[int, int]:
+        """The byte of each of <0x00> to <0xFF>, in a vocabulary that spells rare characters with them, as Llama 2's."""
+        tokens = {self.backend.token_to_id(f"<0x{byte:02X}>"): byte for byte in range(256)}
+        return {} if None in tokens else tokens
+
+    def _with_valid_bytes(self, tokens: list[int]) -> list[int]:
+        """The library gives up on a whole run of bytes for one broken character. Respell just that one as U+FFFD."""
+        by_byte, valid = list(self.byte_tokens), list[int]()
+        for are_bytes, run in groupby(tokens, self.byte_tokens.__contains__):
+            if are_bytes:
+                text = bytes(self.byte_tokens[token] for token in run).decode(errors="replace")
+                valid += [by_byte[byte] for byte in text.encode()]
+            else:
+                valid += run
+        return valid
 
     def decode_piece(self, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
         """What `tokens` add to a text that they follow, with the space before them if they have one."""

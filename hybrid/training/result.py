@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from hybrid.atomic import settled, write_whole
-from hybrid.checksums import checksums, verify
+from hybrid.checksums import checksum, verify
 from hybrid.errors import HybridError
 from hybrid.flags import setting, train_further
 from hybrid.kinds.bundle import Bundle
@@ -20,7 +20,8 @@ from hybrid.training.folder import MODEL, RESULT, has_model, writing
 
 def write(folder: Path, state: State) -> None:
     with writing(folder):
-        weights = checksums(settled(folder / MODEL).glob("*.safetensors"))
+        model = settled(folder / MODEL)
+        weights = {file.relative_to(model).as_posix(): checksum(file) for file in sorted(model.rglob("*.safetensors"))}
         write_whole(folder / RESULT, json.dumps({"state": asdict(state), "model": weights}) + "\n")
 
 

@@ -94,6 +94,20 @@ def test_cut_texts_are_counted_in_one_warning(sentence_folder, caplog):
     assert_close(vectors[5], vectors[3])
 
 
+@pytest.mark.parametrize("prompt", [None, "A query: "])
+def test_a_model_that_truncates_on_the_left_keeps_the_end(sentence_folder, tmp_path, prompt, caplog):
+    folder = shutil.copytree(sentence_folder("bert", prompt=prompt), tmp_path / "model")
+    texts = [*TEXTS, TEXTS[3] * 20 + TEXTS[0]]
+    from_the_right = theirs(folder, texts)
+    edit(folder / "tokenizer_config.json", lambda old: old | {"truncation_side": "left"})
+    model, expected = hybrid.load(folder, device="cpu"), theirs(folder, texts)
+    assert not torch.allclose(expected, from_the_right, atol=1e-3)
+    assert_close(model.embed(texts), expected, atol=2e-5, rtol=0)
+    assert "cut to the last 40 tokens" in caplog.text
+    model.save(tmp_path / "saved")
+    assert_close(theirs(tmp_path / "saved", texts), expected, atol=2e-5, rtol=0)
+
+
 def test_a_vector_does_not_depend_on_its_neighbours(sentence_folder):
     model = hybrid.load(sentence_folder("bert", MODES), device="cpu")
 
@@ -112,7 +126,7 @@ def test_prompts_truncation_and_similarity_are_theirs_and_are_saved(sentence_fol
     settings = {"prompts": prompts, "truncate_dim": 7, "similarity_fn_name": similarity, "temperature": 2}
     edit(folder / "config_sentence_transformers.json", lambda old: old | settings)
     hybrid.load(folder, device="cpu").save(tmp_path / "saved")
-    assert "doesn't apply temperature=2" in caplog.text
+    assert "nor Hybrid reads temperature" in caplog.text
     assert json.loads((tmp_path / "saved/config_sentence_transformers.json").read_text()).items() >= settings.items()
 
     model, other = hybrid.load(tmp_path / "saved", device="cpu"), SentenceTransformer(str(folder), device="cpu")

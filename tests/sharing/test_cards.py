@@ -1,15 +1,19 @@
 """Every saved model says what it is, how to use it and how it was made."""
 
+import json
 import re
+import shutil
 
 import pytest
+import torch
 from huggingface_hub import ModelCard
-from transformers import AutoModelForMaskedLM
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 import hybrid
 from hybrid.finetuning.classify import add_head
 from hybrid.kinds.bundle import Tuning
 from hybrid.kinds.encoder import encoder_of
+from hybrid.nn.lora import add_lora
 from hybrid.training.corpus import python_docs
 
 
@@ -53,13 +57,44 @@ def test_a_card_has_every_runs_recipe_and_figures_and_no_text_or_path(hub, tmp_p
         assert not re.search(f"Zebulon|secret|{re.escape(str(tmp_path))}", (tmp_path / "saved" / file).read_text())
 
 
-def test_a_standalone_pairing_says_that_transformers_opens_its_bare_encoder(hub, tmp_path, caplog):
-    model, card = hybrid.pair("base/encoder", device="cpu"), tmp_path / "saved/README.md"
-    model.save(card.parent)
-    assert "bare encoder" not in caplog.text + card.read_text()
-    model.save(card.parent, standalone=True)
-    assert "bare encoder" in caplog.text and "bare encoder" in card.read_text()
-    assert type(AutoModelForMaskedLM.from_pretrained(card.parent)).__name__ == "ModernBertForMaskedLM"
+def test_no_folder_of_a_standalone_pairing_passes_for_another_model(hub, tiny, tmp_path):
+    files = {file.name: file.read_bytes() for file in tiny("llama").iterdir()}
+    hub["base/causal"] = type(hub["base/encoder"])(private=False)
+    hub["base/causal"].commit(files)
+    model, folder = hybrid.pair("base/encoder", "base/causal", device="cpu"), tmp_path / "saved"
+    given, rest = "Each statement in the block", " is run in turn."
+    untrained = model.score(rest, given).logprob
+    add_lora(model.network.causal, 8)
+    with torch.no_grad():
+        for name, weight in model.network.causal.named_parameters():
+            weight += 0.1 * torch.randn_like(weight) * name.endswith("lora_up")
+    trained = model.score(rest, given).logprob
+    model.save(folder, standalone=True)
+
+    with pytest.raises((OSError, ValueError)):
+        AutoModel.from_pretrained(folder)
+    assert type(AutoModelForMaskedLM.from_pretrained(folder / "encoder")).__name__ == "ModernBertForMaskedLM"
+    assert "`encoder/`, its bare encoder" in (folder / "README.md").read_text()
+    tokenizer = AutoTokenizer.from_pretrained(folder / "causal")
+    tokens, start = tokenizer(given + rest, return_tensors="pt").input_ids, len(tokenizer(given).input_ids)
+    logprobs = AutoModelForCausalLM.from_pretrained(folder / "causal")(tokens).logits[0, :-1].log_softmax(1)
+    assert logprobs.gather(1, tokens[0, 1:, None])[start - 1 :].sum().item() == pytest.approx(trained, abs=1e-3)
+    assert hybrid.load(folder, "cpu").score(rest, given).logprob == pytest.approx(trained, abs=1e-4)
+    assert abs(trained - untrained) > 0.1 and model.score(rest, given).logprob == trained
+
+
+@pytest.mark.parametrize("decoder", [None, "aligned", "gpt2", "llama"])
+def test_no_saved_file_names_a_local_folder(tiny, tmp_path, decoder):
+    folders = {
+        family: shutil.copytree(tiny(family), tmp_path / f"secret-{family}") for family in ("bert", "gpt2", "llama")
+    }
+    for folder in folders.values():  # as transformers 4 saved them
+        for file, key in ("config.json", "_name_or_path"), ("tokenizer_config.json", "name_or_path"):
+            (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | {key: str(folder)}))
+    encoder = hybrid.load(folders["bert"], "cpu")
+    model = hybrid.pair(encoder, folders.get(decoder, decoder), device="cpu") if decoder else encoder
+    model.save(tmp_path / "saved")
+    assert [file.name for file in (tmp_path / "saved").rglob("*.*") if b"secret-" in file.read_bytes()] == []
 
 
 def test_a_card_that_was_edited_is_never_replaced(open_tiny, tmp_path):

@@ -37,10 +37,10 @@ def test_an_adapter_goes_up_private_and_each_revision_comes_back(hub, monkeypatc
     assert logprob(hybrid.load("me/mine", "cpu")) == logprob(model)
 
 
-def test_a_second_push_removes_only_the_earlier_models_files_and_keeps_an_edited_card(hub, caplog):
+def test_a_second_push_removes_only_the_earlier_models_files_and_keeps_an_edited_card(hub):
     model = hybrid.pair("base/encoder", device="cpu")
     model.push_to_hub("me/mine", standalone=True)
-    assert "bare encoder" in caplog.text and "model.safetensors" in hub["me/mine"].files()
+    assert "encoder/model.safetensors" in hub["me/mine"].files()
     edited = hub["me/mine"].files()["README.md"].replace(b"## Use", b"## My notes")
     hub["me/mine"].commit(hub["me/mine"].files() | {"README.md": edited, "LICENSE": b"mine"})
     model.push_to_hub("me/mine")

@@ -195,8 +195,8 @@ def generation_values(written):
     return applied | harmless, only_seq2seq
 
 
-# These are named in a warning, whatever they hold.
-WARNED = """
+# `generate` refuses these, whatever they hold.
+REFUSED = """
     max_time stop_strings use_mtp encoder_repetition_penalty encoder_no_repeat_ngram_size renormalize_logits
     exponential_decay_length_penalty sequence_bias token_healing guidance_scale watermarking_config is_assistant
     num_return_sequences assistant_early_exit assistant_ensemble_weight speculation_type penalty_alpha dola_layers
@@ -216,7 +216,7 @@ def their_text(folder, model, theirs):
 
 
 @pytest.mark.parametrize(("family", "beams"), [("gpt2", 1), ("bart", 2)])
-def test_each_generation_setting_gives_their_text_or_a_warning(family, beams, tiny, tmp_path, one_tokenizer, caplog):
+def test_each_generation_setting_gives_their_text_or_a_refusal(family, beams, tiny, tmp_path, one_tokenizer):
     folder = shutil.copytree(tiny(family), tmp_path / "model")
     one_tokenizer(folder)
     model, file = hybrid.load(folder, "cpu"), folder / "generation_config.json"
@@ -226,21 +226,23 @@ def test_each_generation_setting_gives_their_text_or_a_warning(family, beams, ti
     file.write_text(json.dumps(base))
     written, unchanged = their_text(folder, model, theirs)
     values, only_seq2seq = generation_values(written)
-    assert set(t.GenerationConfig().to_dict()) <= {*values, *only_seq2seq, *WARNED, "do_sample"}
+    assert set(t.GenerationConfig().to_dict()) <= {*values, *only_seq2seq, *REFUSED, "do_sample"}
 
     changing = set()
-    for name, value in (values | only_seq2seq | dict.fromkeys(WARNED, 2)).items():
+    for name, value in (values | only_seq2seq | dict.fromkeys(REFUSED, 2)).items():
         stated = base | {name: value} | ({"max_new_tokens": None} if name == "max_length" else {})
         stated |= {"eos_token_id": written[3]} if name.startswith("min_") else {}
         if name == "decoder_start_token_id" and family == "gpt2":
             continue  # a causal model starts from its prompt
         file.write_text(json.dumps(stated))
-        caplog.clear()
         ours = hybrid.load(folder, "cpu", backend="sdpa")  # no graph to make for each
-        if name in WARNED or (name in only_seq2seq and family == "gpt2"):
-            assert f"{name}={value}" in caplog.text
+        if name == "max_length" and family == "gpt2":  # it counts the prompt, and `max_tokens` takes its place
+            assert ours.generate(TEXT, max_tokens=10) == unchanged
             continue
-        assert "doesn't apply" not in caplog.text
+        if name in REFUSED or (name in only_seq2seq and family == "gpt2"):
+            with pytest.raises(HybridError, match=f"{name}={value}.*give a temperature"):
+                ours.generate(TEXT)
+            continue
         _, expected = their_text(folder, model, theirs)
         assert ours.generate(TEXT) == expected, name
         changing |= {name} if expected != unchanged else set()
@@ -248,18 +250,19 @@ def test_each_generation_setting_gives_their_text_or_a_warning(family, beams, ti
 
 
 @pytest.mark.parametrize("beams", [1, 3])
-def test_generation_settings_survive_saving_and_sampled_beams_work(tiny, tmp_path, beams, caplog):
+def test_generation_settings_survive_saving_and_sampled_beams_work(tiny, tmp_path, beams):
     folder = shutil.copytree(tiny("bart"), tmp_path / "model")
     stated = {"do_sample": True, "num_beams": beams, "temperature": 0.7, "top_k": 9, "typical_p": 0.5}
     stated |= {"eos_token_id": [2, 9], "bad_words_ids": [[7, 8]], "suppress_tokens": [11], "max_new_tokens": 4}
     stated |= {"forced_bos_token_id": 300}
     (folder / "generation_config.json").write_text(json.dumps(stated))
     hybrid.load(folder, "cpu").save(tmp_path / "once")
-    assert ("do_sample=true" if beams > 1 else "typical_p=0.5") in caplog.text
-    model = hybrid.load(tmp_path / "once", "cpu")
-    assert model.generate(TEXT, seed=0).startswith(model.bundle.tokenizer.decode([300]))
+    model, search = hybrid.load(tmp_path / "once", "cpu"), {"beams": beams} if beams > 1 else {"temperature": 0.7}
+    with pytest.raises(HybridError, match="do_sample=true" if beams > 1 else "typical_p=0.5"):
+        model.stream(TEXT)
+    assert model.generate(TEXT, seed=0, **search).startswith(model.bundle.tokenizer.decode([300]))
     assert -math.inf < model.score("A name", given=TEXT).logprob < 0
     model.save(tmp_path / "twice")
     assert t.GenerationConfig.from_pretrained(tmp_path / "twice").to_dict().items() >= stated.items()
     with pytest.raises(HybridError, match="names the token 9999"):
-        model.generate(TEXT, suppress_tokens=[9999])
+        model.generate(TEXT, suppress_tokens=[9999], **search)

@@ -59,9 +59,9 @@ def test_a_hub_encoder_is_saved_by_name_until_it_changes(copied, tmp_path, monke
     model.save(tmp_path / "standalone", standalone=True)
     model.network.encoder.tokens.weight[7, 3] += 1e-3
     model.save(tmp_path / "changed")
-    assert (tmp_path / "standalone/model.safetensors").exists() and (tmp_path / "changed/model.safetensors").exists()
+    assert all((tmp_path / name / "encoder/model.safetensors").exists() for name in ("standalone", "changed"))
 
-    shutil.copy(tmp_path / "changed/model.safetensors", copied)
+    shutil.copy(tmp_path / "changed/encoder/model.safetensors", copied)
     with pytest.raises(HybridError, match="trained on other weights"):
         hybrid.load(folder)
 
@@ -162,7 +162,7 @@ def pickle_code(folder):
         (lambda folder: (folder / "model.safetensors").unlink(), "no weights"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"\x10" + bytes(9)), "cut short"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "no tokenizer"),
-        (lambda folder: (folder / "hybrid.json").write_text('{"format": 2}'), "Upgrade Hybrid"),
+        (lambda folder: (folder / "hybrid.json").write_text('{"format": 3}'), "Upgrade Hybrid"),
         (lambda folder: edit_config(folder, model_type="mamba"), "can't run models of type 'mamba'"),
         (lambda folder: edit_config(folder, num_hidden_layers=3), "layer.2.* is missing"),
         (lambda folder: edit_config(folder, num_hidden_layers=1), "layer.1.* has no place"),

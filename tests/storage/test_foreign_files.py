@@ -177,6 +177,33 @@ def test_a_peft_adapter_gives_pefts_logits(family, settings, tiny, tmp_path):
     assert_same_logits(tmp_path / "merged", theirs)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("llama", {"modules_to_save": ["embed_tokens", "lm_head"]}),
+        ("llama", {"target_modules": ["embed_tokens", "lm_head", "q_proj"]}),
+        ("gpt2", {"modules_to_save": ["wte", "lm_head"]}),
+        ("gpt2", {"modules_to_save": ["wte"]}),
+        ("gpt2", {"modules_to_save": ["lm_head"]}),
+        ("bert", {"modules_to_save": ["word_embeddings", "decoder"]}),
+        ("roberta", {}),
+        ("t5", {"modules_to_save": ["shared", "lm_head"]}),
+        ("bart", {}),
+    ],
+)
+def test_an_adapter_that_was_trained_with_an_added_token_gives_pefts_logits(family, settings, tiny, tmp_path):
+    base, tokenizer = open_theirs(tiny(family)), t.AutoTokenizer.from_pretrained(tiny(family))
+    tokenizer.add_special_tokens({"pad_token": "[NEW_PAD]"})
+    base.resize_token_embeddings(base.config.vocab_size + 1, mean_resizing=False)
+    theirs = with_lora(base, **settings)
+    for part in theirs, tokenizer:
+        part.save_pretrained(tmp_path / "adapter")
+    assert_same_logits(tmp_path / "adapter", theirs)
+    hybrid.load(tmp_path / "adapter").save(tmp_path / "merged")
+    assert_same_logits(tmp_path / "merged", theirs)
+
+
 @pytest.mark.parametrize(
     ("family", "auto", "task_type"),
     [

@@ -37,3 +37,8 @@ def test_a_target(open_tiny, tmp_path, caplog):
 def test_a_byte_level_vocabulary_spells_everything(open_tiny, caplog):
     open_tiny("bart").score(f"{TEXT}\n", given=TEXT)
     assert "no tokens" not in caplog.text
+
+
+def test_a_choice_that_cannot_be_spelled_is_refused(open_tiny):
+    with pytest.raises(hybrid.HybridError, match=r"no token for '☃'.*the choice 'a ☃'"):
+        open_tiny("t5").fill("It is ___.", choices=["a name", "a ☃"])
