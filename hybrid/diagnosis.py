@@ -40,7 +40,7 @@ def findings(device_name: str = "auto") -> Iterator[Finding]:
     yield _device(device, device_name)
     yield Finding("dtype", _dtypes(device))
     yield Finding("backend", _backend(device))
-    yield Finding("caches", f"models in {constants.HF_HUB_CACHE}, corpora in {cache_root()}")
+    yield Finding("caches", f"models in {constants.HF_HUB_CACHE}, converted models and corpora in {cache_root()}")
     if not has_triton:
         yield Finding("kernels", "not checked, and not needed: triton isn't installed")
         return
@@ -61,6 +61,9 @@ def _device(device: torch.device, asked: str) -> Finding:
         return Finding("device", f"{cpu}, because the accelerator failed a check against it", fault=True)
     if torch.version.cuda is None and shutil.which("nvidia-smi"):
         return Finding("device", f"{cpu}: there is an NVIDIA driver, but this is a CPU build of PyTorch", fault=True)
+    if shutil.which("nvidia-smi"):
+        needs = f"it needs a visible GPU, and a driver for CUDA {torch.version.cuda}. nvidia-smi shows yours"
+        return Finding("device", f"{cpu}, because PyTorch can't use the NVIDIA driver: {needs}")
     return Finding("device", f"{cpu}, because PyTorch finds no GPU")
 
 

@@ -70,11 +70,26 @@ def obstacle(device: torch.device) -> str | None:
     if importlib.util.find_spec("triton") is None:
         return "triton isn't installed (it exists for Linux only)"
     if device.type != "cuda":
-        runs = device.type == "cpu" and (interpreting() or compile_target)
-        return None if runs else "it needs a CUDA device, or TRITON_INTERPRET=1 for its slow CPU interpreter"
+        if device.type != "cpu" or not (interpreting() or compile_target):
+            return "it needs a CUDA device, or TRITON_INTERPRET=1 for its slow CPU interpreter"
+        return _interpreter_obstacle() if interpreting() else None
     if capability(device) < OLDEST_GPU:
         return f"the GPU is sm_{capability(device)}, and the kernels need sm_{OLDEST_GPU} or later"
     return None
+
+
+def _interpreter_obstacle() -> str | None:
+    """Before 3.7 it turns a loop's bounds into ints in a way that NumPy 2.4 refuses."""
+    import numpy
+    import triton
+
+    if _release(triton.__version__) < (3, 7) and _release(numpy.__version__) >= (2, 4):
+        return f"the interpreter of triton {triton.__version__} needs numpy<2.4: install that, or torch 2.13"
+    return None
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
 
 
 @traced_as_constant

@@ -12,12 +12,13 @@ ENTER, HOME, RIGHT = "\ue007", "\ue011", "\ue014"  # WebDriver's keys
 
 @pytest.fixture(scope="module")
 def firefox(site, free_port, tmp_path_factory):
-    from marionette_driver.marionette import Marionette
-
+    marionette = pytest.importorskip("marionette_driver.marionette", reason="It isn't installed on a Mac.")
     program = shutil.which("firefox-esr") or shutil.which("firefox") or pytest.skip("There is no firefox on PATH.")
     folder = tmp_path_factory.mktemp("firefox")
     files = {"workspace": str(folder), "gecko_log": str(folder / "log")}
-    driver = Marionette(app="fxdesktop", bin=program, headless=True, port=free_port(), startup_timeout=300, **files)
+    driver = marionette.Marionette(
+        app="fxdesktop", bin=program, headless=True, port=free_port(), startup_timeout=300, **files
+    )
     try:
         driver.start_session()
         driver.timeout.implicit = 120

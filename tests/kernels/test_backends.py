@@ -113,3 +113,17 @@ assert "torch._dynamo" not in sys.modules  # which takes seconds to import
     subprocess.run(
         [sys.executable, "-c", code], env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}, check=True
     )
+
+
+@pytest.mark.parametrize(
+    ("triton", "numpy", "runs"), [("3.6.0", "2.4.0rc1", False), ("3.6.0", "2.3.5", True), ("3.10.0", "2.4.6", True)]
+)
+def test_an_interpreter_that_cannot_run_loops_is_refused(monkeypatch, triton, numpy, runs):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setattr("triton.__version__", triton)
+    monkeypatch.setattr("numpy.__version__", numpy)
+    if runs:
+        assert resolve("triton", CPU) == "triton"
+    else:
+        with pytest.raises(ValueError, match=r"needs numpy<2\.4"):
+            resolve("triton", CPU)
