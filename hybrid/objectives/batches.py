@@ -11,6 +11,7 @@ from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example, Objective, Sampler, pack
 from hybrid.objectives.formats import BlankFormat, Sentinels
 from hybrid.objectives.span import Span
+from hybrid.runtime.transfer import send
 from hybrid_kernels.spans import span_counts
 from hybrid_kernels.spans.packed import corrupt_documents
 
@@ -49,9 +50,10 @@ def packed_batch(
                 "target_lengths": made.target_lengths,
             }
     packed = pack(make_examples(objective, documents, seeds, format, sampler))
-    if torch.device(sampler.device).type == "cuda":
-        return {name: tensor.pin_memory().to(sampler.device, non_blocking=True) for name, tensor in packed.items()}
-    return {name: tensor.to(sampler.device) for name, tensor in packed.items()}
+    device = torch.device(sampler.device)
+    if device.type == "cuda":
+        packed = {name: tensor.pin_memory() for name, tensor in packed.items()}
+    return {name: send(tensor, device, tensor.dtype) for name, tensor in packed.items()}
 
 
 def make_examples(

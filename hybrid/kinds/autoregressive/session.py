@@ -1,5 +1,6 @@
 """Decoding with a causal decoder and its KV cache."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -13,6 +14,8 @@ from hybrid.runtime.kv_cache import KVCache
 from hybrid.runtime.runtime import Runtime
 from hybrid.runtime.transfer import send
 from hybrid.runtime.workspace import Sizes, StaticWorkspace, borrow
+
+PREFILL = 512  # the most tokens of a prefix in one pass, which holds a score for each of them and each key
 
 
 class AutoregressiveSession:
@@ -78,7 +81,8 @@ class AutoregressiveSession:
         """The prefix runs once for each source, and its beams then copy it. One token is quicker replayed."""
         if self.workspace.static and self.opening.shape[1] == 1:
             return self.step(self.opening.repeat_interleave(self.beams)[: self.rows])
-        logits = self.write(self.opening, self.start[:: self.beams])
+        for part in self.opening.tensor_split(math.ceil(self.opening.shape[1] / PREFILL), 1):
+            logits = self.write(part, self.start[:: self.beams])
         self.column.fill_(self.length)
         self.reorder([row // self.beams for row in range(self.rows)])
         return logits.repeat_interleave(self.beams, 0)[: self.rows]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # evaluating those of the nested functions costs microseconds a call
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,10 +12,13 @@ from torch.autograd.function import once_differentiable
 from hybrid_kernels.attention.bias import RelativeBias
 from hybrid_kernels.attention.blocks import Block, Plan, plan_blocks, plan_whole
 from hybrid_kernels.attention.dropout import draw_factors, kept
-from hybrid_kernels.attention.mask import Mask
+from hybrid_kernels.attention.mask import Mask, merge
 
 # A problem with so few queries, or so few pairs, is done sooner than planned.
 FEW_QUERIES, FEW_PAIRS = 16, 128 * 128
+# What is added to the scores is kept for all layers, unless queries see over MANY_KEYS on average. Inference then makes
+# it for CHUNK queries at a time, so that its memory is linear in the length.
+MANY_KEYS, CHUNK = 1024, 256
 
 
 def sdpa_attention(
@@ -24,6 +28,8 @@ def sdpa_attention(
         return _fused(q, k, v, None, scale, 0.0)
     if torch.compiler.is_compiling():
         return _traceable(q, k, v, mask, bias, scale, dropout)
+    if not dropout and _too_large_to_keep(q, k, v, mask, bias):
+        return _in_chunks(q, k, v, mask, bias, scale)
 
     plan, addends = _prepare(q, k.shape[2], mask, bias)
     # PyTorch's fused CPU kernel has neither dropout nor a gradient for the addend, and what it does instead is slow.
@@ -44,13 +50,53 @@ def sdpa_attention(
     return torch.cat([out.transpose(1, 2) for out in outs], 1).transpose(1, 2)
 
 
+def _too_large_to_keep(q: Tensor, k: Tensor, v: Tensor, mask: Mask | None, bias: RelativeBias | None) -> bool:
+    queries, keys = q.shape[2], k.shape[2]
+    if queries <= CHUNK or keys <= MANY_KEYS:
+        return False
+    inputs = (q, k, v) if bias is None else (q, k, v, bias.table)
+    if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
+        return False  # autograd would keep every chunk's
+    if mask is None or mask.intervals.shape[1] == 1:
+        return bias is not None  # without one, a single row serves all queries
+
+    def mean_keys_seen() -> float:
+        starts, ends = merge(mask.intervals.cpu().clamp(max=keys)).unbind(-1)
+        return (ends - starts).sum(-1).float().mean().item()
+
+    return mask.derived(("mean keys seen", keys), mean_keys_seen) > MANY_KEYS
+
+
+def _in_chunks(q: Tensor, k: Tensor, v: Tensor, mask: Mask | None, bias: RelativeBias | None, scale: float) -> Tensor:
+    queries, keys, out = q.shape[2], k.shape[2], torch.empty_like(q)
+    for first in range(0, queries, CHUNK):
+        rows = slice(first, first + CHUNK)
+        its_mask = mask if mask is None or mask.intervals.shape[1] == 1 else Mask.unchecked(mask.intervals[:, rows])
+        its_bias = None if bias is None else replace(bias, query_offset=bias.offset(queries, keys) + first)
+        out[:, :, rows] = sdpa_attention(q[:, :, rows], k, v, its_mask, its_bias, scale, 0.0)
+    return out
+
+
 def _fused(q: Tensor, k: Tensor, v: Tensor, addend: Tensor | None, scale: float, dropout: float) -> Tensor:
     if q.is_cpu and q.itemsize == 2 and q.requires_grad:  # the CPU's 16-bit backward pass is the slower one
         return _fused(q.float(), k.float(), v.float(), addend, scale, dropout).to(q.dtype)
+    if dropout and q.is_mps:
+        return _with_dropout_on_mps(q, k, v, addend, scale, dropout)
     if q.is_cuda and addend is not None and q.shape[1] != k.shape[1]:  # its fused kernel for addends has no groups
         k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
     grouped = bool(q.shape[1] != k.shape[1])
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, addend, dropout, scale=scale, enable_gqa=grouped)
+
+
+def _with_dropout_on_mps(
+    q: Tensor, k: Tensor, v: Tensor, addend: Tensor | None, scale: float, dropout: float
+) -> Tensor:
+    """Where no input needs a gradient, as in frozen layers, PyTorch's kernel there refuses dropout or ignores it."""
+    k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
+    scores = q.float() @ k.float().mT * scale
+    if addend is not None:
+        scores = scores.where(addend, -torch.inf) if addend.dtype == torch.bool else scores + addend
+    return torch.nn.functional.dropout(scores.softmax(-1), dropout).to(v.dtype) @ v
 
 
 def _unfused(

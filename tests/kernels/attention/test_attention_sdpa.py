@@ -6,6 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from hybrid_kernels import Mask, RelativeBias, attention
+from hybrid_kernels.attention import sdpa
 from hybrid_kernels.attention.blocks import plan_blocks
 
 
@@ -87,3 +88,24 @@ def test_an_offset_changed_in_place_is_seen():
     for _ in range(2):
         torch.testing.assert_close(attention(x, x, x, bias=bias), attention(x, x, x, bias=bias, backend="reference"))
         offset += 3
+
+
+@pytest.mark.parametrize("biased", [False, True])
+@pytest.mark.parametrize("queries", [37, 90])
+@pytest.mark.parametrize("kind", ["none", "padding", "causal", "documents", "window and first key"])
+def test_chunks_of_queries_give_the_references_result(monkeypatch, make_qkv, kind, queries, biased):
+    monkeypatch.setattr(sdpa, "MANY_KEYS", 8)
+    monkeypatch.setattr(sdpa, "CHUNK", 18)
+    q, k, v = (x.cpu() for x in make_qkv(queries, 90, batch=2, heads=4, key_heads=2, dtype=torch.float32))
+    ids = torch.tensor([[0] * 60 + [1] * 30, [0] * 70 + [-1] * 20])
+    mask = {
+        "none": None,
+        "padding": Mask.padding(torch.tensor([90, 41])),
+        "causal": Mask.causal(queries, 90),
+        "documents": Mask.documents(ids[:, -queries:], ids),
+        "window and first key": Mask.window(queries, 9, 90) | Mask.padding(torch.tensor([1])),
+    }[kind]
+    for offset in None, 5, torch.tensor([0, 11]):
+        bias = RelativeBias(torch.randn(32, 4), max_distance=20, query_offset=offset) if biased else None
+        assert sdpa._too_large_to_keep(q, k, v, mask, bias) == (biased or kind not in ("none", "padding"))
+        torch.testing.assert_close(attention(q, k, v, mask, bias), attention(q, k, v, mask, bias, backend="reference"))
