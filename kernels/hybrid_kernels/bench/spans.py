@@ -49,9 +49,10 @@ def _case(length: int, args: argparse.Namespace) -> Case:
 
         return passes(partial(NumpyCollator(FIRST_SENTINEL, EOS).corrupt, on_host.numpy()))
 
-    functions: dict[str, Callable[..., Any]] = {OURS: partial(corrupt_spans, backend=ours_backend(tokens.device))}
+    ours = partial(corrupt_spans, sentinels=None)  # every id from VOCABULARY up is free to be one
+    functions: dict[str, Callable[..., Any]] = {OURS: partial(ours, backend=ours_backend(tokens.device))}
     if ours_backend(tokens.device) == "triton":
-        functions["hybrid's PyTorch path"] = partial(corrupt_spans, backend="sdpa")
+        functions["hybrid's PyTorch path"] = partial(ours, backend="sdpa")
     contenders = {name: partial(passes, partial(f, tokens, lengths)) for name, f in (functions | others).items()}
     return Case(f"{args.batch} rows", length, {**contenders, "NumPy collator": numpy}, tolerance=0, wall_clock=True)
 

@@ -64,7 +64,7 @@ def corrupt_spans(
     *,
     seeds: Tensor | None = None,
     word_starts: Tensor | None = None,
-    sentinels: int | None = None,
+    sentinels: int | None = 100,
     target_pad: int | None = None,
 ) -> Corrupted:
     """Draw spans, and lay out T5's source (a sentinel for each span) and target (each sentinel, then its span).
@@ -78,7 +78,8 @@ def corrupt_spans(
         seed: gives each document a seed of its own, by its place in the batch.
         seeds: each document's seed, in place of `seed`, for draws that don't depend on the batch.
         word_starts: bool [B, L], to hide whole words.
-        sentinels: how many the vocabulary has. Rows long enough to need more are refused.
+        sentinels: how many the vocabulary has. Rows long enough to need more are refused, since the ids below the
+            sentinels are ordinary tokens. None allows any row, for packed documents that you know to be short.
         target_pad: pads the targets if given; −100 makes them labels.
     """
     if not isinstance(tokens, Tensor) or tokens.ndim != 2 or tokens.dtype not in _INTEGERS:
@@ -91,7 +92,8 @@ def corrupt_spans(
     if (needed := span_counts(width, density, mean_span)[1]) > available:
         raise ValueError(
             f"a document of {width} tokens has {needed} spans, but there are {available} sentinels from "
-            f"first_sentinel={first_sentinel} down: shorten the rows, lower density or raise mean_span"
+            f"first_sentinel={first_sentinel} down: shorten the rows, lower density or raise mean_span. Give "
+            "`sentinels` if the vocabulary has more, or sentinels=None for packed rows of short documents"
         )
 
     backend = resolve(backend, tokens.device, check_spans)

@@ -123,5 +123,5 @@ def test_a_cuda_graph_follows_new_seeds():
 @pytest.mark.parametrize(("rows", "width"), [(70_000, 40), (2, 70_000)])
 def test_large_batches_equal_the_cpus(rows, width):
     tokens, lengths = torch.randint(2, 9000, (rows, width)), torch.randint(width // 2, width + 1, (rows,))
-    ours = corrupt_spans(tokens.cuda(), lengths.cuda(), backend="triton")
-    assert all(map(torch.equal, (part.cpu() for part in ours), corrupt_spans(tokens, lengths)))
+    ours = corrupt_spans(tokens.cuda(), lengths.cuda(), backend="triton", sentinels=None)
+    assert all(map(torch.equal, (part.cpu() for part in ours), corrupt_spans(tokens, lengths, sentinels=None)))

@@ -59,7 +59,7 @@ def test_lengths_are_t5s(backend, raw, density, mean_span, source, target, noise
     assert span_counts(raw, density, mean_span) == (noise, spans)
     assert corrupted_lengths(raw, density, mean_span) == (source, target)
     tokens = torch.arange(2, raw + 2, device=DEVICE)[None]
-    result = corrupt_spans(tokens, tensor([raw]), density, mean_span, backend=backend)
+    result = corrupt_spans(tokens, tensor([raw]), density, mean_span, backend=backend, sentinels=spans)
     assert (result.inputs.shape, result.targets.shape) == ((1, source), (1, target))
     assert (result.input_lengths.tolist(), result.target_lengths.tolist()) == ([source], [target])
     assert result.targets[result.targets > 30000].tolist() == list(range(32099, 32099 - spans, -1))
@@ -119,7 +119,7 @@ def test_each_document_is_corrupted_as_if_alone(batch):
 
 def assert_same_bits(lengths, seeds, width, rates, words, dtype=torch.int64):
     tokens = torch.arange(2, 2 + 2 * len(lengths) * width, device=DEVICE, dtype=dtype).view(len(lengths), 2 * width)
-    options = {"seeds": seeds, "word_starts": words, "target_pad": -100}
+    options = {"seeds": seeds, "word_starts": words, "target_pad": -100, "sentinels": None}
     ours, expected = (
         (
             draw_spans(lengths, seeds, width, *rates, words, backend),
@@ -232,3 +232,13 @@ def test_empty_batches(backend, shape):
 def test_wrong_arguments_are_named(wrong, message):
     with pytest.raises(ValueError, match=message):
         corrupt_spans(**{"tokens": torch.ones(2, 8, dtype=torch.int64), "lengths": torch.tensor([8, 8]), **wrong})
+
+
+def test_by_default_no_ordinary_token_is_made_a_sentinel():
+    def corrupt(width, **options):
+        return corrupt_spans(torch.full((1, width), 5), torch.tensor([width]), **options).inputs
+
+    assert corrupt(2000).unique().tolist() == [1, 5, *range(32000, 32100)]  # all of T5's
+    with pytest.raises(ValueError, match="114 spans, but there are 100 sentinels"):
+        corrupt(2274)
+    assert corrupt(2274, sentinels=128).shape == corrupt(2274, sentinels=None).shape == (1, 2048)
