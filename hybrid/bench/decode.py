@@ -24,6 +24,7 @@ from hybrid.bench import decode_contenders, random_models
 from hybrid.bench.decode_contenders import COMPILED, EAGER, INT8, LLAMA_CPP, PEERS, SHIPPED, Entry, Result, run, warm_up
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.linear import Linear
+from hybrid.runtime.threads import thread_count
 from hybrid_kernels.bench import command, harness
 from hybrid_kernels.bench.command import positive
 from hybrid_kernels.bench.harness import Case, Pass, Unsupported, chosen, peak_tflops, reason, relative_error
@@ -44,7 +45,7 @@ def main(argv: Sequence[str]) -> None:
     add("--batches", nargs="+", type=positive, default=[1, 16], help="texts at once (default: %(default)s)")
     add("--beams", nargs="+", type=positive, default=[1, 4], help="(default: %(default)s)")
     add("--tokens", type=positive, default=64, help="tokens that each text gets (default: %(default)s)")
-    add("--threads", type=positive, default=torch.get_num_threads(), help="(default: %(default)s)")
+    add("--threads", type=positive, default=thread_count(), help="(default: %(default)s)")
     add(
         "--variants",
         choices=["none", "first", "all"],

@@ -10,11 +10,13 @@ from hybrid.nn.config import Config
 from hybrid.nn.rows import Rows
 from hybrid.nn.stack import Stack
 from hybrid.runtime.precisions import check_precision
+from hybrid.runtime.threads import fit_threads_to_quota
 
 log = logging.getLogger("hybrid")
 
 
 def choose_device(name: str) -> torch.device:
+    fit_threads_to_quota()  # every model comes by here before it computes
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if name == "auto":
         return accelerator if accelerator and _agrees_with_cpu(accelerator) else torch.device("cpu")
