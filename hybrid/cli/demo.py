@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+import typer
+
 from hybrid.cli.options import AllowHost, Backend, Device, Dtype, Quantize, option
 from hybrid.errors import HybridError
 
@@ -17,11 +19,16 @@ def demo(
     device: Device = "auto",
     dtype: Dtype = "auto",
     backend: Backend = "auto",
-    quantize: Quantize = None,
+    quantize: Quantize = "auto",
     host: Annotated[str | None, option("Server", "The address to listen on; 127.0.0.1 by default.")] = None,
     port: Annotated[int | None, option("Server", "The port; by default the first free one from 7860.")] = None,
     open_browser: Annotated[bool, option("Server", "Open the page in a browser.", "--open")] = False,
-    auth: Annotated[list[str] | None, option("Server", "Ask for this USER:PASSWORD. May be repeated.")] = None,
+    auth: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="HYBRID_AUTH", help="Ask for this USER:PASSWORD. May be repeated.", rich_help_panel="Server"
+        ),
+    ] = None,
     public: Annotated[bool, option("Server", "Let other machines in with no login.", "--public")] = False,
     allow_host: AllowHost = None,
 ) -> None:

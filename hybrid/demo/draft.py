@@ -8,16 +8,18 @@ from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
+import regex
+
 from hybrid.api import Model
 from hybrid.errors import HybridError
 from hybrid.hosting import limits
 from hybrid.inference import Fill
-from hybrid.text.blanks import BLANK, Blanked
+from hybrid.text.blanks import BLANK, Blanked, emphasis_hint
 from hybrid.text.lengths import NAMED
 from hybrid.text.sentences import ends_sentence
 
 # ___(sentence), a plain blank, or {went|has gone}. The editor's script finds blanks by this pattern too.
-MARKER = re.compile(rf"_{{3,}}\((?:{'|'.join(NAMED)})\)|{BLANK.pattern}|\{{[^{{}}|\n]*(?:\|[^{{}}|\n]*)+\}}")
+MARKER = regex.compile(rf"_{{3,}}\((?:{'|'.join(NAMED)})\)|{BLANK.pattern}|\{{[^{{}}|\n]*(?:\|[^{{}}|\n]*)+\}}")
 DRAWS, TEMPERATURE = 4, 0.9  # for another fill; several, as the likeliest ones have mostly been seen
 
 
@@ -46,7 +48,7 @@ def parse(text: str) -> tuple[Blanked, list[Blank]]:
 
 def search(model: Model, text: Blanked, blanks: Sequence[Blank], top: int = 1, **settings: Any) -> list[Fill]:
     """The best joint fills, from the whole of `text`. A lone blank's choices are all ranked."""
-    _check_count(blanks)
+    _check_count(text)
     marker = f"<{uuid4().hex[:12]}>"  # underscores that the model wrote, or that touch a blank, then stay text
     choices, lengths = [blank.choices for blank in blanks], [blank.length for blank in blanks]
     if len(choices) == 1 and choices[0]:
@@ -64,7 +66,7 @@ def windows(text: Blanked) -> Iterator[Blanked]:
 
 def best_fills(model: Model, text: Blanked, blanks: Sequence[Blank]) -> Iterator[str]:
     """A fill for each blank, in order. Those that share a window are found jointly."""
-    _check_count(blanks)
+    _check_count(text)
     done = 0
     for window in windows(text):
         yield from search(model, window, blanks[done : done + window.count])[0].blanks
@@ -116,11 +118,12 @@ def lead_in(model: Model, before: str, after: str, **settings: Any) -> str:
     return left + fill.blanks[0] + right
 
 
-def _check_count(blanks: Sequence[Blank]) -> None:
-    if not blanks:
-        raise HybridError("The text has no blank. Put ___ where words should go, or {this|that} to rank choices.")
-    if len(blanks) > limits.BLANKS:
-        raise HybridError(f"The text has {len(blanks)} blanks, and the limit here is {limits.BLANKS}. Use fewer.")
+def _check_count(text: Blanked) -> None:
+    if not text.count:
+        cure = "Put ___ where words should go, or {this|that} to rank choices."
+        raise HybridError(f"The text has no blank. {cure}{emphasis_hint(text.pieces[0])}")
+    if text.count > limits.BLANKS:
+        raise HybridError(f"The text has {text.count} blanks, and the limit here is {limits.BLANKS}. Use fewer.")
 
 
 def _can_score(model: Model, fill: str) -> bool:

@@ -14,6 +14,7 @@ from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Updates
 from hybrid.errors import HybridError
 from hybrid.hosting import limits
+from hybrid.hosting.seeds import visitors_seed
 from hybrid.hosting.shelf import Shelf
 from hybrid.text.blanks import Blanked
 
@@ -119,6 +120,6 @@ def _checked(pieces: list[str], between: list[str]) -> tuple[Blanked, int]:
 
 def _seed(text: str) -> int | None:
     try:
-        return int(text) if text.strip() else None
-    except ValueError:
-        raise HybridError("The seed in Settings must be a whole number, or empty for a new draw each time.") from None
+        return visitors_seed(int(text)) if text.strip() else None
+    except (ValueError, HybridError):
+        raise HybridError("The seed in Settings must be a whole number from 0 up, or empty for new draws.") from None

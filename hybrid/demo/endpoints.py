@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 
 import gradio as gr
 
+from hybrid.api import Model
 from hybrid.decoding.settings import check_range
 from hybrid.demo import draft
 from hybrid.demo.jobs import JobQueue, Pending
 from hybrid.demo.score import scored
 from hybrid.errors import HybridError
 from hybrid.hosting import limits
+from hybrid.hosting.seeds import visitors_seed
 from hybrid.hosting.shelf import Shelf
 
 T = TypeVar("T")
@@ -26,41 +28,51 @@ def add_endpoints(shelf: Shelf, jobs: JobQueue) -> None:
     with the page's requests, and so Gradio starts them all at once.
     """
 
-    async def fill(text: str, model: str, top: int, max_tokens: int | None = None) -> list[dict[str, Any]]:
+    def chosen(name: str) -> Model:
+        """By default the first. No argument lists the names, since Gradio would put them in the login page's source."""
+        return shelf[str(name) if name else shelf.names[0]]
+
+    async def fill(text: str, model: str = "", top: int = 1, max_tokens: int | None = None) -> list[dict[str, Any]]:
         """The best fills of the text's blanks, best first, each with its text, blanks, logprob and score."""
 
         def work() -> Generator[dict[str, Any], None, None]:
             _check_count("top", top or 0, limits.CHOICES)
             _check_count("max_tokens", max_tokens, limits.FILL_TOKENS)
-            yield from map(asdict, draft.search(shelf[model], *draft.parse(text), top, max_tokens=max_tokens))
+            yield from map(asdict, draft.search(chosen(model), *draft.parse(text), top, max_tokens=max_tokens))
 
         return [each async for each in _results(jobs, work())]
 
     async def generate(
-        text: str, model: str, max_tokens: int | None = None, temperature: float | None = None, seed: int | None = None
+        text: str,
+        model: str = "",
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
     ) -> AsyncIterator[str]:
         """The new text only. It is streamed: each output holds all that has been written so far."""
 
         def work() -> Generator[str, None, None]:
             _check_count("max_tokens", max_tokens, limits.NEW_TOKENS)
-            pieces = shelf[model].stream(text, max_tokens=max_tokens, temperature=temperature, seed=seed)
+            pieces = chosen(model).stream(
+                text, max_tokens=max_tokens, temperature=temperature, seed=visitors_seed(seed)
+            )
             yield from accumulate(pieces, initial="")
 
         async for written in _results(jobs, work()):
             yield written
 
-    async def score(text: str, model: str) -> dict[str, Any]:
+    async def score(text: str, model: str = "") -> dict[str, Any]:
         """The encoder's pseudo-log-likelihood in nats, and each word's share of it with what was expected there."""
 
         def work() -> Generator[dict[str, Any], None, None]:
-            result = scored(shelf[model], text)
+            result = scored(chosen(model), text)
             yield {"logprob": result.logprob, "words": [asdict(word) for word in result.words]}
 
         [result] = [each async for each in _results(jobs, work())]
         return result
 
     def publish(handler: Callable[..., Any], example: str, limit: int, settings: list[gr.Number], output: Any) -> None:
-        inputs = [_text_argument(example), gr.Dropdown(shelf.names, label="model", allow_custom_value=True), *settings]
+        inputs = [_text_argument("text", example), _text_argument("model", "", default=""), *settings]
         options: dict[str, Any] = {"validator": _validator(limit), "concurrency_limit": None}
         gr.Button().click(handler, inputs, output, api_name=handler.__name__, **options)
 
@@ -75,9 +87,9 @@ def add_endpoints(shelf: Shelf, jobs: JobQueue) -> None:
         publish(score, "The capital of France is Rome.", limits.SHORT_TEXT, [], gr.JSON(label="score"))
 
 
-def _text_argument(example: str) -> gr.Textbox:
+def _text_argument(name: str, example: str, default: str | None = None) -> gr.Textbox:
     """A Textbox would give the API page "Hello!!" as its example, and turn a list into its repr."""
-    box = gr.Textbox(label="text")
+    box = gr.Textbox(default, label=name)
     vars(box).update(example_payload=lambda: example, preprocess=lambda payload: payload)
     return box
 

@@ -18,7 +18,7 @@ from hybrid.inference.generating import Completion
 from hybrid.serve import operations
 from hybrid.serve.batching import Job, Piece
 from hybrid.serve.infilling import Infill
-from hybrid.serve.plain_routes import Count, Sampling
+from hybrid.serve.plain_routes import Count, Sampling, check_samples_differ
 from hybrid.serve.refusals import Refusal, as_refusal
 from hybrid.serve.service import Body, Service, checked
 
@@ -144,6 +144,8 @@ def _job(service: Service, body: Completing) -> Job:
     if not body.suffix:
         prompts = checked(body.prompt, "prompt", results_each=count)
         settings = {"max_tokens": MAX_TOKENS} | body.settings(*_not_sampling(), "seed")
+        if body.temperature is None:  # OpenAI's default samples, and this model's may not
+            check_samples_differ(model, settings, count, "n")
         return Job(operations.Generate(model, settings), operations.draws(prompts, count, body.seed), bool(body.stream))
 
     _refuse_unsupported(body, UNSUPPORTED_WITH_SUFFIX, " with a suffix")

@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from hybrid.api import Model
 from hybrid.hosting import limits
+from hybrid.hosting.seeds import visitors_seed
 from hybrid.inference.generating import decoding
 from hybrid.records import fill_record, score_record
 from hybrid.serve import operations
@@ -19,6 +21,7 @@ from hybrid.text.lengths import asked_lengths
 Count = Annotated[int, Field(ge=1, le=limits.CHOICES)]
 FillTokens = Annotated[int, Field(ge=1, le=limits.FILL_TOKENS)]
 NewTokens = Annotated[int, Field(ge=1, le=limits.NEW_TOKENS)]
+Seed = Annotated[int, Field(ge=-1), AfterValidator(visitors_seed)]
 Short = Annotated[str, Field(max_length=200)]
 Shorts = Annotated[list[Short], Field(max_length=limits.CHOICES)]
 
@@ -37,7 +40,7 @@ class Filling(Texts):
     choices: Shorts | list[Shorts | None] | None = None
     rescore: bool | None = None
     temperature: float | None = None
-    seed: int | None = None
+    seed: Seed | None = None
 
 
 class Sampling(Body):
@@ -49,7 +52,7 @@ class Sampling(Body):
     repetition_penalty: float | None = None
     no_repeat_ngram: int | None = None
     stop: Short | Shorts | None = None
-    seed: int | None = None
+    seed: Seed | None = None
 
 
 class Generating(Texts, Sampling):
@@ -94,8 +97,7 @@ def plain_routes(service: Service) -> APIRouter:
         """What the model writes after each text, or in answer to it."""
         model, count = service.model(body.model), body.samples or 1
         texts, settings = checked(body.text, "text", results_each=count), body.settings("text", "seed", "samples")
-        if count > 1 and not decoding(model.bundle, settings).temperature:
-            raise Refusal("With no temperature every sample would be the same. Give one above 0.", param="samples")
+        check_samples_differ(model, settings, count, "samples")
         inputs = operations.draws(texts, count, body.seed)
         written = [each.text for each in await service.results(request, operations.Generate(model, settings), inputs)]
         if body.samples is None:
@@ -136,6 +138,11 @@ def plain_routes(service: Service) -> APIRouter:
         return _answer(body, texts, await service.results(request, operation, inputs))
 
     return router
+
+
+def check_samples_differ(model: Model, settings: dict[str, Any], count: int, param: str) -> None:
+    if count > 1 and not decoding(model.bundle, settings).temperature:
+        raise Refusal("With no temperature every sample would be the same. Give one above 0.", param=param)
 
 
 def _check_blanks(text: Blanked, body: Filling) -> None:

@@ -1,12 +1,24 @@
 """The syntax of blanks in a user's text."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import regex
+
 from hybrid.errors import HybridError
 
-BLANK = re.compile(r"_{3,}|\[MASK\]|<mask>|<extra_id_\d+>")
+# Markdown's ___emphasis___ is text: one run of underscores opens a word, and a later one in its paragraph closes one.
+# In a script with no spaces every blank touches words, so there they stay blanks.
+# The demo's editor runs BLANK's pattern too, so it keeps to what JavaScript has.
+_LETTER = r"[\p{L}\p{N}\p{M}]"
+_SPACED = rf"(?:(?![\p{{Script=Han}}\p{{Script=Hiragana}}\p{{Script=Katakana}}\p{{Script=Thai}}]){_LETTER})"
+_RUN = r"(?<!_)_{3,}(?!_)"
+_OPENS = rf"""(?<!{_LETTER}){_RUN}(?=["“‘]?{_SPACED})"""
+_CLOSES = rf"""(?=_)(?<={_SPACED}[.,:;!?%"'”’)]{{0,3}}){_RUN}(?!{_LETTER})"""
+_INSIDE = rf"(?:(?!{_OPENS}|{_CLOSES}|\n\s*\n)[\s\S])+"
+_UNDERSCORES = rf"(?=_)(?!{_OPENS}{_INSIDE}{_CLOSES})(?!(?={_CLOSES})(?<={_OPENS}{_INSIDE})){_RUN}"
+
+BLANK = regex.compile(rf"{_UNDERSCORES}|\[MASK\]|<mask>|<extra_id_\d+>")
 MAX_BLANKS = 100
 
 
@@ -23,7 +35,8 @@ class Blanked:
             raise HybridError(f"blank={marker!r} can't mark a blank. Give the text that stands for one, such as '<?>'.")
         blanked = cls(tuple(text.split(marker) if marker else BLANK.split(text)))
         if not blanked.count:
-            raise HybridError(f"The text has no blank. Put {marker or '___'} where words should go.")
+            cure = f"Put {marker or '___'} where words should go."
+            raise HybridError(f"The text has no blank. {cure}{'' if marker else emphasis_hint(text)}")
         if blanked.count > MAX_BLANKS:
             raise HybridError(f"The text has {blanked.count} blanks, and the limit is {MAX_BLANKS}. Fill it in parts.")
         return blanked
@@ -39,3 +52,9 @@ class Blanked:
         """The text with blank `at` left open, and `fills` in the others."""
         before, after = Blanked(self.pieces[: at + 1]), Blanked(self.pieces[at + 1 :])
         return Blanked((before.join(fills[:at]), after.join(fills[at + 1 :])))
+
+
+def emphasis_hint(text: str) -> str:
+    """For the refusal of a text with no blank, whose underscores may have been meant as some."""
+    hint = " Underscores round words, as in ___this___, are emphasis. To have blanks there, write [MASK]."
+    return hint if "___" in text else ""

@@ -259,6 +259,12 @@ class Editor:
     def press(self, name, within=None):
         self.button(name, within).click()
 
+    def log_in(self, user):
+        self.page.get_by_label("username").fill(user)
+        self.page.get_by_label("password").fill("secret")
+        self.page.get_by_role("button", name="Login").click()
+        self.area.wait_for()
+
     def settle(self):
         self.page.locator(".hy-editor[aria-busy=false]").wait_for()
 

@@ -88,6 +88,28 @@ def test_continue_writes_what_the_model_does_with_the_settings(editor, model):
     assert editor.text == "A class is" + written and "".join(editor.marks("written")) == written.replace("\n", "")
 
 
+def test_emphasis_stays_text_even_round_a_fill(editor):
+    editor.write("This is ___very important___: call {us|me}.")
+    assert editor.marks("open") == ["{us|me}"]
+    editor.select(len("This is ___ve"))
+    editor.run("Alternatives")
+    editor.run("Fill blanks")
+    assert editor.marks("kept") == ["very"] and re.fullmatch(
+        r"This is ___very important___: call (us|me)\.", editor.text
+    )
+
+
+def test_only_the_blanks_that_were_asked_for_are_filled(editor):
+    form = "Name: ______ Town: ___\nA class is"
+    with editor.settings(seed="7", max_tokens="5"):
+        editor.run("Continue", form)
+    assert editor.text.startswith(form) and editor.marks("written")
+    editor.run("Word", within=editor.cards.nth(1))
+    assert editor.marks("open") == ["______"] and editor.text.startswith(
+        f"Name: ______ Town: {editor.marks('fill')[0]}\n"
+    )
+
+
 def test_continue_in_mid_text_leads_into_what_follows(editor, gate):
     editor.write("A class is made when it runs.")
     editor.select(len("A cla"))
@@ -395,17 +417,11 @@ def test_a_login_a_first_download_and_a_restart(visit, editor_of, serving, slow_
     """They share a test because each needs a server and a page of its own."""
     login = {"logins": [("ada", "secret")]}
 
-    def log_in(page):
-        page.get_by_label("username").fill("ada")
-        page.get_by_label("password").fill("secret")
-        page.get_by_role("button", name="Login").click()
-        editor_of(page).area.wait_for()
-
     with ExitStack() as first_run, ExitStack() as visiting:
         site = first_run.enter_context(serving(slow_download.shelf, **login))
         assert slow_download.begun.wait(120), "the model starts loading before anyone visits"
         editor = editor_of(visiting.enter_context(visit(site.url, ready="input[type=password]")))
-        log_in(editor.page)
+        editor.log_in("ada")
         editor.write("My {own|first} words.")
         expect(editor.status).to_contain_text("2 of 5 MB")
         slow_download.outcomes.put("broke off")
@@ -421,5 +437,5 @@ def test_a_login_a_first_download_and_a_restart(visit, editor_of, serving, slow_
             editor.run("Fill blanks")
             expect(editor.status).to_contain_text("no longer logged in")
             editor.page.reload()
-            log_in(editor.page)
+            editor.log_in("ada")
             assert editor.text == f"My {fill} words."

@@ -242,3 +242,23 @@ def test_a_released_demos_draft_opens_whole(visit, site, editor_of, file):
         assert (editor.text, list(editor.selection)) == (draft["text"], draft["selection"])
         assert {kind: editor.marks(kind) for kind in draft["marks"]} == draft["marks"]
         assert texts(editor) == draft["versions"]
+
+
+@pytest.mark.slow
+def test_each_login_has_its_own_draft_and_the_first_gets_a_released_one(visit, serving, site, editor_of):
+    draft = json.loads((RELEASED / "0.1.0/draft.json").read_bytes())
+    with (
+        serving(site.shelf, logins=[("ada", "secret"), ("bo", "secret")]) as shared,
+        visit(shared.url, "input[type=password]", {"hybrid-draft": draft["stored"]}) as page,
+    ):
+        editor, scored = editor_of(page), page.locator("#hy-score-text")
+        editor.log_in("ada")
+        assert texts(editor) == draft["versions"]
+        scored.evaluate("box => { box.value = 'Private.'; box.dispatchEvent(new Event('input', {bubbles: true})) }")
+        page.get_by_text("Log out ada").click()
+        editor.log_in("bo")
+        assert not set(texts(editor)) & set(draft["versions"]) and scored.input_value() != "Private."
+        editor.write("Another's.")
+        page.get_by_text("Log out bo").click()
+        editor.log_in("ada")
+        assert texts(editor) == draft["versions"]

@@ -1,6 +1,7 @@
 """The endpoints, what the server refuses, and how it holds up under load."""
 
 import gc
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -85,6 +86,7 @@ def test_settings_reach_the_chosen_model(client, site):
     ("text", "settings", "message"),
     [
         ("No blank.", {}, "has no blank"),
+        ("It is ___very important___.", {}, "are emphasis"),
         ("A {<b>|}", {}, "{<b>|} has an empty choice"),
         (" ", {}, "is empty"),
         (None, {}, "Expected a text"),
@@ -98,6 +100,16 @@ def test_mistakes_are_explained(client, text, settings, message):
     with pytest.raises((AppError, ValidationError)) as raised:
         client.predict(text, **settings, api_name="/fill")
     assert message in str(raised.value)
+
+
+def test_a_seed_of_minus_one_draws_afresh(client, web, pairing):
+    drawing = {"max_tokens": 12, "temperature": 5}
+    assert len({client.predict("It is", **drawing, seed=-1, api_name="/generate") for _ in range(2)}) == 2
+    writing = {"model": pairing, "before": "It is", "after": "", "answer": False, **drawing}
+    first, second, refused = (
+        web.post("hybrid/write", json=writing | {"seed": seed}).text for seed in ("-1", "-1", "-2")
+    )
+    assert re.findall('"written": .*', first) != re.findall('"written": .*', second) and "from 0 up" in refused
 
 
 def test_a_visitor_cannot_name_a_model(client, tiny):
@@ -196,7 +208,7 @@ def test_it_listens_on_ipv6(serving, site):
 def test_a_login_is_asked_for_and_a_taken_port_is_explained(serving, pairing):
     with serving(Shelf([pairing], ""), logins=[("ada", "se:cret")]) as site:
         refused = httpx.post(f"{site.url}gradio_api/call/fill", json={"data": ["It is ___."]}, **PATIENT)
-        assert refused.status_code == 401
+        assert refused.status_code == 401 and pairing not in httpx.get(site.url, **PATIENT).text
         assert httpx.post(f"{site.url}hybrid/load", json={"model": pairing}, **PATIENT).status_code == 401
         with connect(site, auth=("ada", "se:cret")) as client:
             assert client.predict("It is ___.", api_name="/fill")

@@ -56,6 +56,7 @@ def test_each_route_gives_the_models_own_answer_for_one_text_or_a_list(post, pai
         ("/generate", {"text": "A", "max_tokens": 301}, 400, "max_tokens", "less than or equal to 300"),
         ("/generate", {"text": "A", "top_p": 2}, 400, None, "top_p is 2"),
         ("/generate", {"text": "A", "samples": 2, "temperature": 0}, 400, "samples", "would be the same"),
+        ("/generate", {"text": "A", "seed": -2}, 400, "seed", "greater than or equal to -1"),
         ("/embed", {"text": "a" * 4001}, 400, "text", "limit here is 4,000"),
         ("/embed", {"text": ["a"] * 65}, 400, "text", "1 to 64"),
         ("/embed", {"text": []}, 400, "text", "1 to 64"),
@@ -82,6 +83,21 @@ def test_a_broken_body_is_the_clients_fault(served, content):
 def test_a_chunked_body_is_held_to_the_limit_too(served):
     chunks = (b" " * 100_000 for _ in range(11))
     assert served.http.post("/embed", content=chunks, headers={"Content-Type": "application/json"}).status_code == 413
+
+
+def test_emphasis_stays_text(post):
+    [fill] = post("/fill", text="This is ___very important___: call ___.", max_tokens=2)["fills"]
+    assert fill["text"] == f"This is ___very important___: call {fill['blanks'][0]}."
+
+
+def test_a_seed_of_minus_one_draws_afresh(post, served):
+    drawing = {"seed": -1, "temperature": 5, "max_tokens": 8, "min_tokens": 8}
+    texts = [text for _ in range(2) for text in post("/generate", text="A", samples=3, **drawing)["texts"]]
+    texts += [each["text"] for _ in range(2) for each in post("/v1/completions", prompt="A", n=3, **drawing)["choices"]]
+    texts += [post("/fill", text="A ___.", **drawing)["fills"][0]["text"] for _ in range(2)]
+    assert len(set(texts)) == 14
+    greedy = served.http.post("/v1/completions", json={"prompt": "A", "n": 3, "model": served.names.gpt2})
+    assert "would be the same" in greedy.json()["error"]["message"]
 
 
 def test_no_text_is_cut_unasked(served):

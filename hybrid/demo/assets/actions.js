@@ -5,6 +5,8 @@ import { Problem } from "./job.js";
 import { marksField, setMarks } from "./marks.js";
 import { wordCharacter } from "./writer.js";
 
+const NO_BLANK = "The text has no blank. Put ___ where words should go, or {this|that} to rank choices.";
+const EMPHASIS = "Underscores round words are emphasis. To have blanks there, write [MASK].";
 const LONGEST_SELECTION = 30; // words; about the most that a fill can be
 const SENTENCE_END = /[.!?]["'”’)]*\s|\n/;
 const PARAGRAPH_END = /\n/;
@@ -101,11 +103,12 @@ export const ACTIONS = {
     });
   },
 
-  // Open blanks beside it are filled with it, or the model would read their markers as text.
+  // Open blanks beside it are searched with it, or the model would read their markers as text. They stay open.
   length(editor, { blank, value }) {
     editor.withModel((writer) => {
-      const blanks = beside(editor, [blank], PARAGRAPH_END, ({ kind, from }) => kind === "open" || from === blank.from);
-      return writer.fill(blanks.map((each) => (each.from === blank.from ? { ...each, marker: value } : each)));
+      const isThis = ({ from }) => from === blank.from;
+      const blanks = beside(editor, [blank], PARAGRAPH_END, (each) => each.kind === "open" || isThis(each));
+      return writer.fill(blanks.map((each) => (isThis(each) ? { ...each, marker: value } : each)), isThis);
     });
   },
 
@@ -134,7 +137,7 @@ function fillBlanks(writer) {
   const open = editor.blanks.filter(({ kind }) => kind === "open");
   const around = open.length ? open : editor.shownBlanks;
   const blanks = beside(editor, around, SENTENCE_END, ({ kind }) => kind !== "kept");
-  if (!blanks.length) throw new Problem("The text has no blank. Put ___ where words should go, or {this|that} to rank choices.");
+  if (!blanks.length) throw new Problem(writer.state.doc.toString().includes("___") ? `${NO_BLANK} ${EMPHASIS}` : NO_BLANK);
   return writer.fill(blanks.length > editor.limits.blanks && open.length ? open : blanks);
 }
 
@@ -155,7 +158,7 @@ function selectedBlank(writer) {
   const existing = editor.blanks.find(covers);
   if (existing) return existing;
 
-  const { from, to } = (main.empty && state.wordAt(main.head)) || selected;
+  const { from, to } = withoutUnderscores(state, (main.empty && state.wordAt(main.head)) || selected);
   const text = state.sliceDoc(from, to);
   const words = text.split(/\s+/).length;
   if (!text) throw new Problem("Select the words that you want alternatives for, or put the caret in one.");
@@ -165,6 +168,12 @@ function selectedBlank(writer) {
   const isSentence = words > 8 || (words > 3 && /[.!?]["'”’)]?$/.test(text));
   const marker = words === 1 ? "___(word)" : isSentence ? "___(sentence)" : "___(phrase)";
   return writer.place({ from, to, marker, original: text }, text, { kind: "kept" });
+}
+
+// CodeMirror counts the underscores of emphasis as part of a word.
+function withoutUnderscores(state, { from, to }) {
+  const [, opening, words] = state.sliceDoc(from, to).match(/^(_*)(.*?)_*$/s);
+  return { from: from + opening.length, to: from + opening.length + words.length };
 }
 
 function trimmed(state, { from, to }) {

@@ -31,13 +31,14 @@ const number = (count) => count.toLocaleString("en");
 
 export class Editor {
   #lists = new Map(); // for a fill's id, its alternatives and the inputs that they came from
-  #storage = new DraftStorage();
+  #storage;
   #saved = "all";
   writer = null; // of the latest action
 
-  constructor(panel, model) {
+  constructor(panel, model, user) {
     Object.assign(this, { panel, model, limits: JSON.parse(panel.dataset.settings) });
-    this.pattern = new RegExp(this.limits.marker, "g");
+    this.#storage = new DraftStorage(user);
+    this.pattern = new RegExp(this.limits.marker, "gu");
     this.job = new Job(() => this.draw());
     this.loading = new Job(() => this.draw()); // follows the model's load, which typing doesn't interrupt
     this.extensions = this.#extensions();

@@ -14,6 +14,11 @@ export const session = {
       sessionStorage.setItem(`hybrid-${key}`, JSON.stringify(value));
     } catch {}
   },
+  clear() {
+    try {
+      sessionStorage.clear();
+    } catch {}
+  },
 };
 
 // Unlike FormData, this has the disabled controls too.

@@ -48,12 +48,12 @@ export function withMark(marks, mark) {
 export function blanksOf(state, pattern) {
   const [text, marks] = [state.doc.toString(), state.field(marksField)];
   const blanks = marks.filter((mark) => mark.marker);
-  let start = 0;
-  for (const mark of [...marks, { from: text.length }]) {
-    for (const { 0: marker, index } of text.slice(start, mark.from).matchAll(pattern)) {
-      blanks.push({ from: start + index, to: start + index + marker.length, kind: "open", marker });
-    }
-    start = mark.to;
+  // The whole text is searched, since emphasis may have a mark inside it. What is marked is never part of a marker.
+  let searched = "";
+  for (const { from, to } of marks) searched += text.slice(searched.length, from) + text.slice(from, to).replace(/[_{|}]/g, "x");
+  for (const { 0: marker, index: from } of (searched + text.slice(searched.length)).matchAll(pattern)) {
+    const to = from + marker.length;
+    if (marks.every((mark) => mark.to <= from || mark.from >= to)) blanks.push({ from, to, kind: "open", marker });
   }
   return blanks.sort(byPlace).map((blank) => ({ ...blank, text: text.slice(blank.from, blank.to) }));
 }

@@ -5,12 +5,22 @@ import { remember, session } from "./forms.js";
 import { startPanels } from "./panels.js";
 
 export function start(root) {
+  const { username } = window.gradio_config;
+  if (username) offerLogout(root.querySelector(".hy-logout"), username);
   root.querySelectorAll("form").forEach(remember);
   const model = root.querySelector("#hy-model-name");
-  const editor = new Editor(root.querySelector("#editor"), model);
+  const editor = new Editor(root.querySelector("#editor"), model, username);
   startPanels(root, model);
   startTabs([...root.querySelectorAll("[role=tab]")]);
   if (matchMedia("(pointer: fine)").matches) editor.view.focus(); // on a phone, that would raise the keyboard
+}
+
+// What the last user typed in this tab's forms is not for the next.
+function offerLogout(link, username) {
+  if (session.get("user") !== username) session.clear();
+  session.set("user", username);
+  const href = `${window.gradio_config.root}/logout?all_session=false`;
+  Object.assign(link, { href, hidden: false, textContent: `Log out ${username}`, onclick: session.clear });
 }
 
 // A tab's panel gets a "shown" event each time that it is chosen.

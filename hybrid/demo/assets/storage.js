@@ -8,15 +8,32 @@ const KEY = "hybrid-draft";
 const FIELDS = { marks: marksField, history: historyField };
 
 export class DraftStorage {
+  #key;
   #known = null; // what this page last read or wrote
   #page = Math.random().toString(36).slice(2, 10);
   #changes = {}; // for each page that has changed the draft, how many of its changes this one holds
   #deletions = 0;
 
+  // With a login, each user has a draft of their own.
+  constructor(user) {
+    this.#key = user ? `${KEY}:${user}` : KEY;
+    if (user && read(this.#key) === null) this.#claimOwnerless();
+  }
+
+  // Release 0.1.0 stored one draft for all users, with no count of `changes`. The first to log in gets it.
+  #claimOwnerless() {
+    try {
+      const stored = read(KEY);
+      if (stored === null || JSON.parse(stored).changes) return;
+      localStorage.setItem(this.#key, stored);
+      localStorage.removeItem(KEY);
+    } catch {} // it then stays where it is
+  }
+
   // Null if nothing new is stored. Otherwise its `state`, and whether that `supersedes` this page's: it does unless it
   // was saved in ignorance of a change here. If the rest is unreadable, the text alone is taken.
   load(extensions) {
-    const stored = read();
+    const stored = read(this.#key);
     if (stored === null || stored === this.#known) return null;
     this.#known = stored;
     let saved = { doc: stored };
@@ -59,7 +76,7 @@ export class DraftStorage {
   #write(draft) {
     const stored = JSON.stringify(draft);
     try {
-      localStorage.setItem(KEY, stored);
+      localStorage.setItem(this.#key, stored);
     } catch {
       return false;
     }
@@ -68,9 +85,9 @@ export class DraftStorage {
   }
 }
 
-function read() {
+function read(key) {
   try {
-    return localStorage.getItem(KEY);
+    return localStorage.getItem(key);
   } catch {
     return null;
   }

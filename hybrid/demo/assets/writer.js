@@ -54,13 +54,14 @@ export class Writer {
     return starts.map((start, index) => this.state.sliceDoc(start, blanks[index]?.from));
   }
 
-  async fill(blanks) {
+  // They are searched jointly, and those that are `wanted` are put in the text.
+  async fill(blanks, wanted = () => true) {
     if (!blanks.length) return;
     const inputs = { pieces: this.pieces(blanks), markers: blanks.map((blank) => blank.marker) };
     let shift = 0; // how far the fills so far have moved the blanks after them
     await this.ask("fill", inputs, ({ index, fill }) => {
-      if (fill === undefined) return;
       const blank = blanks[index];
+      if (fill === undefined || !wanted(blank)) return;
       shift = this.place({ ...blank, from: blank.from + shift, to: blank.to + shift }, fill).to - blank.to;
     });
   }
@@ -85,15 +86,9 @@ export class Writer {
     });
   }
 
-  // Blanks that the model would read are filled first. It never starts inside a word or a blank.
+  // It never starts inside a word or a blank.
   async write() {
     const { editor } = this;
-    const near = ({ from, to }) => {
-      const caret = this.state.selection.main.to;
-      return to > caret - 2 * editor.limits.window && from < caret + editor.limits.window;
-    };
-    await this.fill(editor.blanks.filter((blank) => blank.kind === "open" && near(blank)));
-
     const [text, caret] = [this.state.doc.toString(), this.state.selection.main.to];
     const inside = editor.blanks.find(({ from, to }) => from < caret && caret < to);
     let at = inside?.to ?? caret;
