@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -146,7 +147,7 @@ def slow_download(pairing, tmp_path, monkeypatch):
         download.begun.set()
         if failure := download.outcomes.get(timeout=PATIENCE):
             raise OSError(failure)
-        return pairing
+        return Path(pairing)
 
     monkeypatch.setattr(shelf.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(hub, "_listing", lambda *_: ("a" * 40, {"config.json": 0, "model.safetensors": 5_000_000}))
