@@ -4,6 +4,7 @@ Letters and digits in a row are a word, with their vowel signs and other marks. 
 hiragana, Thai and the other scripts that leave no spaces would need a dictionary, so there each character is a word.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -16,6 +17,7 @@ _PUNCTUATION = r"[^\p{L}\p{N}]*"
 
 SEGMENT = regex.compile(rf"(?V1)(?P<word>(?:{_LETTER}{_MARKS})+|{_UNSPACED})|\s|\X")
 UNSPACED = regex.compile(rf"(?V1){_UNSPACED}")
+GRAPHEME = regex.compile(r"\X")
 # Within a text that has no spaces: a word of such a script with the punctuation around it, or all else up to one.
 SPACED_WORD = regex.compile(rf"(?V1){_PUNCTUATION}(?:{_UNSPACED}){_PUNCTUATION}|(?:(?!{_UNSPACED}).)+")
 
@@ -41,6 +43,21 @@ def spaced_words(text: str) -> list[str]:
 
 def starts_unspaced_word(text: str) -> bool:
     return bool(UNSPACED.match(text))
+
+
+def with_marks(text: str, offsets: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Tokens' offsets, each reaching to the end of its last character's accents unless the next token holds them.
+
+    A tokenizer that composes or strips accents leaves those of a decomposed (NFD) text out of every token's offsets.
+    """
+    if text.isascii() or not offsets:
+        return list(offsets)
+    ends = [found.end() for found in GRAPHEME.finditer(text)]
+    following = [*(start for start, _ in offsets[1:]), len(text)]
+    return [
+        (start, max(end, min(ends[bisect_left(ends, end)], next_start)) if end else 0)
+        for (start, end), next_start in zip(offsets, following, strict=True)
+    ]
 
 
 def at_boundaries(pieces: Sequence[str]) -> list[bool]:

@@ -16,7 +16,7 @@ import numpy as np
 import tokenizers
 
 from hybrid.errors import HybridError
-from hybrid.text.segmentation import at_boundaries
+from hybrid.text.segmentation import at_boundaries, with_marks
 
 SENTINEL = "<extra_id_{}>"
 # Letters too rare to merge with what follows. One stands before a piece so that the piece isn't read as a text's start.
@@ -167,16 +167,8 @@ class Tokenizer:
 
     def spellings(self, text: str) -> list[str]:
         """Each token's part of the text, with the space before it. They join into the text, which decoding may not."""
-        offsets = self.backend.encode(text, add_special_tokens=False).offsets
-        # A normaliser may compose an accent with its letter, or drop it. No token then covers it.
-        covered = {at for start, end in offsets for at in range(start, end)}
-
-        def with_accents(end: int) -> int:
-            while end < len(text) and end not in covered and not text[end].isspace():
-                end += 1
-            return end
-
-        ends = [with_accents(end) for end in accumulate((end for _, end in offsets), max)]
+        offsets = with_marks(text, self.backend.encode(text, add_special_tokens=False).offsets)
+        ends = list(accumulate((end for _, end in offsets), max))
         return [text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)])] if ends else []
 
     def unknown_characters(self, text: str) -> list[str]:
