@@ -1,4 +1,4 @@
-"""Open a file or a pipe as text, in whichever of the usual encodings it was saved."""
+"""Open a file or a pipe as text, in the encoding that chardet finds."""
 
 import io
 import logging
@@ -11,7 +11,6 @@ from typing import Any, TextIO, cast
 from hybrid.errors import HybridError
 from hybrid.flags import setting
 
-ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 COMPRESSED = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "Zstandard"}
 ARCHIVES = (".zip", ".7z", ".rar", ".lz4", ".br", ".tgz", ".tar", *(f".tar{suffix}" for suffix in COMPRESSED))
 SAMPLE_BYTES = 16 << 20
@@ -76,14 +75,39 @@ def unfenced(text: str) -> str:
 def _detect(sample: bytes, name: str) -> str:
     import chardet
 
-    encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=SAMPLE_BYTES)["encoding"]
+    encoding = chardet.detect(_evidence(sample), max_bytes=SAMPLE_BYTES)["encoding"]
     if encoding is None:
         raise HybridError(
-            f"{name} doesn't look like text in UTF-8, UTF-16 or Windows-1252. If it is text, give "
-            f"{setting('encoding')}. Save a spreadsheet as CSV, and a document as plain text."
+            f"{name} doesn't look like text. If it is text, give {setting('encoding')}. Save a spreadsheet as CSV, "
+            "and a document as plain text."
         )
-    if encoding == "Windows-1252":  # nearly any bytes decode as this, so a wrong guess would go unseen
-        logging.getLogger(__name__).warning(
-            "Reading %s as Windows-1252. If it isn't, give %s.", name, setting("encoding")
+    if encoding == "ascii":
+        return "utf-8"  # which it may turn out to be further on
+    if not encoding.lower().startswith("utf"):
+        _refuse_damaged_utf8(sample, name, encoding)
+        logging.getLogger(__name__).info("Reading %s as %s.", name, encoding)
+    return encoding
+
+
+def _evidence(sample: bytes) -> bytes:
+    """The sample without what misleads chardet.
+
+    It scores only the first 16 KB, so a long start of plain ASCII is left out. It takes colour codes for binary data,
+    and a lone CR for a sign of Mac Roman.
+    """
+    first = None if sample.isascii() else re.search(rb"[\x80-\xff]", sample)
+    start = max(0, first.start() - 64) // 4 * 4 if first else 0  # the units of UTF-16 and UTF-32 stay whole
+    return sample[start:].replace(b"\x1b[", b"").replace(b"\r", b"\n")
+
+
+def _refuse_damaged_utf8(sample: bytes, name: str, detected: str) -> None:
+    """One stray byte makes chardet rule UTF-8 out, and any other encoding would garble all the rest."""
+    text = sample.decode("utf-8", "surrogateescape")
+    whole = len(sample.decode("utf-8", "ignore"))
+    stray, beyond_ascii = len(text) - whole, whole - len(text.encode("ascii", "ignore"))
+    if beyond_ascii >= stray and (first := re.search("[\udc80-\udcff]", text)):
+        line = text.count("\n", 0, first.start()) + 1
+        raise HybridError(
+            f"{name} is UTF-8, but for a stray byte in line {line:,} ({stray:,} in all). Mend it or, if all of it is "
+            f"in another encoding, name that, as in {setting('encoding', detected)}."
         )
-    return "utf-8" if encoding == "ascii" else encoding  # ASCII so far may still be UTF-8 further on

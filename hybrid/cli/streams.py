@@ -122,5 +122,5 @@ class Notices(logging.Handler):
         message = self.format(record)
         if message not in self.warned:
             tqdm.write(printable(message), sys.stderr)
-        if record.levelno >= logging.WARNING:
+        if record.levelno >= logging.WARNING or record.name.startswith(("hybrid.charset", "hybrid.text.")):
             self.warned.add(message)

@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import logging
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,19 +11,20 @@ from typing import Any, Literal, TextIO
 from hybrid.charset import open_text
 from hybrid.errors import HybridError
 from hybrid.flags import setting
-from hybrid.text import misreading
 from hybrid.text.frames import is_frame, rows_of
-from hybrid.text.json_files import OBJECT, json_rows, start_of, whole_json
+from hybrid.text.json_files import OBJECT, is_object, json_rows, start_of, whole_json
 from hybrid.text.paths import corpus_files, format_of, one_file
 from hybrid.text.row_text import RowText
 from hybrid.text.tables import LONGEST_LINE, Broken, MissingColumnError, Rows, arrow_rows, csv_rows, lines, plain
+from hybrid.text.wrapping import SAMPLE, is_wrapped, unwrapped
 
 Corpus = str | Path | Iterable[Any]
-Unit = Literal["line", "paragraph", "file"]
+Unit = Literal["auto", "line", "paragraph", "file"]
 OnBroken = Callable[[str], None] | None
 Placed = Iterator[tuple[str, str]]  # each text after its place, as in "notes.txt, line 7"
 
 TEXT_COLUMNS = ("text", "content", "body", "document", "passage", "paragraph", "sentence")
+LOOKAHEAD = 1000  # records of a JSON file that are searched for such a column, before another is guessed
 
 
 class Record(dict[str, Any]):
@@ -45,7 +47,7 @@ def read_texts(
     *,
     column: str | None = None,
     encoding: str | None = None,
-    unit: Unit = "line",
+    unit: Unit = "auto",
     on_broken: OnBroken = None,
 ) -> Iterator[str]:
     """Stream the texts of a corpus. An empty cell gives an empty text, so that texts stay in step with rows.
@@ -54,10 +56,11 @@ def read_texts(
         corpus: A file, folder or pattern, a list of them, a DataFrame, or an iterable of texts or records.
         column: The column that holds a table's text. By default it is one with a usual name, such as "text".
         encoding: The files' encoding. By default it is detected.
-        unit: What makes one text in a plain file: a "line", a "paragraph" or the whole "file".
+        unit: What makes one text in a plain file: a "line", a "paragraph" or the whole "file". By default it
+            is a line, or a paragraph in a file of hard-wrapped prose.
         on_broken: Takes the message about each broken row, which is then skipped. Without it, the row is an error.
     """
-    placed = placed_texts(corpus, column=column, encoding=encoding, unit=unit, on_broken=on_broken, prose=True)
+    placed = placed_texts(corpus, column=column, encoding=encoding, unit=unit, on_broken=on_broken)
     return (text for _, text in placed)
 
 
@@ -75,12 +78,11 @@ def placed_texts(
     *,
     column: str | None = None,
     encoding: str | None = None,
-    unit: Unit = "line",
+    unit: Unit | None = None,
     on_broken: OnBroken = None,
-    prose: bool = False,
     other_columns: bool = False,
 ) -> Placed:
-    """The texts of `read_texts`, each after its place. With `prose`, it warns of the first file that looks wrapped.
+    """The texts of `read_texts`, each after its place. With no `unit`, lines are never joined.
 
     With `other_columns`, a table's texts are `RowText`s.
     """
@@ -97,27 +99,47 @@ def placed_texts(
     wanted = [plain(column)] if column else TEXT_COLUMNS
     advice = f"names a column {' or '.join(map(repr, wanted))}. Name the text's column with {setting('column')}."
     for path in files:
-        format = sniffed_format(path, encoding) if column else format_of(path) or "text"
+        format = format_of(path) or "text"
+        if column or unit != "line":  # asking for lines is the way to read JSON as it stands
+            format = sniffed_format(path, encoding)
         if format != "text":
             needed = None if other_columns else wanted
             rows = _rows(path, format, encoding, needed, lambda names: any(name in names for name in wanted), advice)
-            yield from _texts(rows, column, on_broken, which, other_columns)
+            chosen, rows = _usual_column(rows, which) if format == "json" and not column else (column, rows)
+            yield from _texts(rows, chosen, on_broken, which, other_columns)
             continue
         with open_text(path, encoding) as file:
-            texts = plain_texts(file, path, unit)
-            top = list(itertools.islice(texts, misreading.SAMPLE if prose and unit == "line" else 1))
-            if top:
-                misreading.warn_if_json(top[0][1], path)
-                prose = prose and not misreading.warn_if_wrapped([text for _, text in top], path)
-            yield from itertools.chain(top, texts)
+            texts = plain_texts(file, path, unit or "line")
+            first = list(itertools.islice(texts, 1))
+            if first and unit == "auto" and not path.is_file() and is_object(first[0][1]):
+                raise HybridError(
+                    f"{path} holds JSON, which is read only from a file. Save it as one or, to read each line as it "
+                    f"stands, give {setting('unit', 'line')}."
+                )
+            yield from itertools.chain(first, texts)
 
 
 def sniffed_format(path: Path, encoding: str | None) -> str:
-    """Where columns are wanted, a file with an unknown extension may be JSON. A pipe can't be read twice, so isn't."""
-    if (format := format_of(path)) or not path.is_file():
+    """A file of any name may hold JSON. A pipe can't be read twice, so only its name counts."""
+    format = format_of(path)
+    if format not in (None, "text") or not path.is_file():
         return format or "text"
     with open_text(path, encoding) as file:
-        return "json" if OBJECT.match(start_of(file)) else "text"
+        if not OBJECT.match(start_of(file)):
+            return "text"
+        # A .txt may well open with a brace, so there it takes a whole record on the first line.
+        first = next(line for line in lines(file, path) if line.lstrip().startswith("{"))
+        return "json" if format is None or is_object(first) else "text"
+
+
+def _usual_column(rows: Rows, which: str) -> tuple[str | None, Rows]:
+    """The text column of the first record that has one by a usual name, and all the rows again."""
+    ahead = []
+    for place, row in itertools.islice(rows, LOOKAHEAD):
+        ahead.append((place, row))
+        if isinstance(row, Mapping) and any(plain(key) in TEXT_COLUMNS for key in row):
+            return _text_column(row, place, None, which), itertools.chain(ahead, rows)
+    return None, itertools.chain(ahead, rows)
 
 
 def _numbered(items: Iterable[Any], name: str) -> Rows:
@@ -201,7 +223,13 @@ def _rows(
 
 
 def plain_texts(file: TextIO, name: Path | str, unit: Unit = "line") -> Placed:
-    numbered = enumerate(lines(file, name), 1)
+    rest = lines(file, name)
+    if unit == "auto":
+        top = _first_lines(rest)
+        unit, rest = "paragraph" if is_wrapped(top) else "line", itertools.chain(top, rest)
+        if unit == "paragraph":
+            logging.getLogger(__name__).info("In files of hard-wrapped prose, each paragraph is read as one text.")
+    numbered = enumerate(rest, 1)
     if unit == "line":
         yield from ((f"{name}, line {number}", line.removesuffix("\n")) for number, line in numbered if line.strip())
         return
@@ -215,9 +243,16 @@ def plain_texts(file: TextIO, name: Path | str, unit: Unit = "line") -> Placed:
                     f"{name}, line {number} ends a {unit} of over {LONGEST_LINE:,} characters. "
                     f"Use {setting('unit', 'line')}."
                 )
-        # Within a paragraph a line end is only wrapping.
-        if text := "".join(parts).strip() if unit == "file" else " ".join(map(str.strip, parts)).strip():
+        if text := "".join(parts).strip() if unit == "file" else unwrapped(parts):
             yield f"{name}, line {number - len(parts) + 1}", text
+
+
+def _first_lines(rest: Iterator[str]) -> list[str]:
+    top, size = [], 0
+    while size < SAMPLE and (line := next(rest, None)) is not None:
+        top.append(line)
+        size += len(line)
+    return top
 
 
 def _texts(rows: Rows, column: str | None, on_broken: OnBroken, which: str, other_columns: bool = False) -> Placed:
@@ -249,11 +284,25 @@ def _text_column(record: Mapping[str, Any], place: str, earlier: str | None, whi
     if earlier and (plain(earlier) in TEXT_COLUMNS or not likely):
         return earlier
     likely = [earlier, *likely] if earlier else likely
+    if not likely and (nested := [key for key, value in record.items() if _holds_text(value)]):
+        raise HybridError(
+            f"{place} has the columns {', '.join(map(repr, record))}, and more text nested under {nested[0]!r}. "
+            f"{which} If it is the nested text, save that as records of its own."
+        )
     likely = likely or [key for key, value in record.items() if isinstance(value, str | None)]
     if len(likely) != 1:
         names = ", ".join(repr(key) for key in likely or record)
         raise HybridError(f"{place} has the columns {names}. {which}")
     return likely[0]
+
+
+def _holds_text(value: Any) -> bool:
+    """Whether it is a list or a record with a string somewhere inside."""
+    waiting = [] if isinstance(value, str) else [value]
+    while waiting and not isinstance(waiting[-1], str):
+        inner = waiting.pop()
+        waiting += inner.values() if isinstance(inner, Mapping) else inner if isinstance(inner, list | tuple) else ()
+    return bool(waiting)
 
 
 def _as_record(row: Any) -> Mapping[str, Any]:

@@ -4,7 +4,7 @@ import itertools
 import json
 import logging
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,8 +19,10 @@ _BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(strict=False)
 
+IsRecord = Callable[[Collection[str]], bool]
 
-def json_rows(file: TextIO, path: Path, is_record: Callable[[Collection[str]], bool]) -> Rows:
+
+def json_rows(file: TextIO, path: Path, is_record: IsRecord) -> Rows:
     """`is_record` says if an object with these plain keys is a row. A file's only one may wrap the rows."""
     start = start_of(file)
     if start.startswith("["):
@@ -28,10 +30,14 @@ def json_rows(file: TextIO, path: Path, is_record: Callable[[Collection[str]], b
         return
     rows = _objects(_whole(file, path), path) if SPREAD_OBJECT.match(start) else _lines(file, path)
     top = list(itertools.islice(rows, 2))
-    if len(top) == 1 and isinstance(only := top[0][1], dict) and not is_record([*map(plain, only)]):
-        yield from _wrapped(only, path) or top
+    if len(top) == 1 and isinstance(only := top[0][1], dict):
+        yield from _wrapped(only, path, is_record) or top
     else:
         yield from itertools.chain(top, rows)
+
+
+def is_object(line: str) -> bool:
+    return bool(OBJECT.match(line.lstrip())) and isinstance(_parse(line), dict)
 
 
 def start_of(file: TextIO) -> str:
@@ -70,9 +76,18 @@ def _objects(text: str, path: Path) -> Rows:
         yield f"{path}, line {line_number}", value
 
 
-def _wrapped(document: dict[str, Any], path: Path) -> list[tuple[str, Any]]:
-    """The records of {"version": "1", "data": [{…}, {…}]}; none, if it has no list of them."""
-    lists = [key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
+def _wrapped(document: dict[str, Any], path: Path, is_record: IsRecord) -> list[tuple[str, Any]]:
+    """The records of {"version": "1", "data": [{…}, {…}]}, however deep they lie. None, if it has no list of them."""
+    lists = dict(_lists_of_records([document], is_record))
+    if is_record([*map(plain, document)]):
+        if lists:
+            raise HybridError(
+                f"{path} is one JSON object, which could be a record itself, and has more under {next(iter(lists))!r}. "
+                "Save the records that you mean as a JSON array."
+            )
+        return []
+    # With no wanted column anywhere, a list of records at the top may still have one that can be guessed or named.
+    lists = lists or {key: value for key, value in document.items() if _is_list_of_objects(value)}
     if len(lists) > 1:
         raise HybridError(
             f"{path} is one JSON object, with lists of records under {' and '.join(map(repr, lists))}. "
@@ -80,9 +95,29 @@ def _wrapped(document: dict[str, Any], path: Path) -> list[tuple[str, Any]]:
         )
     if not lists:
         return []
-    [key] = lists
-    logging.getLogger(__name__).warning("%s is one JSON object. Reading the records under %r.", path, key)
-    return [(f"{path}, item {number} of {key!r}", item) for number, item in enumerate(document[key], 1)]
+    [(key, items)] = lists.items()
+    logging.getLogger(__name__).info("%s is one JSON object. Reading the records under %r.", path, key)
+    return [(f"{path}, item {number} of {key!r}", item) for number, item in enumerate(items, 1)]
+
+
+def _lists_of_records(objects: list[dict[str, Any]], is_record: IsRecord) -> Iterator[tuple[str, list[Any]]]:
+    """Each path of keys, such as "chats.list.messages", that leads to lists of records, with all their items."""
+    waiting = [("", objects)]
+    while waiting:
+        prefix, objects = waiting.pop(0)
+        values_by_key: dict[str, list[Any]] = {}
+        for key, value in (pair for each in objects for pair in each.items()):
+            values_by_key.setdefault(key, []).append(value)
+        for key, values in values_by_key.items():
+            items = [item for value in values if isinstance(value, list) for item in value]
+            if any(isinstance(item, dict) and is_record([*map(plain, item)]) for item in items):
+                yield prefix + key, items
+            elif inner := [each for each in (*values, *items) if isinstance(each, dict)]:
+                waiting.append((f"{prefix}{key}.", inner))
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
 def whole_json(file: TextIO, path: Path) -> Any:

@@ -4,8 +4,9 @@ import glob
 import json
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from hybrid.charset import COMPRESSED
 from hybrid.errors import HybridError
@@ -16,6 +17,8 @@ FORMATS = {
     ".md": "text",
     ".jsonl": "json",
     ".ndjson": "json",
+    ".jsonlines": "json",
+    ".jl": "json",
     ".json": "json",
     ".csv": "csv",
     ".tsv": "csv",
@@ -34,9 +37,9 @@ def format_of(path: str | os.PathLike[str]) -> str | None:
 def corpus_files(corpus: Any) -> list[Path] | None:
     """The files of a corpus in reading order, or None when it is an iterable of texts."""
     if isinstance(corpus, str | os.PathLike):
-        return _expand(corpus)
+        return _each_once(_expand(corpus))
     if isinstance(corpus, list | tuple) and corpus and _are_paths(corpus):
-        return [file for name in corpus for file in _expand(name)]
+        return _each_once([file for name in corpus for file in _expand(name)])
     return None
 
 
@@ -72,18 +75,63 @@ def _expand(name: str | os.PathLike[str]) -> list[Path]:
     if not os.fspath(name):
         raise HybridError("An empty name is not a file. Give a file, a folder or a pattern.")
     if _exists(path):
-        return _walk(path) if path.is_dir() else [path]
-    matches = sorted(glob.glob(str(path), recursive=True)) if len(str(path)) < 4096 else []  # noqa: PTH207
+        return _files_at(path)
+    matches = sorted(_matches(path)) if len(str(path)) < 4096 else []
     if not matches:
         raise HybridError(f"There is no file or folder '{str(name)[:200]}'. Check the name.")
-    # `**` matches a folder and its files too.
-    return list(dict.fromkeys(file for match in matches for file in _expand(match)))
+    # `**` matches a folder and its files too, and `*` may match a link that leads upwards.
+    matches = [match for match in matches if not _leads_upwards(Path(match))]
+    return list(dict.fromkeys(file for match in map(Path, matches) for file in _files_at(match)))
+
+
+def _leads_upwards(path: Path) -> bool:
+    return path.is_symlink() and path.parent.resolve().is_relative_to(os.path.realpath(path))
+
+
+def _files_at(path: Path) -> list[Path]:
+    return _walk(path) if path.is_dir() else [path]
+
+
+def _matches(pattern: Path) -> list[str]:
+    """As a recursive `glob`, whose own `**` would go round a link to a parent folder again and again."""
+    if "**" not in pattern.parts:
+        return glob.glob(str(pattern))  # noqa: PTH207 (Path.glob takes no absolute pattern, and finds hidden files)
+    at = pattern.parts.index("**")
+    tops, rest = filter(Path.is_dir, map(Path, _matches(Path(*pattern.parts[:at])))), pattern.parts[at + 1 :]
+    folders = (parent for top in tops for parent, _, _ in _folders(top))
+    return [match for folder in folders for match in _matches(Path(glob.escape(folder), *rest))]
+
+
+def _folders(top: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As `os.walk`, in name order and without hidden folders. A link is followed, unless it leads back or upwards."""
+    seen = {top.resolve(), *top.resolve().parents}
+    for parent, folders, names in os.walk(top, onerror=_refuse, followlinks=True):
+        visible = sorted(name for name in folders if not name.startswith("."))
+        folders.clear()
+        for name in visible:
+            if (real := Path(parent, name).resolve()) not in seen and not _leads_upwards(Path(parent, name)):
+                seen.add(real)
+                folders.append(name)
+        yield parent, folders, names
+
+
+def _each_once(files: list[Path]) -> list[Path]:
+    """Of several links to one file, only the first. A name that was given twice on purpose stays twice."""
+    first: dict[object, Path] = {}
+    return [file for file in files if first.setdefault(_identity(file), file) == file]
+
+
+def _identity(file: Path) -> object:
+    try:
+        status = file.stat()
+    except OSError as error:  # such as a link to nothing
+        _refuse(error)
+    return (status.st_dev, status.st_ino) if status.st_ino else file.resolve()  # some file systems have no inodes
 
 
 def _walk(folder: Path) -> list[Path]:
     files: list[Path] = []
-    for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+    for parent, folders, names in _folders(folder):
         if "dataset_dict.json" in names and folders:
             raise HybridError(
                 f"{parent} holds the splits {', '.join(folders)} of a data set. Name one, such as "
@@ -110,7 +158,7 @@ def _shards(state: Path) -> list[str]:
         raise HybridError(f"{state} doesn't list its data set's files ({error!r}). Save the data set again.") from None
 
 
-def _refuse(error: OSError) -> None:
+def _refuse(error: OSError) -> NoReturn:
     raise HybridError(f"Can't read {error.filename}: {error.strerror}.")
 
 

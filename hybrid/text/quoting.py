@@ -1,17 +1,17 @@
 """Whether a tab-separated file quotes its cells. Spreadsheets and pandas do, and most data sets don't."""
 
 import csv
-import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-log = logging.getLogger(__name__)
+from hybrid.errors import HybridError
 
 
 def is_quoted(lines: Iterable[str], width: int, path: Path, above: int) -> bool:
     """`lines` are those below line `above`, where a header of `width` cells ends.
 
-    It is, unless some row can only be read without quoting, or would swallow others, and no row needs quoting.
+    It is if some row needs quoting, and isn't if some row can only be read without. A file that shows neither, and has
+    other rows one way than the other, is refused.
     """
     record: list[str] = []  # the lines of the row being read
 
@@ -44,16 +44,9 @@ def is_quoted(lines: Iterable[str], width: int, path: Path, above: int) -> bool:
         else:
             needed |= any('"' in cell and '"{}"'.format(cell.replace('"', '""')) in record[0] for cell in cells)
 
-    if impossible and not needed:
-        return False
-    if not doubtful:
-        return True
-    quoted = needed or ".tsv" not in path.name.lower()
-    log.warning(
-        "%s, lines %d to %d may be rows of their own, or one row with a quoted cell. Reading them as %s. To be sure, "
-        "save the table as JSON Lines.",
-        path,
-        *doubtful,
-        "one row" if quoted else "rows, and all quotation marks as text",
-    )
-    return quoted
+    if doubtful and not (needed or impossible):
+        raise HybridError(
+            f"{path}, lines {doubtful[0]} to {doubtful[1]} may be rows of their own, or one row with a quoted cell. "
+            "Save the table as JSON Lines or, if they are one row, put quotation marks round a name in its header."
+        )
+    return needed or not impossible

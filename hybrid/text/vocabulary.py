@@ -33,7 +33,7 @@ log = logging.getLogger("hybrid")
 
 Pieces = list[tuple[str, float]]
 
-VERSION = 1
+VERSION = 2  # raise it when the same files come to give other texts
 PAD, END, START, MASK = "<pad>", "</s>", "<s>", "<mask>"
 BYTES = 256
 FEWEST_PIECES = 100
@@ -94,10 +94,8 @@ def learn_pieces(corpus: Corpus, count: int, cache: Path | None = None, **readin
 
 
 def _is_intact(path: Path) -> bool:
-    stored = path.with_suffix(".sha256")
-    with suppress(ValueError):
-        json.loads(path.read_bytes())
-        if not stored.exists() or stored.read_text("ascii") == checksum(path):  # Hybrid 0.1.0 wrote no checksum
+    with suppress(ValueError, FileNotFoundError):
+        if path.with_suffix(".sha256").read_text("ascii") == checksum(path):
             return True
     log.warning("The cached vocabulary %s is damaged, and is learned again.", path)
     return False

@@ -139,6 +139,22 @@ def test_folders_patterns_and_lists(write, tmp_path, caplog):
             list(read_texts(corpus))
 
 
+def test_links_give_each_text_once(write, tmp_path):
+    write("outside.txt", "outside"), write("elsewhere/c.txt", "third")
+    first, corpus = write("corpus/a.txt", "first"), tmp_path / "corpus"
+    write("corpus/sub/b.txt", "second")
+    links = {"up": "..", "sub/up": "..", "sub/self": ".", "twin": "sub", "same.txt": "a.txt", "z": "../elsewhere"}
+    for name, target in links.items():
+        (corpus / name).symlink_to(target)
+    (corpus / "hard.txt").hardlink_to(first)
+    for name in corpus, corpus / "**", corpus / "**" / "*.txt", corpus / "**" / "*", corpus / "*":
+        assert sorted(read_texts(name)) == ["first", "second", "third"], name
+    assert list(read_texts([first, corpus / "same.txt", first])) == ["first", "first"]
+    (corpus / "gone.txt").symlink_to("nothing")
+    with pytest.raises(HybridError, match=r"Can't read .*gone\.txt"):
+        list(read_texts(corpus))
+
+
 def test_iterables_of_texts_and_of_records():
     texts = ["Read the notes.txt", "x" * 5000, "and/or", "a\0b"]
     assert list(read_texts(texts)) == list(read_texts(iter(texts))) == texts
@@ -157,7 +173,7 @@ def test_an_empty_cell_keeps_its_place(write):
     [
         ("a.csv", "text,body\none,two", "'text', 'body'. Say which holds the text with column="),
         ("a.jsonl", '{"title": "t", "abstract": "a"}', "'title', 'abstract'. Say which holds the text with column="),
-        ("a.jsonl", '{"label": "a"}\n{"label": "b", "text": "c"}', "line 2 has the columns 'label', 'text'. Say"),
+        ("a.jsonl", '{"label": "a"}\n{"label": "b", "text": "c"}', "line 1 has no column 'text', only 'label'"),
         ("a.csv", "title,abstract\nt,a", "starts with 'title,abstract'.*column="),
         ("a.csv", "My notes;\n;\nNr;Satz\n1;a", "starts with 'My notes;', then 'Nr;Satz'.*column="),
         ("a.json", '[{"text": "a"},\n{"text": }]', "a.json is not valid JSON.*line 2"),
@@ -177,6 +193,8 @@ def test_a_file_that_cannot_be_read_is_refused_with_the_cause(write, name, conte
     [
         ("a.jsonl", '{"text": "one"}\n\n{"text": "cut\n{"text": "two"}', "a.jsonl, line 3 is not valid JSON"),
         ("a.jsonl", '{"text": "one"}\n{"other": 1}\n{"text": "two"}', "line 2 has no column 'text', only 'other'"),
+        ("a.jsonl", '{"id": "a"}\n{"text": "one"}\n{"text": "two"}', "line 1 has no column 'text', only 'id'"),
+        ("a.json", '[{"id": "a"},\n{"text": "one"}, {"text": "two"}]', "item 1 has no column 'text'"),
         ("a.jsonl", '{"text": "one"}\n{"text": ["x"]}\n{"text": "two"}', "line 2 has a list in 'text'"),
         ("a.csv", 'title\nid,text\n"1\n",one\n2,bare, comma\n3,two', "a.csv, line 5 has 3 cells under a header of 2"),
         ("a.csv", 'id,text\n1,one\n2,"stray" quote\n3,two', "line 3 has a quotation mark out of place"),
@@ -195,11 +213,10 @@ def test_a_misspelt_column_gets_the_nearest_name(write):
         list(read_texts(write("a.jsonl", '{"title": "t", "Abstract": "a"}'), column="abstact"))
 
 
-def test_the_encoding_can_be_named(write, monkeypatch, caplog):
+def test_the_encoding_can_be_named(write, monkeypatch):
     russian = write("ru.txt", "Привет, мир".encode("cp1251"))
     assert list(read_texts(russian, encoding="cp1251")) == ["Привет, мир"]
-    list(read_texts(russian))
-    assert "as Windows-1252. If it isn't, give encoding=" in caplog.text
+    assert list(read_texts(russian, encoding="koi8-r")) == ["оПХБЕР, ЛХП"]
     with pytest.raises(HybridError, match="'klingon' is not a known encoding"):
         list(read_texts(russian, encoding="klingon"))
 
