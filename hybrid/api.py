@@ -193,7 +193,8 @@ class Model:
         """What the model was tuned for: a Label or a number, a list of TextSpans, an Answer, a text, or a vector.
 
         An input is a text, or a tuple or dict of two, such as (question, context). An `rtd` model gives a span for
-        each word. A text over `max_length` keeps the end that `keep` names. seq2seq takes `generate`'s settings too.
+        each word. A text that is too long is refused, unless `keep` or `max_length` is given here or was given in
+        tuning. seq2seq takes `generate`'s settings too.
         """
         settings = settings_in(locals(), "inputs")
         if isinstance(inputs, str | Mapping) or (isinstance(inputs, tuple) and all(isinstance(x, str) for x in inputs)):
@@ -370,8 +371,8 @@ def finetune(
     """A copy of `model`, tuned on files or dicts to "classify", "tag", "answer", "seq2seq" or "embed".
 
     It is the checkpoint that did best on `eval_data`, or on a `held_out` share of the rows, and the run in `out` opens
-    as it. A text over `max_length` keeps the end that `keep` names. The loop's settings are those of `pretrain`, and
-    any column can be named, as in `text_column="review"`.
+    as it. A text that is too long is refused, unless `keep` names the end to read or `max_length` is given. The loop's
+    settings are those of `pretrain`, and any column can be named, as in `text_column="review"`.
     """
     settings = settings_in(locals(), "model", "data", "out")
     return Model(finetuning.finetune(_bundle(model, "finetune"), data, out=out, **settings))
@@ -386,7 +387,7 @@ def evaluate(
     held_out: Name | None = None,
     column: str | None = None,
     encoding: str | None = None,
-    unit: Literal["line", "paragraph", "file"] | None = None,
+    unit: Literal["auto", "line", "paragraph", "file"] | None = None,
     skip_broken: bool | None = None,
     cache: Name | None = None,
     quiet: bool | None = None,

@@ -21,7 +21,9 @@ import release_interface
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="the release's source")
-    checkout = parser.parse_args().checkout.resolve()
+    parser.add_argument("--name", help="the folder's name in tests/released, in place of the version")
+    arguments = parser.parse_args()
+    checkout = arguments.checkout.resolve()
     if not (checkout / "hybrid" / "__init__.py").is_file():
         sys.exit(f"{checkout} isn't a checkout of Hybrid. Make one with `git worktree add FOLDER TAG`.")
     sys.path[:0] = [str(checkout), str(checkout / "kernels")]
@@ -32,7 +34,7 @@ def main() -> None:
         os.environ.update(HYBRID_CACHE=cache, HF_HUB_CACHE=release_files.HUB, HF_HUB_OFFLINE="1")
         import hybrid
 
-        out = releases / hybrid.__version__
+        out = releases / (arguments.name or hybrid.__version__)
         out.mkdir(parents=True, exist_ok=True)
         Path("expected.json").write_text(json.dumps(release_files.write(), indent=1), encoding="utf-8")
         _archive(out / "files.tar.xz")

@@ -1,4 +1,4 @@
-"""Write tiny models, runs and caches with the `hybrid` on the path, and what a later version must make of them.
+"""Write tiny models and runs with the `hybrid` on the path, and what a later version must make of them.
 
 Everything is written in the working directory under relative names, so that no file holds a path of this machine.
 The weights are random and the text is generated, and no run uses dropout, whose random numbers differ by platform.
@@ -9,12 +9,13 @@ import random
 import shlex
 import shutil
 import signal
+import textwrap
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 HUB, HUB_NAME, HUB_REVISION = "hub", "tiny/encoder", "0" * 40  # a stand-in for the Hugging Face cache
-CORPUS, CACHE, PIECES, MAX_LENGTH = "corpus.txt", "cache", 100, 16
+CORPUS, MAX_LENGTH = "corpus.txt", 16
 SUBJECTS, VERBS, PLACES = ["cat", "dog", "bird"], ["sat", "ran", "slept", "hid"], ["mat", "hill", "barn", "road"]
 
 BERT = {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 8, "max_position_embeddings": 64}
@@ -45,6 +46,7 @@ CALLS: dict[str, list[Call]] = {
     "models/gpt2": [WRITE],
     "models/aligned": [SCORE, WRITE, FILL],
     "models/adapter": [SCORE, WRITE, FILL],
+    "models/guided": [SCORE, WRITE, FILL],
     "models/cross": [WRITE, FILL],
     "models/shared": [WRITE],
     "models/crossed-gpt2": [WRITE],
@@ -58,7 +60,8 @@ CALLS: dict[str, list[Call]] = {
     "runs/stages": [SCORE, FILL],
 }
 
-SMALL = f"--steps 4 --lr 0.01 --batch-tokens 32 --max-length {MAX_LENGTH} --device cpu --quiet"
+BRIEF = "--steps 4 --lr 0.01 --batch-tokens 32 --device cpu --quiet"
+SMALL = f"{BRIEF} --max-length {MAX_LENGTH}"
 PRETRAIN = f"pretrain {CORPUS} {SMALL} --eval-tokens 32"
 # Each run's command, and how many steps it takes before it is stopped.
 RUNS = {
@@ -66,6 +69,12 @@ RUNS = {
     "runs/stopped": (f"{PRETRAIN} --model models/t5 --optimizer scaled-adamw", 2),
     "runs/stages": (f"{PRETRAIN} --model models/modernbert --config domain --lora-rank 2", 6),
     "runs/tuning": (f"finetune labels.jsonl {SMALL} --task classify --model models/modernbert --train lora", 2),
+    "runs/streamed": (f"{PRETRAIN} --model models/t5 --stream", 2),
+    "runs/guided": (f"{PRETRAIN} --model models/guided --lora-rank 2 --dropout 0", 2),
+    # Data that releases read in different ways.
+    "runs/wrapped": (f"pretrain wrapped.txt {SMALL} --eval-tokens 32 --preset preset.toml", 2),
+    "runs/russian": (f"pretrain russian.txt {SMALL} --eval-tokens 32 --model models/gpt2", 2),
+    "runs/long": (f"finetune long.jsonl {BRIEF} --task classify --model models/modernbert --train lora", 2),
 }
 
 
@@ -78,13 +87,14 @@ def write() -> dict[str, Any]:
     texts = ["The {} {} on the {}.".format(*each) for each in words]
     Path(CORPUS).write_text("\n".join(texts), encoding="utf-8")
     _write_models(texts, [subject for subject, _, _ in words])
+    _write_other_data(texts)
     runs = {folder: _write_run(folder, command, stop) for folder, (command, stop) in RUNS.items()}
 
     scores = {}
     for folder, calls in CALLS.items():
         model = hybrid.load(folder, device="cpu", dtype="float32")
         scores[folder] = [[*call, outcome(model, *call)] for call in calls]
-    return {"models": scores, "runs": runs, "caches": _write_caches(texts)}
+    return {"models": scores, "runs": runs}
 
 
 def outcome(model: Any, method: str, argument: Any, keywords: dict[str, Any]) -> list[Any]:
@@ -142,6 +152,7 @@ def _write_models(texts: list[str], subjects: list[str]) -> None:
     encoder = models["modernbert"]
     models["aligned"] = roughen(hybrid.pair(encoder, rank=2, device="cpu"), "decoder.")
     models["adapter"] = roughen(hybrid.pair(HUB_NAME, rank=2, device="cpu"), "decoder.")
+    models["guided"] = roughen(hybrid.pair(encoder, models["gpt2"], rank=2, device="cpu", guided=True), "decoder.")
     for name, decoder in ("cross", "cross"), ("shared", "shared"), ("crossed-gpt2", models["gpt2"]):
         models[name] = roughen(hybrid.pair(encoder, decoder, device="cpu"), "decoder.")
 
@@ -165,6 +176,18 @@ def _write_models(texts: list[str], subjects: list[str]) -> None:
         model.save(f"models/{name}")
 
 
+def _write_other_data(texts: list[str]) -> None:
+    paragraphs = (textwrap.fill(" ".join(texts[start : start + 10]), 60) for start in range(0, len(texts), 10))
+    Path("wrapped.txt").write_text("\n\n".join(paragraphs), encoding="utf-8")
+    sizes = "".join(f"{name} = {size}\n" for name, size in ARCHITECTURES["gpt2"][1].items())
+    preset = f'vocabulary = 470\n[architecture]\nmodel_type = "gpt2"\n{sizes}'
+    Path("preset.toml").write_text(preset + "".join(f"{name}_pdrop = 0.0\n" for name in ("attn", "embd", "resid")))
+    russian = (f"Сегодня кошка спала на крыше {hours} часов, а собака бегала по дороге." for hours in range(5, 21))
+    Path("russian.txt").write_text("\n".join(russian), encoding="cp1251")
+    rows = ({"text": text * 20, "label": ["cat", "Cat", "dog"][at % 3]} for at, text in enumerate(texts[:20]))
+    Path("long.jsonl").write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
+
+
 def _write_run(folder: str, command: str, stop: int | None) -> dict[str, Any]:
     from hybrid.training.trainer import Trainer
 
@@ -185,15 +208,3 @@ def _write_run(folder: str, command: str, stop: int | None) -> dict[str, Any]:
     for plot in Path(folder).rglob("loss.png"):
         plot.unlink()
     return {"command": command, "losses": unbroken, "steps_left": 0 if stop is None else 2}
-
-
-def _write_caches(texts: list[str]) -> dict[str, Any]:
-    import hybrid
-    from hybrid.text.vocabulary import learn_pieces
-    from hybrid.training import prepare
-
-    bundle = hybrid.load("models/gpt2", device="cpu").bundle
-    folder = prepare(bundle, texts, cache=CACHE, max_length=MAX_LENGTH, quiet=True)
-    folder.with_suffix(".lock").unlink(missing_ok=True)
-    pieces = learn_pieces(texts, PIECES, Path(CACHE))
-    return {"tokens": folder.name, "tokenizer": bundle.tokenizer.fingerprint, "pieces": pieces}

@@ -136,6 +136,7 @@ def rouge(
     encoding: Encoding = None,
     skip_broken: SkipBroken = False,
     prefix: Annotated[str, option("Input", "Put before each source, as T5 needs 'summarize: '.")] = "",
+    keep: Annotated[str | None, option("Input", "Cut a longer source, and keep its start or end.")] = None,
     json: Json = False,
     beams: Beams = None,
     max_tokens: MaxTokens = None,
@@ -161,7 +162,7 @@ def rouge(
     report("the first sentence", [first_sentence(source) for source in sources])
     for name in models or ():
         bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
-        texts = written(bundle, [prefix + source for source in sources], beams=beams, max_tokens=max_tokens)
+        texts = written(bundle, [prefix + source for source in sources], keep=keep, beams=beams, max_tokens=max_tokens)
         report(bundle.name, _counted(texts, len(sources)))
 
 

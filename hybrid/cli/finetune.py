@@ -32,7 +32,7 @@ def finetune(
     eval_data: Annotated[list[Path] | None, option("Data", "Held-out rows, in place of a split.")] = None,
     held_out: Annotated[float | None, option("Data", "The share of rows to hold out.", default="0.1")] = None,
     max_length: Annotated[int | None, option("Data", "The most tokens to read at once.", default=OWN)] = None,
-    keep: Annotated[str | None, option("Data", "Which end of a longer text: start or end.", default="start")] = None,
+    keep: Annotated[str | None, option("Data", "Cut a longer text, and keep its start or end.")] = None,
     regression: Annotated[bool | None, option("Data", "Whether labels are amounts.", default="if not whole")] = None,
     encoding: Annotated[str | None, option("Data", "The files' encoding.", default="detected")] = None,
     skip_broken: Annotated[bool | None, option("Data", "Count broken rows and go on.", "--skip-broken")] = None,

@@ -44,7 +44,7 @@ def predict(
     encoding: Encoding = None,
     skip_broken: SkipBroken = False,
     max_length: Annotated[int | None, option("Input", "The most tokens to read at once.")] = None,
-    keep: Annotated[str | None, option("Input", "Which end of a longer text: start or end.")] = None,
+    keep: Annotated[str | None, option("Input", "Cut a longer text, and keep its start or end.")] = None,
     json: Json = False,
     max_tokens: Annotated[int | None, option("Search", "For seq2seq, the most tokens to write.")] = None,
     beams: Annotated[int | None, option("Search", "For seq2seq, the width of the beam search.")] = None,

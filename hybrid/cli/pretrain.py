@@ -34,7 +34,12 @@ Column = Annotated[
     str | None, option("Corpus", "The column that holds a table's text, or its input_ids.", default="text, or the like")
 ]
 Encoding = Annotated[str | None, option("Corpus", "The files' encoding.", default="detected")]
-Unit = Annotated[str | None, option("Corpus", "One text of a plain file: line, paragraph or file.", default="line")]
+Unit = Annotated[
+    str | None,
+    option(
+        "Corpus", "One text of a plain file: line, paragraph or file. auto joins hard-wrapped lines.", default="auto"
+    ),
+]
 SkipBroken = Annotated[bool | None, option("Corpus", "Count broken rows and go on.", "--skip-broken")]
 MaxLength = Annotated[
     int | None, option("Corpus", "Split texts into documents of at most this many tokens.", default="128 to 256")
@@ -67,6 +72,9 @@ def pretrain(
     ] = None,
     cache: Cache = None,
     stream: Annotated[bool | None, option("Corpus", "Read it as it is needed, with no cache.", "--stream")] = None,
+    shuffle: Annotated[
+        bool | None, option("Corpus", "Shuffle streamed files.", "--shuffle/--no-shuffle", default="shuffle")
+    ] = None,
     steps: flags.Steps = None,
     minutes: flags.Minutes = None,
     epochs: Annotated[float | None, option("Training", "Or for this many passes.", default="1")] = None,

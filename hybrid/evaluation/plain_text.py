@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
@@ -41,7 +41,7 @@ class Options:
     held_out: Path | None = None
     column: str | None = None
     encoding: str | None = None
-    unit: Unit = "line"
+    unit: Unit = "auto"
     skip_broken: bool = False
     cache: Path | None = None  # the run's, with `held_out`
     quiet: bool = False
@@ -61,7 +61,8 @@ def evaluate(bundles: Sequence[Bundle], corpus: Corpus | None, **values: Any) ->
         check_lm_head(bundle)
     report, names = Report(options.quiet), _distinct([bundle.name for bundle in bundles])
     if len(precisions := {bundle.writing_precision for bundle in bundles}) > 1:
-        report.warn(f"The models run in {' and '.join(sorted(precisions))}, which may be part of any difference.")
+        report.say(f"The models are set to {' and '.join(sorted(precisions))}, so all are measured in float32.")
+        bundles = [replace(bundle, precision="float32", writes_in_int8=False, _runtimes={}) for bundle in bundles]
     with report.showing():
         passages = _passages(corpus, bundles[0].tokenizer, options, report)
         # A bare encoder has no other loss, so the rest are then measured in its way too.

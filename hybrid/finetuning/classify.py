@@ -1,6 +1,5 @@
 """A class or a number for each text or pair of texts, as in GLUE."""
 
-import logging
 import math
 import re
 import statistics
@@ -55,7 +54,6 @@ def adapt(
         head = model.network.task_head
         head.shift, head.scale = statistics.fmean(values), statistics.pstdev(values) or 1.0
         return model
-    _warn_of_twins(rows)
     if not (bundle.task == "classify" and {*names} <= {*bundle.labels} and len(bundle.labels) > 1):
         if len(set(names)) < 2:
             raise HybridError(f"Every row has the label {names[0]!r}. Add examples of another.")
@@ -129,15 +127,17 @@ def _number(row: LabeledRow) -> float:
     return float(row.wanted)
 
 
-def _warn_of_twins(rows: Sequence[LabeledRow]) -> None:
-    """Names each rarer spelling of a label, where it first stands."""
-    places = {each.wanted: each.place for each in reversed(rows)}
+def refuse_twins(rows: Sequence[LabeledRow], known: Sequence[str]) -> None:
+    """Refuse a rarer spelling of a label, unless the model already has both as classes."""
     usual: dict[str, str] = {}
-    for label, _ in Counter(each.wanted for each in rows).most_common():
+    for label, count in Counter(each.wanted for each in rows).most_common():
         twin = usual.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-        if twin != label:
-            message = "%s has the label %r, which is a different class from %r. If they are one, spell them alike."
-            logging.getLogger("hybrid").warning(message, places[label], label, twin)
+        if twin != label and not {label, twin} <= {*known}:
+            place = next(each.place for each in rows if each.wanted == label)
+            raise HybridError(
+                f"{place} has the label {label!r} ({count:,} in all), and other rows have {twin!r}. If they are one "
+                "class, spell them alike. If they are two, give them names that differ in more than case or a dot."
+            )
 
 
 def _in_order(name: str) -> tuple[int, str]:

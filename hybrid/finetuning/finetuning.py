@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hybrid.errors import HybridError
-from hybrid.finetuning.classify import regresses
+from hybrid.finetuning.classify import refuse_twins, regresses
 from hybrid.finetuning.predicting import TASKS
 from hybrid.finetuning.reader import Reader
 from hybrid.finetuning.rows import LabeledRow, read_rows, split
@@ -23,8 +23,8 @@ from hybrid.text.broken import skipping
 from hybrid.text.tables import MissingColumnError
 from hybrid.text.unspellable import Unspellable
 from hybrid.training.cluster import join
-from hybrid.training.data import Data
-from hybrid.training.folder import claim, read_record, run_folder, word_rule
+from hybrid.training.data import Data, refuse_unreadable
+from hybrid.training.folder import claim, read_record, run_folder, with_defaults
 from hybrid.training.loop import train
 from hybrid.training.order import Batch
 from hybrid.training.report import Report
@@ -46,7 +46,9 @@ class Item:
 
 def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **values: Any) -> Bundle:
     """A tuned copy of the bundle, as the run in `out` keeps it. The keywords are those of `Options` and `Settings`."""
-    folder, cluster, (options, given) = run_folder(out), join(), read_settings(values)
+    folder, cluster = run_folder(out), join()
+    earlier = read_record(folder)
+    options, given = read_settings(with_defaults(values, earlier))
     original = as_it_began(original, folder).aligned_half()  # a causal half knows nothing of a task
     task, report = TASKS[options.task], Report(given.get("quiet", False), cluster.rank)
     rows = _read(source, options, given)
@@ -55,11 +57,13 @@ def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **va
         raise HybridError(f"{row.place} and {rows[0].place} differ in having a text_pair. Give all rows one, or none.")
 
     columns = list(options.columns((*task.INPUTS, *task.OUTPUTS)).values())[: len(rows[0].input)]
-    words = word_rule(read_record(folder))
-    tuning = Tuning(columns, given.get("max_length"), options.keep, unicode_words=bool(words))
+    words = earlier.get("words", "unicode")
+    tuning = Tuning(columns, given.get("max_length"), options.keep, unicode_words=words == "unicode")
     network, pooling, config = copy.deepcopy((original.network, original.pooling, original.config))
     bundle = original.into(type(original), network=network, pooling=pooling, config=config, tuning=tuning)
     bundle = task.adapt(bundle, rows, tests, options, given.get("seed", 0))
+    if options.task == "classify" and not (earlier or regresses(bundle)):  # a run that has begun keeps its classes
+        refuse_twins(rows, known=original.labels)
     if options.eval_data is None:
         most = MOST_WRITTEN if options.task == "seq2seq" else MOST_HELD_OUT
         count = min(HELD_OUT * len(rows), most) if options.held_out is None else options.held_out * len(rows)
@@ -69,12 +73,16 @@ def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **va
 
     if cluster.rank == 0:
         _warn_of_unspellable(bundle, options, [*rows, *tests])
-    items = _items(bundle, options, rows, "training", report)
-    held_out = _items(bundle, options, tests, "held-out", report)
+    may_cut = bool(options.keep or tuning.max_length or (original.pooling and options.task == "embed"))
+    items = _items(bundle, options, rows, "training", report, may_cut)
+    held_out = _items(bundle, options, tests, "held-out", report, may_cut)
+    if not earlier:
+        _check_readable(bundle, options, items)
     sizes, digests = [*map(len, items)], {"data": _digest(items), "eval_data": _digest(held_out)}
     data = Data(items, Batch(held_out, [0] * len(held_out)), 0, sum(sizes), digests)
     settings = choose(bundle, options.task, sizes, given)
-    record = {"task": options.task, "labels": bundle.config.get("id2label"), **words}
+    defaults = earlier.get("defaults", {"keep": options.keep})
+    record = {"task": options.task, "labels": bundle.config.get("id2label"), "words": words, "defaults": defaults}
     judge = (lambda model: task.measure(Reader(model), tests)) if tests else None
     with claim(folder, cluster), report.showing():
         train(folder, bundle, _examples, data, settings, report, record, judge)
@@ -124,7 +132,19 @@ def _warn_of_unspellable(bundle: Bundle, options: Options, rows: Sequence[Labele
     written.warn()
 
 
-def _items(bundle: Bundle, options: Options, rows: Sequence[LabeledRow], kind: str, report: Report) -> list[Item]:
+def _check_readable(bundle: Bundle, options: Options, items: Sequence[Item]) -> None:
+    sides = [(bundle.format.source_tokenizer, [item.example.source for item in items])]
+    if options.task in ("seq2seq", "embed"):
+        sides.append((bundle.tokenizer, [item.example.target for item in items]))
+    for tokenizer, texts in sides:
+        if tokenizer.unk != tokenizer.eos:  # GPT-2 calls its end token unknown, and spells everything
+            unknown = sum(token == tokenizer.unk for text in texts for token in text)
+            refuse_unreadable(bundle.name, unknown, sum(map(len, texts)))
+
+
+def _items(
+    bundle: Bundle, options: Options, rows: Sequence[LabeledRow], kind: str, report: Report, may_cut: bool
+) -> list[Item]:
     reader, items, cut = Reader(bundle), [], []
     two_texts = options.task in ("seq2seq", "embed")
     for row in rows:
@@ -132,6 +152,8 @@ def _items(bundle: Bundle, options: Options, rows: Sequence[LabeledRow], kind: s
         for example in TASKS[options.task].examples(reader, row):
             items.append(Item(example, len(example.source) + two_texts * len(example.target)))
         cut += [row.place] * (reader.overlong > before)
+    if cut and not may_cut:
+        raise HybridError(f"{len(cut):,} of {len(rows):,} {kind} rows (first: {cut[0]}) are {reader.why_refused}")
     if cut:
         report.warn(f"{len(cut):,} of {len(rows):,} {kind} rows (first: {cut[0]}) were {reader.how_cut}")
     if reader.divided:

@@ -47,7 +47,10 @@ def task_of(bundle: Bundle) -> str:
 
 
 class Predictor:
-    """Predicts for one chunk of inputs after another and, on leaving its `with`, warns once of all that it cut."""
+    """Predicts for one chunk of inputs after another and, on leaving its `with`, warns once of all that it cut.
+
+    It cuts a text only if a `keep` or a `max_length` is given, now or when the model was tuned.
+    """
 
     def __init__(self, bundle: Bundle, keep: str | None = None, max_length: int | None = None, **settings: Any) -> None:
         self.task, self.count = task_of(bundle), 0
@@ -81,6 +84,9 @@ class Predictor:
     def __call__(self, items: Sequence[Any]) -> list[Any]:
         inputs = [self._input(item) for item in items]
         results: list[Any] = TASKS[self.task].predict(self.reader, inputs, **self.settings)
+        if self.reader.overlong and not self.reader.may_cut:
+            self.reader.overlong = 0  # the caller may go on with other texts
+            raise HybridError(f"{'The' if len(items) == 1 else 'A'} text is {self.reader.why_refused}")
         self.count += len(items)
         if self.reader.bundle.task:  # `generate` and `embed` report these themselves
             for texts in inputs:

@@ -14,7 +14,7 @@ from hybrid.errors import HybridError
 from hybrid.flags import setting
 from hybrid.inference.running import CHARACTERS_A_TOKEN, in_batches
 from hybrid.kinds.bundle import Bundle
-from hybrid.text.segmentation import segment_starts
+from hybrid.text.segmentation import segment_starts, with_marks
 
 T = TypeVar("T", str, list[int])
 FEWEST_TOKENS = 8  # that a max_length must leave for text
@@ -35,7 +35,8 @@ class Reader:
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, self.tokenizer, self.overlong, self.divided = bundle, bundle.format.source_tokenizer, 0, 0
         self.labels = bundle.labels
-        self.max_length, self.keep = bundle.tuning.max_length or bundle.max_length, bundle.tuning.keep
+        self.max_length, self.keep = bundle.tuning.max_length or bundle.max_length, bundle.tuning.keep or "start"
+        self.may_cut = bool(bundle.tuning.keep or bundle.tuning.max_length)  # whether anyone has asked for that
         # A model that release 0.1.0 tuned learned tags only at the starts of that release's words.
         self.unicode_words = bundle.tuning.unicode_words or not bundle.tuning.columns
         shortest = len(self.joined([], [])) + FEWEST_TOKENS
@@ -48,6 +49,13 @@ class Reader:
     def how_cut(self) -> str:
         other = setting("keep", "end" if self.keep == "start" else "start")
         return f"cut to fit {self.max_length:,} tokens, keeping the {self.keep}. For the other, give {other}."
+
+    @property
+    def why_refused(self) -> str:
+        return (
+            f"over the {self.max_length:,} tokens that this model reads. To cut such a text, say which end to read: "
+            f"{setting('keep', 'start')} or {setting('keep', 'end')}."
+        )
 
     def room(self, texts: int = 1) -> int:
         """How many tokens of their own that many texts may have together."""
@@ -96,7 +104,7 @@ class Reader:
                 return bisect.bisect(starts, before) == bisect.bisect(starts, after)
             return _was_one_word(text[before : after + 1])
 
-        for index, (start, end) in enumerate(encoding.offsets):
+        for index, (start, end) in enumerate(with_marks(text, encoding.offsets)):
             piece = text[start:end]
             start, end = end - len(piece.lstrip()), start + len(piece.rstrip())
             if start >= end:

@@ -10,7 +10,17 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.settings import build, spelled, suggest
 from hybrid.training.settings import LENGTHS, SHORTEST_MAX_LENGTH, Settings, checked
 
-PRETRAINING_ONLY = {"objective", "eval_tokens", "eval_corpus", "column", "unit", "cache", "prompts", "stream"}
+PRETRAINING_ONLY = {
+    "objective",
+    "eval_tokens",
+    "eval_corpus",
+    "column",
+    "unit",
+    "cache",
+    "prompts",
+    "stream",
+    "shuffle",
+}
 EPOCHS, FEWEST_STEPS = 3, 100
 STEP_EXAMPLES = {"classify": 16, "tag": 16, "answer": 16, "seq2seq": 8, "embed": 32}
 
@@ -22,7 +32,7 @@ class Options:
     task: Literal["classify", "tag", "answer", "seq2seq", "embed"]
     eval_data: Any = None
     held_out: float | None = None  # a share of the rows
-    keep: Literal["start", "end"] = "start"
+    keep: Literal["start", "end"] | None = None
     regression: bool | None = None  # None is when most labels are numbers, and some aren't whole
 
     text_column: str | None = None

@@ -44,7 +44,7 @@ class Tuning:
 
     columns: Sequence[str] = ()  # the names of its one or two inputs
     max_length: int | None = None
-    keep: str = "start"  # which end of a longer text
+    keep: str | None = None  # which end of a longer text, if one was chosen
     abstains: bool = False  # whether some questions had no answer
     metrics: dict[str, float] = field(default_factory=dict)
     unicode_words: bool = False  # whether it was tuned under today's rule for words

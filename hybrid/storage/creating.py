@@ -45,7 +45,7 @@ class Creation:
 
     column: str | None = None
     encoding: str | None = None
-    unit: Unit = "line"
+    unit: Unit = "auto"
     skip_broken: bool = False
     cache: Path | None = None
 

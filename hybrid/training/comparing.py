@@ -40,7 +40,7 @@ def comparing_command(folder: Path, corpus: Corpus | None, settings: Settings, h
     if texts:
         reading = {"--column": settings.column, "--encoding": settings.encoding, "--cache": settings.cache}
         words += [str(word) for flag, value in reading.items() if value for word in (flag, value)]
-        words += ["--unit", settings.unit] * (settings.unit != "line") + ["--skip-broken"] * settings.skip_broken
+        words += ["--unit", settings.unit] * (settings.unit != "auto") + ["--skip-broken"] * settings.skip_broken
     return shlex.join(words)
 
 
@@ -56,7 +56,8 @@ def held_out_texts(run: Path, corpus: Corpus | None, reading: Settings) -> list[
     if record["eval_corpus"]:
         raise HybridError(f"The run in {folder} held nothing out, as it had an eval_corpus. Give that as the text.")
     sizes = {name: record[name] for name in ("max_length", "eval_tokens", "batch_tokens")}
-    settings = Settings(**vars(reading) | sizes | {"stream": record["corpus"].startswith(STREAM)})
+    begun = {name: value for name, value in record["defaults"].items() if name != "unit" or reading.unit == "auto"}
+    settings = Settings(**vars(reading) | begun | sizes | {"stream": record["corpus"].startswith(STREAM)})
     tokenizer = load_bundle(folder).tokenizer
     data = load_data(corpus, tokenizer, settings, Report(quiet=True))
     other_text = f"give other text and leave out {setting('held_out')}"

@@ -30,7 +30,7 @@ from hybrid.training.sources import Row, between_specials, read_rows
 
 log = logging.getLogger("hybrid")
 
-VERSION = 1
+VERSION = 2  # raise it when the same files come to give other texts
 FILES = ("tokens.bin", "bounds.bin", "summary.json")
 VERIFIED = "verified.json"  # the files' sizes and times when they last matched their checksums
 ALWAYS_VERIFIED = 32 << 20  # bytes of tokens; a larger cache is read through only when those sizes or times change
@@ -141,11 +141,6 @@ def _open_or_write(folder: Path, write: Callable[[Path], object]) -> Documents:
 def _open(folder: Path) -> Documents:
     """Raises one of DAMAGE if the cache isn't as it was written."""
     documents, verified = Documents(folder), folder / VERIFIED
-    if not (folder / CHECKSUMS).exists():
-        # Hybrid 0.1.0 wrote none. What a crash or a broken copy leaves is a tail of zeros, and that still shows.
-        if documents.bounds[-1] != len(documents.tokens) or not any(documents[len(documents) - 1]):
-            raise ValueError("it ends in zeros")
-        return documents
     stamps = _stamps(folder)
     untouched = verified.exists() and verified.read_bytes() == stamps.encode()
     if documents.tokens.nbytes <= ALWAYS_VERIFIED or not untouched:
@@ -236,7 +231,7 @@ def _parts(rows: Iterable[Row], summary: Summary) -> Iterator[Row]:
         elif not row.isascii() and re.search("[\ud800-\udfff]", row):
             raise HybridError(f"Text {summary.texts:,} of the corpus holds half of a surrogate pair: {row[:60]!a}.")
         else:
-            yield from _segments(row.strip())
+            yield from segments(row.strip(), SEGMENT_CHARACTERS)
 
 
 def _batches(parts: Iterable[Row]) -> Iterator[list[Row]]:
@@ -252,13 +247,12 @@ def _batches(parts: Iterable[Row]) -> Iterator[list[Row]]:
         yield batch
 
 
-def _segments(text: str) -> Iterator[str]:
-    """A huge text in parts that start at a space, none of them tiny."""
+def segments(text: str, size: int) -> Iterator[str]:
+    """A long text in parts of about `size` characters that start at a space, none of them tiny."""
     start = 0
-    while len(text) - start > 2 * SEGMENT_CHARACTERS:
-        limit = start + SEGMENT_CHARACTERS
-        space = text.rfind(" ", start + SEGMENT_CHARACTERS // 2, limit)
-        end = limit if space < 0 else space
+    while len(text) - start > 2 * size:
+        space = text.rfind(" ", start + size // 2, start + size)
+        end = start + size if space < 0 else space
         yield text[start:end]
         start = end
     yield text[start:]

@@ -15,6 +15,8 @@ from hybrid.training.settings import Settings
 from hybrid.training.streaming import StreamedCorpus
 
 LARGE = 20_000_000  # tokens, from which the progress of tokenising mentions that it can be skipped
+# For T5, JavaScript has about 6% of unknown tokens and Russian over 20%. A few in a tiny corpus show nothing.
+MOST_UNKNOWN, FEW_UNKNOWN = 0.15, 100
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
     name = "Corpus (Python's documentation, as none was given)" if corpus is None else "Corpus"
     if settings.stream:
         stream = StreamedCorpus(python_docs() if corpus is None else corpus, tokenizer, settings, report)
-        report.say(f"{name}: streamed, in its own order.")
+        report.say(f"{name}: streamed, {'shuffled' if stream.shuffles else 'in its own order'}.")
         data = Data(stream, stream.held_out, len(stream.held_out.documents), 0, {"corpus": stream.digest})
         among, capped = "the stream's first", False
     else:
@@ -66,6 +68,15 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
     elif settings.eval_tokens:
         report.say(f"Held out: nothing, as the corpus is too small to spare any. Give {setting('eval_corpus')}.")
     return replace(data, held_out=held_out, digests={**data.digests, "eval_corpus": digest})
+
+
+def refuse_unreadable(model: str, unknown: int, tokens: int) -> None:
+    """A model would learn to write the unknown token, and its loss would even look good."""
+    if unknown > max(FEW_UNKNOWN, MOST_UNKNOWN * tokens):
+        raise HybridError(
+            f"{model} can't spell this text: {unknown / tokens:.0%} of its tokens are unknown. Use a model that knows "
+            "its script, such as FacebookAI/xlm-roberta-base, or one with a byte-level vocabulary."
+        )
 
 
 def _cached(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, report: Report) -> Documents:

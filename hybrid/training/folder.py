@@ -14,8 +14,8 @@ from hybrid.errors import HybridError
 from hybrid.flags import setting, train_further
 from hybrid.storage.folders import locked
 from hybrid.training.cluster import Cluster
+from hybrid.training.migration import VERSION, migrated
 
-VERSION = 1
 OTHER_FOLDER = "Give the run a folder that you may read and write."
 LOCK, RECORD, METRICS, SAMPLES = ".lock", "run.json", "metrics.jsonl", "samples.jsonl"
 MODEL, START, RESULT, PLOT = "model", "start", "result.json", "loss.png"
@@ -71,20 +71,21 @@ def read_record(folder: Path) -> dict[str, Any]:
         raise HybridError(
             f"{folder / RECORD} is not the record of a Hybrid run. Give another {setting('out')}."
         ) from None
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         raise HybridError(f"The run in {folder} has format {version}, from a newer Hybrid. Upgrade to resume it.")
-    return record
+    return migrated(record)
 
 
-def word_rule(earlier: Mapping[str, Any]) -> dict[str, str]:
-    """What a run's record says of words, given the record that it has. One begun before Unicode's rule says nothing."""
-    return {} if earlier and "words" not in earlier else {"words": "unicode"}
+def with_defaults(values: Mapping[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
+    """A run resumes with the defaults that it began with, wherever `values` gives nothing."""
+    return record.get("defaults", {}) | {name: value for name, value in values.items() if value is not None}
 
 
 def begin(folder: Path, record: Mapping[str, Any]) -> None:
     """Write a new run's record, or check that the earlier run is this one."""
-    record = json.loads(json.dumps({"hybrid_run": VERSION, **record}))
-    if not (earlier := read_record(folder)):
+    earlier = read_record(folder)
+    record = json.loads(json.dumps({"hybrid_run": earlier.get("hybrid_run", VERSION), **record}))
+    if not earlier:
         with writing(folder):
             write_whole(folder / RECORD, json.dumps(record, indent=2) + "\n")
     elif record.keys() != earlier.keys():

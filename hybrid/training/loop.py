@@ -89,7 +89,7 @@ def _steps(
     pace = Pace(settings, data.held_out.tokens)
     saved = checkpoint.load(folder, trainer)
     state = saved or State(steps=settings.steps)
-    if settings.epochs:
+    if settings.epochs and not saved:  # a run keeps its length, even if its corpus is now cut differently
         state.steps = math.ceil(settings.epochs * data.tokens / settings.batch_tokens)
     cluster.on_first(lambda: rewind(folder, state.step if saved else -1))
     if saved:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from hybrid.text.files import Corpus
 from hybrid.training.cluster import join
 from hybrid.training.comparing import comparing_command, has_a_name
 from hybrid.training.corpus import Documents
-from hybrid.training.data import load_data
-from hybrid.training.folder import METRICS, PLOT, claim, read_losses, read_record, run_folder, word_rule
+from hybrid.training.data import load_data, refuse_unreadable
+from hybrid.training.folder import METRICS, PLOT, claim, read_losses, read_record, run_folder, with_defaults
 from hybrid.training.loop import train
+from hybrid.training.migration import digests_as_recorded
 from hybrid.training.report import Report
 from hybrid.training.settings import choose
 from hybrid.training.start import as_it_began
@@ -83,7 +84,7 @@ def pretrain(
     earlier = read_record(folder)
     given, bundle = bundle, as_it_began(bundle, folder)
     fresh = earlier.get("fresh", bundle.fresh)
-    settings = choose(bundle, values, fresh)
+    settings = choose(bundle, with_defaults(values, earlier), fresh)
     resumed = (each for each in bundle.format.earlier_objectives if _named(each) == earlier.get("objective"))
     objective = resolve_objective(settings.objective or next(resumed, None), bundle.format, settings.max_length)
     trainee = bundle
@@ -97,11 +98,22 @@ def pretrain(
         raise HybridError(f"{bundle.name} has no language-model head to train. Use the model that it was tuned from.")
     report = Report(settings.quiet, cluster.rank)
 
-    words = word_rule(earlier)
-    with claim(folder, cluster), report.showing(), bundle.tokenizer.word_rule(unicode_words=bool(words)):
+    words = earlier.get("words", "unicode")
+    with claim(folder, cluster), report.showing(), bundle.tokenizer.word_rule(unicode_words=words == "unicode"):
         data = load_data(corpus, bundle.tokenizer, settings, report)
+        if not earlier and isinstance(data.documents, Documents | StreamedCorpus):
+            refuse_unreadable(bundle.name, data.documents.summary.unknown, data.documents.summary.tokens)
+        digests = digests_as_recorded(earlier, data.digests, corpus, settings)
+        if cut_differently := digests != data.digests:
+            report.warn(
+                f"The run in {folder} began with an earlier Hybrid, which cut its corpus differently. It goes on from "
+                "its own weights and step, with the corpus as it is read now. Its held-out text has changed too, so "
+                "held-out losses before and after this don't compare."
+            )
+            data = replace(data, digests=digests)
+        defaults = earlier.get("defaults", {"unit": settings.unit, "shuffle": settings.shuffle})
         report.say(f"Objective: {_named(objective)}.")
-        record = {"objective": _named(objective), "fresh": fresh, **words}
+        record = {"objective": _named(objective), "fresh": fresh, "words": words, "defaults": defaults}
         keep_start = trainee.has_lm_head and not has_a_name(bundle)
         try:
             state = train(
@@ -120,7 +132,8 @@ def pretrain(
 
     if finished := state.step == state.steps:  # a run that is to resume needs its LoRA apart
         trainee.merge_lora()
-    command = comparing_command(folder, corpus, settings, bool(state.held_out)) if trainee.has_lm_head else None
+    unseen = bool(state.held_out) and not cut_differently
+    command = comparing_command(folder, corpus, settings, unseen) if trainee.has_lm_head else None
     if command:
         report.say(
             f"To see whether it helped, compare it with its starting model on text that it hasn't seen:\n  {command}"

@@ -49,10 +49,11 @@ class Settings:
     eval_corpus: Any = None
     column: str | None = None
     encoding: str | None = None
-    unit: Unit = "line"
+    unit: Unit = "auto"
     skip_broken: bool = False
     cache: Path | None = None
     stream: bool = False  # read the corpus as it is needed, and don't cache it
+    shuffle: bool = True  # a stream of files or of rows in memory; any other stream has its own order
 
     # A run may go on with other values of these.
     micro_batch: int = 4096
@@ -72,6 +73,8 @@ class Settings:
             raise HybridError(f"{' and '.join(given)} each set the length of the run. Give one of them.")
         if self.stream and self.epochs is not None:
             raise HybridError("A stream's length isn't known ahead, so it has no epochs. Give steps or minutes.")
+        if not (self.stream or self.shuffle):
+            raise HybridError("A cached corpus is always shuffled. To read it in its own order, stream it.")
         for name in (*LENGTHS, "lr", "lora_rank", "micro_batch", "save_every", "eval_every"):
             self._require(name, lambda value: value > 0, "above 0")
         for name in ("seed", "eval_tokens", "weight_decay", "clip", "warmup"):

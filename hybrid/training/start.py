@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -18,9 +17,8 @@ from hybrid.flags import setting, train_further
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.stack import Stack
 from hybrid.runtime.digests import release
-from hybrid.training.folder import begin, read_record
-
-log = logging.getLogger("hybrid")
+from hybrid.training.folder import begin, has_model, read_record
+from hybrid.training.migration import model_as_it_began
 
 PROJECTIONS = 8
 TOLERANCE = 1e-5  # rounding moves a projection by about 1e-7, and one small step of training by 1e-4
@@ -28,12 +26,12 @@ ROWS = 512  # of a matrix, that are held in float64 at once
 
 
 def as_it_began(bundle: Bundle, folder: Path) -> Bundle:
-    """Hybrid 0.1.0's shipped pairing had no causal half. A run's checkpoint holds the rest of what differs."""
+    """The model that the run in `folder` resumes with: this one, unless an earlier release began it with another."""
     earlier = read_record(folder)
-    if not (bundle.shipped and bundle.causal_half() and earlier.get("model") == bundle.name and "start" not in earlier):
-        return bundle
-    log.warning("The run in %s began from the aligned pairing that Hybrid 0.1.0 shipped, and goes on as one.", folder)
-    return bundle.aligned_half()
+    model = model_as_it_began(bundle, folder, earlier, has_model(folder))
+    if model is not bundle and "start" in earlier:  # it is the run's own model, and so stands for its start
+        model.lineage = (earlier["start"]["weights"], sketch(model.network))
+    return model
 
 
 def begin_from(folder: Path, bundle: Bundle, record: Mapping[str, Any]) -> None:
@@ -50,7 +48,9 @@ def begin_from(folder: Path, bundle: Bundle, record: Mapping[str, Any]) -> None:
         begin(folder, record)
     else:
         start = earlier["start"]
-        same_weights = any(_alike(start["weights"], each) for each in lineage)
+        # A release may ship other adapters. The checkpoint holds the run's own, and `frozen_weights` checks the rest.
+        as_shipped = bundle.shipped and not bundle.updates and bundle.name == earlier["model"]
+        same_weights = as_shipped or any(_alike(start["weights"], each) for each in lineage)
         begin(folder, record | {"start": start} | ({"model": earlier["model"]} if same_weights else {}))
         if not same_weights:
             raise _other_model(folder, f"other weights than those that {bundle.name} has now")

@@ -1,9 +1,10 @@
-"""A corpus that is read and tokenised as the run needs it, in its own order, and is never cached."""
+"""A corpus that is read and tokenised as the run needs it, and is never cached."""
 
 import copy
 import hashlib
 import itertools
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -17,9 +18,9 @@ from hybrid.training.order import Batch, derive
 from hybrid.training.report import Report
 from hybrid.training.settings import Settings
 from hybrid.training.sources import Row, read_rows
+from hybrid.training.stream_order import CHARACTERS_A_TOKEN, can_shuffle, characters, shuffled
 
 STREAM = "a stream that starts as"  # in a run's record, before the digest of its first document
-CHARACTERS_A_TOKEN = 4  # roughly; it only sizes a block
 MOST_EMPTY_ROWS = 1_000_000  # in a row, after which an endless stream is taken to hold no text
 
 
@@ -41,6 +42,8 @@ class StreamedCorpus:
         self.corpus, self.tokenizer, self.settings, self.report = corpus, tokenizer, settings, report
         self.summary, self.position = Summary(), 0
         self.held_out = Batch([], [])
+        self.shuffles = settings.shuffle and can_shuffle(corpus) and not _keeps_state(corpus)
+        self._fixed_rows = math.inf  # at the start, whose order no seed or epoch changes, since they are held out
         self._at = Bookmark()
         self._block: list[list[int]] = []
         self._block_rows: list[Row] = []
@@ -59,6 +62,7 @@ class StreamedCorpus:
                 f"The stream ends within the {settings.eval_tokens:,} tokens that are held out. So small a corpus "
                 "needn't be streamed: leave out stream, or lower eval_tokens."
             )
+        self._fixed_rows = self._rows_read
 
     @property
     def ended(self) -> bool:
@@ -95,7 +99,16 @@ class StreamedCorpus:
         else:
             rows = max(saved.rows, self._rows_read)
             self.report.say(f"The run has no state of the stream's own, so its first {rows:,} rows are read again.")
+            if self.shuffles and saved.epoch:  # which has another order
+                self._open(self.corpus, Bookmark(saved.epoch))
+                self._next_block()
             self._skip_to(saved.rows)
+        if self.ended and not isinstance(self.corpus, Iterator):  # it has become shorter
+            self.report.warn(f"The stream now ends before row {saved.rows:,}, where the run stopped.")
+            self._at.epoch = saved.epoch
+            self._next_epoch()
+            if not self.ended:
+                return
         if self.ended:
             raise HybridError(
                 f"The stream has nothing after row {saved.rows:,}, where the run stopped. Resume with one that starts "
@@ -110,7 +123,14 @@ class StreamedCorpus:
 
     def _open(self, source: Corpus, at: Bookmark) -> None:
         self._source, self._opened_at, self._rows_read = source, at, at.rows
-        self._rows = read_rows(source, self.tokenizer, self.settings, broken_counter(self.summary, self.settings))
+
+        def read(part: Corpus) -> Iterator[Row]:
+            return read_rows(part, self.tokenizer, self.settings, broken_counter(self.summary, self.settings))
+
+        def draw(row: int) -> int:
+            return derive("held out", row) if row < self._fixed_rows else derive(self.settings.seed, at.epoch, row)
+
+        self._rows = shuffled(source, read, self.settings.max_length, draw) if self.shuffles else read(source)
 
     def _skip_to(self, row: int) -> None:
         self._rows, self._rows_read = itertools.chain(self._block_rows, self._rows), self._at.rows
@@ -129,7 +149,8 @@ class StreamedCorpus:
 
     def _next_epoch(self) -> None:
         end = self._at
-        self._open(self.corpus, Bookmark())
+        self._at = Bookmark(end.epoch + 1)
+        self._open(self.corpus, self._at)
         self._next_block()
         for _ in self.held_out.documents:
             if not self.ended:
@@ -137,7 +158,6 @@ class StreamedCorpus:
         if self.ended:
             self._at = end
         else:
-            self._at.epoch += 1
             self.report.say(f"The stream ended after {end.rows:,} rows, and starts again.")
 
     def _next_block(self) -> None:
@@ -159,7 +179,7 @@ class StreamedCorpus:
         room = CHARACTERS_A_TOKEN * self.settings.batch_tokens
         for row in self._rows:
             rows.append(row)
-            room -= CHARACTERS_A_TOKEN + len(row) * (1 if isinstance(row, str) else CHARACTERS_A_TOKEN)
+            room -= CHARACTERS_A_TOKEN + characters(row)
             if room <= 0:
                 break
         self._rows_read += len(rows)

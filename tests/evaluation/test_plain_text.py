@@ -114,3 +114,9 @@ def test_a_run_says_when_it_holds_out_less_than_was_asked(eval_tokens, capped, o
     hybrid.pretrain(open_tiny("gpt2"), texts, out=tmp_path / "run", steps=1, batch_tokens=64, eval_tokens=eval_tokens)
     printed = "".join(capsys.readouterr())
     assert "Held out: " in printed and ("At most 5% is held out" in printed) == capped
+
+
+def test_models_of_different_precisions_are_compared_in_one(tiny):
+    full, rounded = (hybrid.load(tiny("gpt2"), device="cpu", dtype=dtype) for dtype in ("float32", "bfloat16"))
+    first, second = hybrid.evaluate([full, rounded], TEXTS, passages=4, quiet=True).figures["continuation"]
+    assert first.mean == second.mean and rounded.bundle.precision == "bfloat16"

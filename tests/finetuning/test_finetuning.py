@@ -103,10 +103,20 @@ def test_an_aligned_answer_runs_past_the_horizon(tune):
 @pytest.mark.parametrize(("name", "count"), [("bert+aligned", 2), ("bert+cross", 1)])
 def test_a_pair_too_long_for_its_positions_is_counted(tune, caplog, name, count):
     data = [{"source": "the " * size, "target": "a " * 50} for size in (200, 220, 300)]
-    tuned = tune("seq2seq", name, data, quiet=True)
+    with pytest.raises(HybridError, match=f'{count} of 3 training rows .* are over the 258 tokens.*keep="start"'):
+        tune("seq2seq", name, data, quiet=True)
+    tuned = tune("seq2seq", name, data, quiet=True, keep="start")
     assert f"{count} of 3 training rows (first: Row {4 - count}) were cut to fit 258 tokens" in caplog.text
     tuned.predict("the " * 300, max_tokens=2)
     assert "The text was cut to fit 258 tokens, keeping the start" in caplog.text
+
+
+def test_predict_cuts_a_text_only_on_request(tune, caplog):
+    tuned, long = tune("classify", "bert"), "the " * 300
+    with pytest.raises(HybridError, match=r'The text is over the 258 tokens.*keep="end"'):
+        tuned.predict(long)
+    assert "cut to fit" not in caplog.text
+    assert tuned.predict(long, keep="start") == tuned.predict("the " * 256)
 
 
 @pytest.mark.parametrize("task", ["classify", "seq2seq", "embed"])

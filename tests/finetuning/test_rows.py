@@ -69,11 +69,17 @@ def test_labels_are_names_however_they_were_typed_and_broken_rows_may_be_skipped
     assert "line 5 has no label" in caplog.text
 
 
-def test_a_respelled_column_is_read_and_a_respelled_label_is_pointed_out(tune, tmp_path, caplog):
-    (tmp_path / "a.csv").write_text("Text,Text Pair,Label\na,b,good\nc,d,Good.\ne,f,Good.\ng,h,bad\ni,j,BAD")
-    assert tune("classify", data=tmp_path / "a.csv").bundle.tuning.columns == ("text", "text_pair")
-    assert "line 2 has the label 'good', which is a different class from 'Good.'" in caplog.text
-    assert "line 6 has the label 'BAD', which is a different class from 'bad'" in caplog.text
+def test_a_respelled_column_is_read_and_a_respelled_label_is_refused(tune, tmp_path):
+    def tuned_on(*labels):
+        rows = (f"text {number},b,{label}" for number, label in enumerate(labels))
+        (tmp_path / "a.csv").write_text("\n".join(["Text,Text Pair,Label", *rows]))
+        return tune("classify", data=tmp_path / "a.csv")
+
+    with pytest.raises(HybridError, match=r"line 2 has the label 'good' \(1 in all\), and other rows have 'Good\.'"):
+        tuned_on("good", "Good.", "Good.", "bad")
+    with pytest.raises(HybridError, match="line 4 has the label 'BAD'"):
+        tuned_on("good", "bad", "BAD")
+    assert tuned_on("good", "good", "bad", "bad").bundle.tuning.columns == ("text", "text_pair")
 
 
 GOOD = '{"text": "a", "label": "x"}\n{"text": "b", "label": "y"}\n'

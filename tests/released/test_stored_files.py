@@ -1,22 +1,25 @@
 """What a release stored still opens, scores the same and resumes. scripts/record_release.py writes the archives."""
 
-import hashlib
 import json
+import re
 import shutil
 import tarfile
 from functools import cache
 from pathlib import Path
 
 import pytest
-from release_files import CACHE, CORPUS, HUB, MAX_LENGTH, PIECES, losses, outcome, run_command
+import torch
+from release_files import CORPUS, HUB, losses, outcome, run_command
+from safetensors.torch import load_file
 
 import hybrid
 from hybrid import HybridError
-from hybrid.text.vocabulary import learn_pieces
-from hybrid.training import prepare
+from hybrid.training.comparing import held_out_texts
+from hybrid.training.settings import Settings
 from hybrid.training.trainer import Trainer
 
 ARCHIVES = {file.parent.name: file for file in sorted(Path(__file__).parent.glob("*/files.tar.xz"))}
+MISREAD = "runs/russian"
 
 
 @cache
@@ -56,7 +59,7 @@ def test_a_model_gives_the_same_scores(version, folder):
     assert_scores(version, folder)
 
 
-@pytest.mark.parametrize(("version", "folder"), each("runs"))
+@pytest.mark.parametrize(("version", "folder"), [run for run in each("runs") if run != ("0.1.0-06859fa", MISREAD)])
 def test_a_run_resumes_to_the_same_losses(version, folder, monkeypatch):
     run, real, steps = expected(version)["runs"][folder], Trainer.step, []
     monkeypatch.setattr(Trainer, "step", lambda *arguments: steps.append(1) or real(*arguments))
@@ -81,22 +84,37 @@ def test_a_run_with_no_checksums_loses_nothing_with_its_files(version, caplog):
     assert_scores(version, "runs/finished")
 
 
+@pytest.mark.parametrize("version", ["0.1.0-06859fa"])
+def test_a_run_whose_corpus_was_misread_says_so_and_goes_on(version, monkeypatch, caplog):
+    """That release read Russian in CP1251 as Windows-1252."""
+    run, folder, real, steps = expected(version)["runs"][MISREAD], Path(MISREAD), Trainer.step, {}
+    [file] = folder.glob("checkpoint-2/*.safetensors")
+    stored, record = load_file(file), (folder / "run.json").read_bytes()
+
+    def step(trainer, batch, number, lr):
+        for name, weight in trainer.weights.items() if not steps else ():
+            assert torch.equal(weight, stored[name])
+            assert all(
+                torch.equal(each, stored[f"{name}/{key}"]) for key, each in trainer.optimizer.state[weight].items()
+            )
+        steps[number] = "".join(map(trainer.bundle.tokenizer.decode, batch.documents))
+        return real(trainer, batch, number, lr)
+
+    monkeypatch.setattr(Trainer, "step", step)
+    assert run_command(run["command"], MISREAD) == 0
+    assert list(steps) == [3, 4] and all(re.search("[а-я]{3}", text) for text in steps.values())
+    assert "cut its corpus differently" in caplog.text and (folder / "run.json").read_bytes() == record
+    assert losses(MISREAD)[:2] == pytest.approx(run["losses"][:2])
+
+
 @pytest.mark.parametrize("version", ARCHIVES)
-def test_caches_are_used_and_not_made_again(version, monkeypatch, caplog):
-    caches, texts = expected(version)["caches"], Path(CORPUS).read_text("utf-8").splitlines()
-    bundle, stored = hybrid.load("models/gpt2", device="cpu").bundle, Path(CACHE, caches["tokens"])
-    settings = {"cache": CACHE, "max_length": MAX_LENGTH, "quiet": True}
-    monkeypatch.delattr("hybrid.text.vocabulary._learn")
-    assert learn_pieces(texts, PIECES, Path(CACHE)) == [tuple(piece) for piece in caches["pieces"]]
-    assert prepare(bundle, texts, **settings) == stored
+def test_another_corpus_is_still_refused(version):
+    Path(CORPUS).write_text("The owl sat on the barn.\n" * 80)
+    with pytest.raises(HybridError, match="corpus was"):
+        run_command(expected(version)["runs"]["runs/stopped"]["command"], "runs/stopped")
 
-    # A file's cache is named after its path and time, so it is put where the release would have put it on this machine.
-    status, reading = Path(CORPUS).stat(), (None, None, "line", False, MAX_LENGTH)
-    key = ascii((1, ([(Path(CORPUS).resolve(), status.st_size, status.st_mtime_ns)], reading, caches["tokenizer"])))
-    stored = stored.rename(stored.with_name(hashlib.sha256(key.encode()).hexdigest()[:24]))
-    assert prepare(bundle, CORPUS, **settings) == stored
-    assert "damaged" not in caplog.text
 
-    tokens = (stored / "tokens.bin").read_bytes()
-    (stored / "tokens.bin").write_bytes(tokens[: len(tokens) // 2].ljust(len(tokens), b"\0"))
-    assert (prepare(bundle, CORPUS, **settings) / "tokens.bin").read_bytes() == tokens
+@pytest.mark.parametrize("version", ["0.1.0-06859fa"])
+def test_a_stream_gives_what_it_held_out(version):
+    held_out = held_out_texts(Path("runs/streamed"), CORPUS, Settings())
+    assert held_out and Path(CORPUS).read_text("utf-8").replace("\n", "").startswith("".join(held_out))

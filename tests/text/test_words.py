@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 
 import numpy as np
 import pytest
@@ -76,6 +77,15 @@ def test_scoring_masking_and_tagging_agree(model, text, expected):
         assert all(word.all() or not word.any() for word in hidden) and 0 < sum(map(all, hidden)) < len(expected)
 
 
+@pytest.mark.parametrize("name", ["modernbert", "roberta", "bert"])
+@pytest.mark.parametrize("text", ["José met André", "Zoë, señor: việt", "나는 학교에 간다"])
+def test_decomposed_accents_stay_with_their_words(open_tiny, name, text):
+    model, decomposed = open_tiny(name), unicodedata.normalize("NFD", text)
+    expected = [unicodedata.normalize("NFD", word) for word in re.findall(r"\w+|\S", text)]
+    assert [word.text.strip() for word in model.score(decomposed).words] == expected
+    assert [decomposed[word.start : word.end] for word in Reader(model.bundle).words(decomposed)[1]] == expected
+
+
 def test_phrases_are_hidden_anywhere_in_an_unspaced_text(model):
     format, text = Rewrite(model.bundle.tokenizer, 256, 2), "渔民们把船拖上岸然后回家吃饭休息"
     documents = format.tokenizer.encode([text] * 30)
@@ -111,8 +121,8 @@ def test_a_run_keeps_the_rule_that_it_began_with(open_tiny, tmp_path):
         run()
     assert set(counts) == {5}
     record = json.loads((tmp_path / "run.json").read_text())
-    del record["words"]
-    (tmp_path / "run.json").write_text(json.dumps(record))
+    del record["words"], record["defaults"]
+    (tmp_path / "run.json").write_text(json.dumps(record | {"hybrid_run": 1}))
     interrupted = False
     run()
     assert set(counts) == {1} and model.bundle.tokenizer.unicode_words
@@ -126,6 +136,6 @@ def test_a_tagger_keeps_the_rule_that_it_was_tuned_under(open_tiny, tmp_path, mo
         return len(Reader(tuned.bundle).words("ฉัน กิน")[1])
 
     with monkeypatch.context() as patch:
-        patch.setattr("hybrid.finetuning.finetuning.word_rule", lambda _: {})
+        patch.setattr("hybrid.finetuning.finetuning.read_record", lambda _: {"words": "letters"})
         assert words_of("old") == 2
     assert (words_of("old"), words_of("new")) == (2, 4)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import hybrid
 from hybrid.errors import HybridError
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training import corpus as corpus_module
@@ -160,3 +161,13 @@ def test_a_stream_starts_late_without_replaying(cached, corpus):
     unbroken.take(500)
     resumed = Shuffled(documents, 3, seed=0, position=unbroken.position)
     assert resumed.take(20_000) == unbroken.take(20_000)
+
+
+def test_text_that_the_model_cannot_spell_is_refused(train, open_tiny, tmp_path):
+    texts = [f"Сегодня кошка спала на крыше {number} часов" for number in range(60)]
+    for stream in False, True:
+        with pytest.raises(HybridError, match=r"can't spell this text: \d+% of its tokens are unknown"):
+            train("bert", corpus=texts, stream=stream, batch_tokens=1024)
+    rows = [{"source": "the name", "target": text} for text in texts]
+    with pytest.raises(HybridError, match="can't spell this text"):
+        hybrid.finetune(open_tiny("t5"), rows, "seq2seq", out=tmp_path / "tuned")

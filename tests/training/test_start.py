@@ -77,3 +77,15 @@ def test_a_sketch_sees_every_tensor_and_the_order_of_rows(open_tiny):
         weight.data = before.flip(0) if len(before) > 2 else before + 1e-3
         assert (torch.tensor(sketch(network)) - start).abs().max() > TOLERANCE, name
         weight.data = before
+
+
+def test_a_run_resumes_after_the_shipped_adapter_has_changed(train, open_tiny):
+    def shipped(change):
+        model = open_tiny("roberta+aligned")
+        model.bundle.shipped = True
+        model.network.decoder.query.data += change
+        return model
+
+    unbroken = train(shipped(0.0), "unbroken")
+    assert not train(shipped(0.0), callbacks=[lambda metrics: metrics["step"] == 2]).finished
+    assert train(shipped(0.5)).losses == unbroken.losses

@@ -6,6 +6,7 @@ import datasets
 import pytest
 
 from hybrid import HybridError
+from hybrid.training import stream_order
 from hybrid.training.checkpoint import State
 from hybrid.training.corpus import python_docs
 from hybrid.training.report import Report
@@ -61,6 +62,60 @@ def test_it_resumes_from_every_place_of_several_epochs_and_never_gives_what_is_h
         resumed.resume(states[at])
         assert resumed.bookmark == states[at].bookmark
         assert [resumed.take(64) for _ in range(3)] == batches[at : at + 3], at
+
+
+@pytest.fixture
+def by_topic(tmp_path):
+    """Three files of unequal size. Each text is one letter over and over, so any of its documents shows its file."""
+    for letter, count in ("a", 100), ("b", 200), ("c", 300):
+        texts = (f"{letter} " * (5 + number % 7) for number in range(count))
+        (tmp_path / f"{letter}.txt").write_text("\n".join(texts))
+    return sorted(tmp_path.glob("*.txt"))
+
+
+@pytest.mark.parametrize("form", ["files", "files beyond the window", "one file", "list", "long texts"])
+def test_a_corpus_sorted_by_topic_is_mixed_from_the_start(open_stream, by_topic, tmp_path, monkeypatch, form):
+    whole = tmp_path / "whole.text"
+    whole.write_text("\n".join(file.read_text() for file in by_topic))
+    long_texts = [file.read_text().replace("\n", "") * 3 for file in by_topic]
+    corpus = {"one file": whole, "list": whole.read_text().splitlines(), "long texts": long_texts}.get(form, by_topic)
+    if form == "files beyond the window":
+        monkeypatch.setattr(stream_order, "WINDOW", 2000)
+    stream = open_stream(corpus)
+    tokens = 5000 if form == "long texts" else 2000  # a third of either corpus, or a little more
+    for _ in range(2):
+        letters = [stream.tokenizer.decode(each).split()[0] for each in stream.take(tokens).documents]
+        assert [letters.count(each) / len(letters) for each in "abc"] == pytest.approx([1 / 6, 2 / 6, 3 / 6], abs=0.15)
+
+
+def test_shuffled_files_resume_exactly_and_each_epoch_has_every_row_in_a_new_order(open_tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(stream_order, "WINDOW", 1500)
+    monkeypatch.setattr(stream_order, "OPEN_FILES", 2)
+    for part in range(3):
+        (tmp_path / f"{part}.txt").write_text("\n".join(f"note {number} is here" for number in range(part, 60, 3)))
+    tokenizer = open_tiny("t5").bundle.tokenizer
+
+    def open_files(**settings):
+        sizes = {"batch_tokens": 32, "max_length": 32, "eval_tokens": 40, "stream": True}
+        return StreamedCorpus(tmp_path, tokenizer, Settings(**sizes, **settings), Report(quiet=True))
+
+    unbroken, states, documents = open_files(), [], []
+    held_out = unbroken.held_out.documents
+    size = 60 - len(held_out)
+    for _ in range(3 * size):
+        states.append(State(position=unbroken.position, bookmark=unbroken.bookmark))
+        documents += unbroken.take(1).documents
+    epochs = [documents[start : start + size] for start in range(0, 3 * size, size)]
+    every_row = sorted(tokenizer.encode([f"note {number} is here" for number in range(60)]))
+    assert all(sorted(epoch + held_out) == every_row for epoch in epochs) and epochs[0] != epochs[1] != epochs[2]
+    for at in range(len(documents) - 10):
+        resumed = open_files()
+        resumed.resume(states[at])
+        assert [resumed.take(1).documents[0] for _ in range(10)] == documents[at : at + 10], at
+
+    other_seed = open_files(seed=1)
+    assert other_seed.held_out == unbroken.held_out and other_seed.take(300).documents[:30] != documents[:30]
+    assert open_files(shuffle=False).held_out.documents[:2] == tokenizer.encode(["note 0 is here", "note 3 is here"])
 
 
 def test_a_datasets_stream_resumes_from_its_own_state(open_stream, capsys):
