@@ -33,10 +33,10 @@ def is_wrapped(lines: Sequence[str]) -> bool:
     ]
     if width not in WIDTHS or len(running_on) < max(2, 0.5 * len(pairs)):
         return False
-    # In prose, sentences end somewhere. And where lines start with a capital, they are items of their own.
+    # In prose, sentences end somewhere. And lines that start with a capital, a date or a brace are items of their own.
     sentences = sum(bool(_SENTENCE_END.search(line)) for line in lines)
-    capitals = sum(below[0].isupper() for _, below in pairs)
-    return sentences >= 0.15 * len(pairs) and capitals <= 0.6 * len(pairs)
+    continuing = sum(below[0].isalpha() and not below[0].isupper() for _, below in pairs)
+    return sentences >= 0.15 * len(pairs) and continuing >= 0.4 * len(pairs)
 
 
 def unwrapped(lines: Sequence[str]) -> str:

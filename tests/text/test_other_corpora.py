@@ -179,7 +179,8 @@ def test_texts_of_one_line_each_are_not_joined(texts_of):
     titles = [" ".join(each.replace(".", "").split()[:12]) for each in sentences]
     posts = [textwrap.shorten(each[0].upper() + each[1:], 100, placeholder="") for each in PARAGRAPHS]
     items = [f"- {textwrap.shorten(each, 70, placeholder='')}" for each in PARAGRAPHS]
-    for lines in PARAGRAPHS, sentences, titles, [each.lower() for each in titles], posts, items:
+    log = [f"2024-03-{day:02} The backup has finished. Files copied: {day * 37}" for day in range(1, 29)]
+    for lines in PARAGRAPHS, sentences, titles, [each.lower() for each in titles], posts, items, log:
         assert texts_of("a.txt", "\n".join(lines)) == lines
 
 
