@@ -192,8 +192,9 @@ class Tokenizer:
     @cached_property
     def byte_tokens(self) -> dict[int, int]:
         """The byte of each of <0x00> to <0xFF>, in a vocabulary that spells rare characters with them, as Llama 2's."""
-        tokens = {self.backend.token_to_id(f"<0x{byte:02X}>"): byte for byte in range(256)}
-        return {} if None in tokens else tokens
+        ids = (self.backend.token_to_id(f"<0x{byte:02X}>") for byte in range(256))
+        tokens = {token: byte for byte, token in enumerate(ids) if token is not None}
+        return tokens if len(tokens) == 256 else {}
 
     def _with_valid_bytes(self, tokens: list[int]) -> list[int]:
         """The library gives up on a whole run of bytes for one broken character. Respell just that one as U+FFFD."""

@@ -103,7 +103,7 @@ def test_the_domain_recipe_resumes_in_its_second_stage(tiny, folder, monkeypatch
 def test_repeating_a_recipe_never_replaces_its_model_with_an_earlier_one(tiny, folder, monkeypatch):
     command = ["pretrain", "docs.txt", "--config", "domain", "--model", tiny("roberta"), "--steps", 1, *SMALL]
     run(*command, "--out", "run")
-    trained = {file.name: file.read_bytes() for file in (folder / "run" / "model").iterdir()}
+    trained = {file: file.read_bytes() for file in (folder / "run" / "model").rglob("*.*")}
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -114,7 +114,7 @@ def test_repeating_a_recipe_never_replaces_its_model_with_an_earlier_one(tiny, f
     shutil.rmtree(folder / "run" / "denoise")
     with pytest.raises(HybridError, match="whose stage, denoise, is gone"):
         run(*command, "--out", "run")
-    assert {file.name: file.read_bytes() for file in (folder / "run" / "model").iterdir()} == trained
+    assert {file: file.read_bytes() for file in (folder / "run" / "model").rglob("*.*")} == trained
 
 
 def test_the_story_recipe_needs_no_download(folder):
