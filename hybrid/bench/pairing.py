@@ -24,7 +24,7 @@ from hybrid.text.files import read_texts
 from hybrid.training.corpus import python_docs
 from hybrid.training.optimizer import learning_rate, make_optimizer
 from hybrid.training.settings import Settings
-from hybrid.training.trainer import choose_dtype
+from hybrid.training.trainer import choose_precision
 from hybrid_kernels.bench.command import positive
 
 OBJECTIVE = "span:whole_words=true"
@@ -68,7 +68,7 @@ def compare(texts: list[str], args: argparse.Namespace) -> Iterator[tuple[str, f
         batches = _batches(bundle, texts, args)
         held_out, training = batches[: args.held_out], batches[args.held_out :]
         module, loss = contend(bundle)
-        dtype = choose_dtype(bundle)
+        dtype = getattr(torch, choose_precision(bundle, Settings()))
         loss = torch.autocast(bundle.device.type, dtype, dtype != torch.float32)(loss)
         with dropout_rate(bundle.network, 0.0):  # transformers' model trains in eval mode
             _train(module, loss, training, lr)

@@ -1,9 +1,10 @@
-"""Time a whole training step, in real tokens a second: a T5's beside transformers', or the aligned pairing's."""
+"""Time a whole training step, in real tokens a second: a T5's beside transformers', or a pairing's."""
 
 import argparse
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from transformers import AutoTokenizer
 
 from hybrid.bench.step_aligned import AlignedArena
 from hybrid.bench.step_contenders import SIZES, WORDS, Arena, Variant
+from hybrid.bench.step_guided import guided_case
 from hybrid.bench.step_passes import Batches, Document
 from hybrid.text.files import read_texts
 from hybrid_kernels.bench import command
@@ -21,7 +23,8 @@ from hybrid_kernels.bench.harness import Case, Pass, chosen
 from hybrid_kernels.bench.records import OURS
 from hybrid_kernels.bench.warm import Job, warm
 
-CASES = ("full", "mixed", "aligned")
+RANDOM_CASES = ("full", "mixed", "aligned")  # whose models have random weights
+CASES = (*RANDOM_CASES, "guided")
 WARM_SECONDS = 180  # what is left to compile after that is compiled by the process that times
 POOL = 50  # batches that are sorted together, as in transformers' `group_by_length`
 MEAN_DOCUMENT = 128
@@ -44,6 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("hybrid bench step", description=__doc__)
     add = parser.add_argument
     add("--cases", nargs="+", choices=CASES, default=["full", "mixed"], help="default: full and mixed, a T5's")
+    add("--model", help="the pairing of the guided case (default: the shipped one)")
     add("--size", choices=SIZES, help="default: base on a GPU, tiny on a CPU")
     add("--length", type=positive, default=568, help="tokens in a full row (default: 568, for 512 in and 114 out)")
     add("--rows", type=positive, help="full rows a step (default: 32 on a GPU, 4 on a CPU)")
@@ -71,8 +75,16 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _cases(args: argparse.Namespace) -> Iterator[Case]:
+    if set(args.cases) & set(RANDOM_CASES):
+        yield from _random_cases(args)
+    if "guided" in args.cases:
+        with ExitStack() as cleanup:
+            yield guided_case(args, cleanup)
+
+
+def _random_cases(args: argparse.Namespace) -> Iterator[Case]:
     documents = _read(args.text, args.tokenizer) if args.text else _generate(POOL * args.documents)
-    entries = {case: _entries(case, documents, args) for case in CASES if case in args.cases}
+    entries = {case: _entries(case, documents, args) for case in RANDOM_CASES if case in args.cases}
     if args.compile and args.device == "cuda":
         _warm(entries, args)
     names = {

@@ -84,6 +84,7 @@ class Bundle:
     paired: ClassVar = False  # whether it is an encoder that was given a decoder
     cross_attends: ClassVar = False
     shares_positions: ClassVar = False  # whether what it writes takes up its source's positions
+    trains_in_int8: ClassVar = False  # whether its frozen matrices do on a CPU, unless a dtype is named
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_runtimes": {}}  # an engine can't be copied

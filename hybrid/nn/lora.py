@@ -16,7 +16,7 @@ M = TypeVar("M", bound=nn.Module)
 def add_lora(module: nn.Module, rank: int) -> None:
     """Give each map that has none a LoRA that starts as no change."""
     generator = torch.Generator().manual_seed(0)
-    for linear in _maps(module):
+    for linear in block_linears(module):
         if linear.lora_down is None:
             down = torch.randn(rank, linear.in_features, generator=generator) * linear.in_features**-0.5
             dtype = torch.promote_types(linear.weight.dtype, torch.float32)  # a frozen weight may have 16 bits
@@ -27,7 +27,7 @@ def add_lora(module: nn.Module, rank: int) -> None:
 @torch.no_grad()
 def merge_lora(module: nn.Module) -> None:
     """Fold every LoRA into its weight, and remove it."""
-    for linear in _maps(module):
+    for linear in block_linears(module):
         if linear.lora_down is not None:
             # A new parameter, because another stack may share the old one.
             linear.weight = nn.Parameter(linear.folded())
@@ -36,7 +36,7 @@ def merge_lora(module: nn.Module) -> None:
 
 def drop_untrained_lora(module: nn.Module) -> None:
     """Remove every LoRA that still makes no change."""
-    for linear in _maps(module):
+    for linear in block_linears(module):
         if linear.lora_up is not None and not linear.lora_up.any():
             linear.lora_down = linear.lora_up = None
 
@@ -44,12 +44,12 @@ def drop_untrained_lora(module: nn.Module) -> None:
 def without_lora(module: M) -> M:
     """Another module on the same weights."""
     plain = copy.deepcopy(module, {id(weight): weight for weight in module.parameters()})
-    for linear in _maps(plain):
+    for linear in block_linears(plain):
         linear.lora_down = linear.lora_up = None
     return plain
 
 
-def _maps(module: nn.Module) -> Iterator[Linear]:
+def block_linears(module: nn.Module) -> Iterator[Linear]:
     for block in module.modules():
         if isinstance(block, Block):
             yield from (child for child in block.modules() if isinstance(child, Linear))

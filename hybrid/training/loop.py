@@ -70,7 +70,8 @@ def train(
         stack.callback(bundle.network.to, trainer.device)
         processes = f", in {cluster.size} processes under {settings.parallel.upper()}" if cluster.size > 1 else ""
         report.say(f"Training {weights.describe(bundle.network, part, names)}.")
-        report.say(f"On {trainer.device} in {str(trainer.dtype)[6:]}, with the {bundle.backend} backend{processes}.")
+        precision = "float32, and int8 for frozen matrices" if trainer.int8 else trainer.precision
+        report.say(f"On {trainer.device} in {precision}, with the {bundle.backend} backend{processes}.")
         try:
             best = evaluator and BestCheckpoint(folder, trainer, evaluator, report)
             return _steps(folder, trainer, data, report, best, keep_start)

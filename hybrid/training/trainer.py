@@ -23,6 +23,7 @@ from hybrid.runtime.devices import native_bfloat16
 from hybrid.runtime.transfer import send
 from hybrid.training.cluster import Cluster
 from hybrid.training.compiling import compilable, compiled
+from hybrid.training.int8 import int8_methods, runs_int8, using
 from hybrid.training.optimizer import make_optimizer
 from hybrid.training.order import Batch, derive
 from hybrid.training.replay import Packed, Replays
@@ -47,16 +48,21 @@ class Trainer:
         self.bundle, self.objective, self.settings, self.cluster, self.say = bundle, objective, settings, cluster, say
         self.device, self.micro_batch = bundle.device, settings.micro_batch
         self.sampler = Sampler(self.device, bundle.backend)
-        self.dtype = choose_dtype(bundle) if settings.dtype == "auto" else getattr(torch, settings.dtype)
+        self.precision = choose_precision(bundle, settings)
+        self.dtype = torch.float32 if self.precision == "int8" else getattr(torch, self.precision)
         self.sharded = cluster.size > 1 and settings.parallel == "fsdp"
 
         self.network: Any = _shard(bundle.network, cluster) if self.sharded else bundle.network
         self.weights = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.optimizer = make_optimizer(self.weights.values(), settings)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        self.int8 = int8_methods(self.network) if self.precision == "int8" else []
         self.ddp = None
         if cluster.size > 1 and not self.sharded:
-            self.ddp = DistributedDataParallel(self.network)
+            # Its own broadcast would write to the frozen weights too, and so copy those that are mapped.
+            self.ddp = DistributedDataParallel(self.network, init_sync=False)
+            for weight in self.weights.values():
+                torch.distributed.broadcast(weight.detach(), 0)
 
         on_kernels = resolve(bundle.backend, self.device) == "triton"
         fast = on_kernels and self.device.type == "cuda" and settings.compile is not False
@@ -113,7 +119,7 @@ class Trainer:
 
     def _learn(self, packed: Packed, counts: bool = True) -> Tensor:
         """Add a micro-batch's gradients to the weights', and give its total loss and its count of tokens."""
-        with self._autocast():
+        with self.in_precision():
             output = (self.ddp or self.network)(**packed)
         count = output.count * counts
         self.scaler.scale(output.loss * count / self.settings.batch_tokens).backward()
@@ -146,7 +152,7 @@ class Trainer:
         def sums() -> Iterator[tuple[float, float]]:
             torch.manual_seed(derive("held out"))  # a network may sample even now, as ELECTRA's generator does
             for share, counts in self._shares(batch):
-                with self._autocast():
+                with self.in_precision():
                     output = self.network(**self._pack(examples[share]))
                 yield float(output.loss * output.count) * counts, float(output.count) * counts
 
@@ -178,7 +184,10 @@ class Trainer:
     def _pack(self, examples: Sequence[Example]) -> dict[str, Tensor]:
         return {name: send(tensor, self.device, tensor.dtype) for name, tensor in pack(examples).items()}
 
-    def _autocast(self) -> AbstractContextManager[Any]:
+    def in_precision(self) -> AbstractContextManager[Any]:
+        """The context of a forward pass."""
+        if self.precision == "int8":
+            return using(self.int8)
         return nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)
 
     def _within_memory(self, job: Callable[[], Any]) -> Any:
@@ -205,14 +214,21 @@ class Trainer:
             torch.cuda.empty_cache()
 
 
-def choose_dtype(bundle: Bundle) -> torch.dtype:
-    """The dtype of the passes. Weights and optimizer stay in fp32."""
-    if bundle.device.type == "cuda":
-        if native_bfloat16(bundle.device):
-            return torch.bfloat16
-        return torch.float32 if bundle.architecture.overflows_float16 else torch.float16
-    large = sum(weight.numel() for weight in bundle.network.parameters()) > SMALL_MODEL
-    return torch.bfloat16 if large and native_bfloat16(bundle.device) else torch.float32
+def choose_precision(bundle: Bundle, settings: Settings) -> str:
+    """The type of the passes' products. What trains, and its optimizer, stay in float32."""
+    device, weights = bundle.device, list(bundle.network.parameters())
+    if settings.dtype != "auto":
+        return settings.dtype
+    if device.type == "cuda":
+        if native_bfloat16(device):
+            return "bfloat16"
+        return "float32" if bundle.architecture.overflows_float16 else "float16"
+    if sum(weight.numel() for weight in weights) <= SMALL_MODEL:
+        return "float32"
+    traced = settings.compile or settings.activation_checkpointing  # either would run a block's plain code again
+    if bundle.trains_in_int8 and runs_int8(device) and settings.train != "all" and not traced:
+        return "int8"
+    return "bfloat16" if native_bfloat16(device) else "float32"
 
 
 def _shard(network: Any, cluster: Cluster) -> Any:

@@ -38,6 +38,7 @@ class GuidedPairing(AlignedPairing):
 
     kind = "guided"
     title = "Guided pairing", "The encoder, with a causal model"
+    trains_in_int8 = True
 
     def causal_half(self) -> CausalHalf:
         vocabularies, causal = self.network.vocabularies, self.network.causal
@@ -61,6 +62,8 @@ class GuidedPairing(AlignedPairing):
 
     def pretraining_defaults(self, given: Mapping[str, Any], from_scratch: bool) -> dict[str, Any]:
         defaults = super().pretraining_defaults(given, from_scratch)
+        if self.device.type == "cpu":  # three passes a step are as quick as one, and keep a third of the activations
+            defaults["micro_batch"] = 384
         return defaults | {"train": "lora", "lr": min(defaults["lr"], 1e-3)}
 
     def trained_weights(self, train: str, lora_rank: int) -> tuple[str, list[str]]:
