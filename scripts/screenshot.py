@@ -29,10 +29,11 @@ def main() -> None:
         page.get_by_label("Continuation, in tokens").fill("30")
         page.get_by_label("Alternatives for a blank").fill("4")
         page.get_by_label("Your text").fill(TEXT)
-        page.get_by_role("button", name="Continue").click()  # it fills the blanks first
-        page.locator(".hy-editor[aria-busy=false]").wait_for()
-        if errors := page.locator("#editor .hy-error").all_text_contents():
-            sys.exit(errors[0])
+        for button in "Fill blanks", "Continue", "Weigh alternatives", "Weigh alternatives":  # once for each card
+            page.get_by_role("button", name=button).first.click()
+            page.locator(".hy-editor[aria-busy=false]").wait_for()
+            if errors := page.locator("#editor .hy-error").all_text_contents():
+                sys.exit(errors[0])
         page.mouse.move(0, 0)
         bottom = page.locator(".hy-blanks").evaluate("cards => cards.getBoundingClientRect().bottom + scrollY")
         page.screenshot(path=PICTURE, full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": bottom + 10})
