@@ -14,6 +14,7 @@ from hybrid.flags import setting
 COMPRESSED = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "Zstandard"}
 ARCHIVES = (".zip", ".7z", ".rar", ".lz4", ".br", ".tgz", ".tar", *(f".tar{suffix}" for suffix in COMPRESSED))
 SAMPLE_BYTES = 16 << 20
+FEW_BYTES = 4  # beyond ASCII, which are too few to tell one code page from another
 FENCE = re.compile(r"```\w*[ \t]*$", re.MULTILINE)  # a line above and below what was copied from Markdown
 
 
@@ -75,7 +76,8 @@ def unfenced(text: str) -> str:
 def _detect(sample: bytes, name: str) -> str:
     import chardet
 
-    encoding = chardet.detect(_evidence(sample), max_bytes=SAMPLE_BYTES)["encoding"]
+    found = chardet.detect(_evidence(sample), max_bytes=SAMPLE_BYTES)
+    encoding = found["encoding"]
     if encoding is None:
         raise HybridError(
             f"{name} doesn't look like text. If it is text, give {setting('encoding')}. Save a spreadsheet as CSV, "
@@ -84,6 +86,9 @@ def _detect(sample: bytes, name: str) -> str:
     if encoding == "ascii":
         return "utf-8"  # which it may turn out to be further on
     if not encoding.lower().startswith("utf"):
+        few = len(sample.translate(None, bytes(range(128)))) <= FEW_BYTES
+        if few and found["confidence"] < chardet.MINIMUM_THRESHOLD:
+            encoding = "Windows-1252"  # by far the commonest, where chardet would take the ë of Zoë for a Greek λ
         _refuse_damaged_utf8(sample, name, encoding)
         logging.getLogger(__name__).info("Reading %s as %s.", name, encoding)
     return encoding

@@ -17,7 +17,7 @@ SAVED = [
     ("koi8-r", RUSSIAN),
     ("cp1252", FRENCH),
     ("cp1252", ["A café."]),
-    ("cp1252", ["It’s £5 for a ticket – or so they say."]),
+    ("cp1252", ["It’s £5."]),
     ("cp1250", POLISH),
     ("iso8859-2", POLISH),
     ("cp1250", ["Včera jsme šli k řece chytat ryby.", "Děti si hrály na břehu až do večera."]),
