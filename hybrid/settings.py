@@ -6,13 +6,16 @@ import functools
 import numbers
 import os
 import re
+import reprlib
 import sys
 import tomllib
 import types
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from hybrid.charset import open_text, unfenced
 from hybrid.errors import HybridError
@@ -39,6 +42,122 @@ _DESCRIPTIONS = {
     dict: "a table",
     Mapping: "a table",
 }
+
+_BOUNDS = {"gt": "above {}", "ge": "{} or more", "lt": "below {}", "le": "{} or less"}
+_BOUNDS |= {"min_length": "of length {} or more", "max_length": "of length {} or less"}
+
+
+class SettingError(HybridError):
+    """A fault of the one setting `name`."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
+@dataclasses.dataclass(frozen=True)
+class Flag:
+    """How a setting is shown on the command line and in the manual."""
+
+    panel: str | None = None  # its heading in --help
+    default: str = ""  # in words, where it depends on the model or the input
+    names: tuple[str, ...] | None = None  # None is the setting's own name, and () is no flag at all
+    read: Callable[[list[str]], Any] | None = None  # makes the value from the texts of a flag that may be repeated
+    help: str = ""  # what --help adds to the setting's own
+
+
+def option(
+    default: Any,
+    help: str,
+    panel: str | None = None,
+    *,
+    shown: str = "",
+    flags: tuple[str, ...] | None = None,
+    read: Callable[[list[str]], Any] | None = None,
+    flag_help: str = "",
+    **bounds: Any,
+) -> Any:
+    """A field of a `Request`. A default of `...` makes it required, and `bounds` are pydantic's, such as `ge=1`."""
+    field = Field(default, description=help, **bounds)
+    field.metadata.append(Flag(panel, shown, flags, read, flag_help))
+    return field
+
+
+class Request(BaseModel):
+    """Settings, each with its type, default, bounds and help. A slip in them is a `SettingError`.
+
+    None means that a setting isn't given. No value is converted to another type, so "3" is refused as a number.
+    """
+
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def of(cls, /, **values: Any) -> Self:
+        """The request for a user's keywords, whose types aren't known yet."""
+        return cls.model_validate(values)
+
+    @property
+    def given_settings(self) -> dict[str, Any]:
+        """Those that weren't left to their defaults."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+    def __eq__(self, other: object) -> bool:
+        """A default that is given differs from one that isn't, which a checkpoint's own may replace."""
+        return type(other) is type(self) and self.given_settings == other.given_settings
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.given_settings.items()))
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _refuse_slips(cls, values: Any, validate: Callable[[Any], Self]) -> Self:
+        if isinstance(values, Mapping):
+            fields = cls.model_fields
+            values = {
+                name: _plain(value) if name in fields and fields[name].annotation is not Any else value
+                for name, value in values.items()
+                if value is not None or name not in fields
+            }
+        try:
+            return validate(values)
+        except ValidationError as error:
+            raise _refusal(cls, values, error) from None
+
+
+def _plain(value: Any) -> Any:
+    """Lists become tuples, so that a request can be hashed, and NumPy's integers become Python's."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    return int(value) if isinstance(value, numbers.Integral) and not isinstance(value, bool) else value
+
+
+def _refusal(model: type[Request], values: Any, error: ValidationError) -> SettingError:
+    """Pydantic's first complaint in our words. An unknown name comes first, as it may be why another is missing."""
+    faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    if not faults[0]["loc"]:
+        return SettingError(f"The settings must be a table of names and values, not {reprlib.repr(values)}.")
+    name = str(faults[0]["loc"][0])
+    if name not in model.model_fields:
+        return SettingError(f"There is no setting '{name}'. {suggest(name, model.model_fields)}", name)
+    expected = _describe(model.model_fields[name].annotation)
+    if name not in values:
+        return SettingError(f"{name} is missing. Give {expected}.", name)
+    value = reprlib.repr(list(values[name]) if isinstance(values[name], tuple) else values[name])
+    for fault in (fault for fault in faults if fault["loc"][0] == name):  # a union has one for each of its types
+        for key, limit in fault.get("ctx", {}).items():
+            if key in _BOUNDS:
+                bound = _BOUNDS[key].format(str(limit).removesuffix(".0"))
+                return SettingError(f"{name} is {value}, but must be {bound}.", name)
+    return SettingError(f"{name} must be {expected}, not {value}.", name)
+
+
+def _expanded(name: Any) -> Any:
+    if isinstance(name, str | os.PathLike) and name:  # an empty one would mean this folder
+        return Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    return name
+
+
+UserPath = Annotated[Path, BeforeValidator(_expanded)]
 
 _hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
@@ -151,6 +270,8 @@ def _convert(value: Any, hint: Any, where: str) -> Any:
 
 def _describe(hint: Any) -> str:
     kind, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind is Annotated:
+        return _describe(arguments[0])
     if kind in (typing.Union, types.UnionType):
         return " or ".join(dict.fromkeys(_describe(option) for option in arguments if option is not type(None)))
     if kind is Literal:
