@@ -2,7 +2,7 @@
 
     python scripts/record_release.py CHECKOUT
 
-runs the code in CHECKOUT, and writes its public interface and an archive of its files to tests/released/VERSION/.
+runs the code in CHECKOUT, and archives its manual and the files that it stores in tests/released/VERSION/.
 """
 
 import argparse
@@ -12,10 +12,10 @@ import os
 import sys
 import tarfile
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import release_files
-import release_interface
 
 
 def main() -> None:
@@ -37,17 +37,16 @@ def main() -> None:
         out = releases / (arguments.name or hybrid.__version__)
         out.mkdir(parents=True, exist_ok=True)
         Path("expected.json").write_text(json.dumps(release_files.write(), indent=1), encoding="utf-8")
-        _archive(out / "files.tar.xz")
-        interface = release_interface.describe(checkout)
-    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in interface.items())
-    (out / "interface.json").write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
+        _archive(out / "files.tar.xz", Path().rglob("*"))
+    with contextlib.chdir(checkout):
+        _archive(out / "manual.tar.xz", [Path("README.md"), *Path("docs").glob("*.md")])
     print(f"Wrote {out}")
 
 
-def _archive(path: Path) -> None:
-    """The working directory's files, with no owners or times."""
+def _archive(path: Path, files: Iterable[Path]) -> None:
+    """With no owners or times."""
     with tarfile.open(path, "w:xz") as archive:
-        for file in sorted(filter(Path.is_file, Path().rglob("*"))):
+        for file in sorted(filter(Path.is_file, files)):
             member = tarfile.TarInfo(file.as_posix())
             member.size = file.stat().st_size
             with file.open("rb") as content:
