@@ -58,6 +58,7 @@ CALLS: dict[str, list[Call]] = {
     "models/seq2seq": [WRITE],
     "runs/finished": [WRITE],
     "runs/stages": [SCORE, FILL],
+    "runs/guided": [SCORE, WRITE, FILL],  # its causal model has a LoRA
 }
 
 BRIEF = "--steps 4 --lr 0.01 --batch-tokens 32 --device cpu --quiet"

@@ -16,6 +16,4 @@ from hybrid.finetuning.finetuning import finetune
 from hybrid.finetuning.predicting import Predictor, predict
 from hybrid.finetuning.tag import TextSpan
 
-Span = TextSpan  # its name in release 0.1.0
-
-__all__ = ["Answer", "Label", "Predictor", "Span", "TextSpan", "finetune", "predict"]
+__all__ = ["Answer", "Label", "Predictor", "TextSpan", "finetune", "predict"]

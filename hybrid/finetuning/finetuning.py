@@ -22,15 +22,16 @@ from hybrid.storage import load_bundle
 from hybrid.text.broken import skipping
 from hybrid.text.tables import MissingColumnError
 from hybrid.text.unspellable import Unspellable
+from hybrid.training import migration
 from hybrid.training.cluster import join
 from hybrid.training.data import Data, refuse_unreadable
 from hybrid.training.folder import claim, read_record, run_folder, with_defaults
 from hybrid.training.loop import train
 from hybrid.training.order import Batch
 from hybrid.training.report import Report
-from hybrid.training.start import as_it_began
 
 HELD_OUT, MOST_HELD_OUT, MOST_WRITTEN = 0.1, 1000, 100  # by default a share of the rows, up to so many
+FROM_DATA = ("steps", "batch_tokens", "max_length")  # the settings whose defaults follow from the rows' sizes
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **va
     folder, cluster = run_folder(out), join()
     earlier = read_record(folder)
     options, given = read_settings(with_defaults(values, earlier))
-    original = as_it_began(original, folder).aligned_half()  # a causal half knows nothing of a task
+    original = migration.as_it_began(original, folder, earlier).aligned_half()  # a causal half knows no task
     task, report = TASKS[options.task], Report(given.get("quiet", False), cluster.rank)
     rows = _read(source, options, given)
     tests = [] if options.eval_data is None else _read(options.eval_data, options, given)
@@ -57,8 +58,7 @@ def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **va
         raise HybridError(f"{row.place} and {rows[0].place} differ in having a text_pair. Give all rows one, or none.")
 
     columns = list(options.columns((*task.INPUTS, *task.OUTPUTS)).values())[: len(rows[0].input)]
-    words = earlier.get("words", "unicode")
-    tuning = Tuning(columns, given.get("max_length"), options.keep, unicode_words=words == "unicode")
+    tuning = Tuning(columns, given.get("max_length"), options.keep)
     network, pooling, config = copy.deepcopy((original.network, original.pooling, original.config))
     bundle = original.into(type(original), network=network, pooling=pooling, config=config, tuning=tuning)
     bundle = task.adapt(bundle, rows, tests, options, given.get("seed", 0))
@@ -79,10 +79,14 @@ def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **va
     if not earlier:
         _check_readable(bundle, options, items)
     sizes, digests = [*map(len, items)], {"data": _digest(items), "eval_data": _digest(held_out)}
-    data = Data(items, Batch(held_out, [0] * len(held_out)), 0, sum(sizes), digests)
+    texts = (text for row in (*rows, *tests) for text in row.input)
+    if recut := migration.recut_rows(earlier, digests, [source, options.eval_data], given.get("encoding"), texts):
+        given = {name: earlier[name] for name in FROM_DATA if earlier[name] is not None} | given
+    known_by = migration.as_recorded(earlier, digests, recut, report.warn)
+    data = Data(items, Batch(held_out, [0] * len(held_out)), 0, sum(sizes), known_by)
     settings = choose(bundle, options.task, sizes, given)
     defaults = earlier.get("defaults", {"keep": options.keep})
-    record = {"task": options.task, "labels": bundle.config.get("id2label"), "words": words, "defaults": defaults}
+    record = {"task": options.task, "labels": bundle.config.get("id2label"), "defaults": defaults}
     judge = (lambda model: task.measure(Reader(model), tests)) if tests else None
     with claim(folder, cluster), report.showing():
         train(folder, bundle, _examples, data, settings, report, record, judge)

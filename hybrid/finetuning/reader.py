@@ -2,8 +2,6 @@
 
 import bisect
 import math
-import re
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -37,8 +35,6 @@ class Reader:
         self.labels = bundle.labels
         self.max_length, self.keep = bundle.tuning.max_length or bundle.max_length, bundle.tuning.keep or "start"
         self.may_cut = bool(bundle.tuning.keep or bundle.tuning.max_length)  # whether anyone has asked for that
-        # A model that release 0.1.0 tuned learned tags only at the starts of that release's words.
-        self.unicode_words = bundle.tuning.unicode_words or not bundle.tuning.columns
         shortest = len(self.joined([], [])) + FEWEST_TOKENS
         if not (isinstance(self.max_length, int) and shortest <= self.max_length <= bundle.max_length):
             raise HybridError(
@@ -100,9 +96,7 @@ class Reader:
         starts = segment_starts(text)
 
         def one_word(before: int, after: int) -> bool:
-            if self.unicode_words:
-                return bisect.bisect(starts, before) == bisect.bisect(starts, after)
-            return _was_one_word(text[before : after + 1])
+            return bisect.bisect(starts, before) == bisect.bisect(starts, after)
 
         for index, (start, end) in enumerate(with_marks(text, encoding.offsets)):
             piece = text[start:end]
@@ -150,10 +144,3 @@ class Reader:
             return logits.split(1 if self.bundle.task == "classify" else lengths)
 
         return in_batches(documents, len, run)
-
-
-def _was_one_word(characters: str) -> bool:
-    """In release 0.1.0: letters, digits and marks in a row, unless they are Chinese or Japanese."""
-    return not re.search("[\u3040-\u9fff]", characters) and all(
-        unicodedata.category(each)[0] in "LNM" for each in characters
-    )

@@ -47,7 +47,6 @@ class Tuning:
     keep: str | None = None  # which end of a longer text, if one was chosen
     abstains: bool = False  # whether some questions had no answer
     metrics: dict[str, float] = field(default_factory=dict)
-    unicode_words: bool = False  # whether it was tuned under today's rule for words
 
 
 @dataclass

@@ -31,7 +31,6 @@ class BlankFormat:
 
     name: ClassVar[str]
     objective: ClassVar[Any]  # the default one, or its name
-    earlier_objectives: ClassVar[Sequence[Any]] = ()  # the defaults of earlier releases, which their runs resume with
     has_source: ClassVar = True
     in_place: ClassVar = False  # whether a target has an entry for each token of its source
     numbers_blanks: ClassVar = False  # whether each blank takes a sentinel of its own

@@ -28,7 +28,7 @@ class Sentence(NamedTuple):
 def layout(document: Sequence[int], tokenizer: Tokenizer) -> list[Sentence]:
     """No sentence runs over a line's end, so a heading is one."""
     pieces, found = tokenizer.texts_of(document), []
-    inside = ~tokenizer.word_starts(document) & tokenizer.unicode_words
+    inside = ~tokenizer.word_starts(document)
     for is_break, run in groupby(range(len(document)), lambda at: "\n" in pieces[at]):
         line = list(run)
         words = [] if is_break else _words(pieces, inside, line[0], line[-1] + 1)

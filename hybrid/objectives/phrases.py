@@ -61,8 +61,7 @@ class Phrases:
         texts = tokenizer.texts_of(document)
         pieces = [texts[start] for start in starts[:-1]]
         free = [piece[1:2].isalnum() if piece[:1] == " " else not at for at, piece in enumerate(pieces)]
-        if tokenizer.unicode_words:
-            free = [spaced or starts_unspaced_word(piece) for spaced, piece in zip(free, pieces, strict=True)]
+        free = [spaced or starts_unspaced_word(piece) for spaced, piece in zip(free, pieces, strict=True)]
         edges = []
         for _ in range(max(1, round(len(free) * self.density / self.span.mean_span))):
             size = rng.randint(1, self.max_words)

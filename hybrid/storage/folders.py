@@ -43,6 +43,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise HybridError(
             f"{folder} is in format {manifest['format']}, and this Hybrid reads up to {FORMATS[-1]}. Upgrade Hybrid."
         )
+    manifest.get("tuning", {}).pop("unicode_words", None)  # format 1 had it, when there were two rules for words
     return manifest
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from pathlib import Path
@@ -81,8 +80,6 @@ def _chat_tokens(raw: Any, special: set[int]) -> list[str]:
 
 class Tokenizer:
     """Wraps a transformers tokenizer, `raw`. Only in `encode_chat` can a text spell a special token."""
-
-    unicode_words = True  # False under the rule of release 0.1.0, by which only letters and digits join in a word
 
     def __init__(self, raw: Any, description: dict[str, Any] | None = None) -> None:
         """With a `description`, `raw` may be its folder, which is then read only if it is needed."""
@@ -237,13 +234,13 @@ class Tokenizer:
     @cached_property
     def starts_word(self) -> np.ndarray:
         """Tokens that start with no letter or digit. A long text is cut before one."""
-        return np.array([not _inside_word(piece[:1]) for piece in self.pieces])
+        return np.array([not (piece[:1].isalnum() or piece.startswith(PART)) for piece in self.pieces])
 
     def texts_of(self, tokens: Sequence[int]) -> list[str]:
         """Their `pieces`, except that a character in several tokens is spelled by the first, and the rest are empty."""
         texts = [self.pieces[token] for token in tokens]
         first = 0  # of the tokens that spell the latest character
-        for at in range(1, len(texts)) if self.unicode_words else ():
+        for at in range(1, len(texts)):
             if texts[at].startswith(PART) and texts[first].endswith(PART):
                 texts[first], texts[at] = self.decode_piece(tokens[first : at + 1]), ""
             else:
@@ -252,26 +249,12 @@ class Tokenizer:
 
     def word_starts(self, tokens: Sequence[int]) -> np.ndarray:
         """Which tokens start a word or a punctuation mark. A lone space starts the word after it."""
-        pieces = [self.pieces[token] for token in tokens]
-        if self.unicode_words:
-            # A special token, such as the unknown one, has no piece, and stands alone.
-            texts = [text if piece else "\0" for piece, text in zip(pieces, self.texts_of(tokens), strict=True)]
-            starts = np.array(at_boundaries(texts), bool)
-            starts[[at for at in range(1, len(texts)) if texts[at - 1] == " " and texts[at][:1].isalnum()]] = False
-        else:
-            starts = self.starts_word[np.asarray(tokens, np.int64)]
-            starts[1:] |= np.array([not _inside_word(piece[-1:]) and piece != " " for piece in pieces[:-1]], bool)
+        # A special token, such as the unknown one, has no piece, and stands alone.
+        texts = [text if self.pieces[id] else "\0" for id, text in zip(tokens, self.texts_of(tokens), strict=True)]
+        starts = np.array(at_boundaries(texts), bool)
+        starts[[at for at in range(1, len(texts)) if texts[at - 1] == " " and texts[at][:1].isalnum()]] = False
         starts[:1] = True
         return starts
-
-    @contextmanager
-    def word_rule(self, unicode_words: bool) -> Iterator[None]:
-        """For resuming a run under the rule that it began with."""
-        before, self.unicode_words = self.unicode_words, unicode_words
-        try:
-            yield
-        finally:
-            self.unicode_words = before
 
 
 def check_text(text: object) -> None:
@@ -281,10 +264,6 @@ def check_text(text: object) -> None:
         raise HybridError(
             f"The text has a broken character (a lone surrogate) at position {found.start()}. Remove or retype it."
         )
-
-
-def _inside_word(character: str) -> bool:
-    return character.isalnum() or character == PART
 
 
 def _without_specials(spec: dict[str, Any], special: set[int]) -> str:

@@ -102,7 +102,7 @@ def mend_metrics(folder: Path) -> bool:
     """Put the checkpoint's copy of the metrics in place of a log that differs from it, and say whether one did."""
     path, log = latest(folder), folder / METRICS
     with writing(folder):
-        if path is None or not (path / METRICS).exists():  # Hybrid 0.1.0 kept no copy
+        if path is None or not (path / METRICS).exists():
             return False
         if log.exists() and checksum(log) == checksum(path / METRICS):
             return False
@@ -112,7 +112,7 @@ def mend_metrics(folder: Path) -> bool:
 
 def _verify(path: Path) -> None:
     try:
-        if (path / CHECKSUMS).exists():  # Hybrid 0.1.0 wrote none
+        if (path / CHECKSUMS).exists():
             verify(path, json.loads((path / CHECKSUMS).read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise _damaged(path, error) from None

@@ -28,7 +28,7 @@ def comparing_command(folder: Path, corpus: Corpus | None, settings: Settings, h
     """None for a run that has no starting model left. Text that it trained on would flatter it, so none is used."""
     record = read_record(folder)
     start = str(folder / START) if settled(folder / START).exists() else _loadable(record["model"])
-    if start is None or (start == DEFAULT and "start" not in record):  # Hybrid 0.1.0 shipped another pairing
+    if start is None:
         return None
     if settings.eval_corpus is not None:
         texts = _paths(settings.eval_corpus)

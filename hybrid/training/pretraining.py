@@ -12,16 +12,15 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.electra import with_detector
 from hybrid.objectives import Objective, Rtd, resolve_objective
 from hybrid.text.files import Corpus
+from hybrid.training import migration
 from hybrid.training.cluster import join
 from hybrid.training.comparing import comparing_command, has_a_name
 from hybrid.training.corpus import Documents
 from hybrid.training.data import load_data, refuse_unreadable
 from hybrid.training.folder import METRICS, PLOT, claim, read_losses, read_record, run_folder, with_defaults
 from hybrid.training.loop import train
-from hybrid.training.migration import digests_as_recorded
 from hybrid.training.report import Report
 from hybrid.training.settings import choose
-from hybrid.training.start import as_it_began
 from hybrid.training.streaming import StreamedCorpus
 
 
@@ -82,11 +81,10 @@ def pretrain(
     """
     folder, cluster = run_folder(out), join()
     earlier = read_record(folder)
-    given, bundle = bundle, as_it_began(bundle, folder)
+    given, bundle = bundle, migration.as_it_began(bundle, folder, earlier)
     fresh = earlier.get("fresh", bundle.fresh)
     settings = choose(bundle, with_defaults(values, earlier), fresh)
-    resumed = (each for each in bundle.format.earlier_objectives if _named(each) == earlier.get("objective"))
-    objective = resolve_objective(settings.objective or next(resumed, None), bundle.format, settings.max_length)
+    objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
     trainee = bundle
     if isinstance(objective, Rtd):
         if settings.train != "all" or settings.prompts:
@@ -98,22 +96,16 @@ def pretrain(
         raise HybridError(f"{bundle.name} has no language-model head to train. Use the model that it was tuned from.")
     report = Report(settings.quiet, cluster.rank)
 
-    words = earlier.get("words", "unicode")
-    with claim(folder, cluster), report.showing(), bundle.tokenizer.word_rule(unicode_words=words == "unicode"):
+    with claim(folder, cluster), report.showing():
         data = load_data(corpus, bundle.tokenizer, settings, report)
         if not earlier and isinstance(data.documents, Documents | StreamedCorpus):
             refuse_unreadable(bundle.name, data.documents.summary.unknown, data.documents.summary.tokens)
-        digests = digests_as_recorded(earlier, data.digests, corpus, settings)
-        if cut_differently := digests != data.digests:
-            report.warn(
-                f"The run in {folder} began with an earlier Hybrid, which cut its corpus differently. It goes on from "
-                "its own weights and step, with the corpus as it is read now. Its held-out text has changed too, so "
-                "held-out losses before and after this don't compare."
-            )
-            data = replace(data, digests=digests)
+        corpora = {"corpus": corpus, "eval_corpus": settings.eval_corpus}
+        recut = migration.recut_corpora(earlier, data.digests, corpora, settings.encoding)
+        data = replace(data, digests=migration.as_recorded(earlier, data.digests, recut, report.warn))
         defaults = earlier.get("defaults", {"unit": settings.unit, "shuffle": settings.shuffle})
         report.say(f"Objective: {_named(objective)}.")
-        record = {"objective": _named(objective), "fresh": fresh, "words": words, "defaults": defaults}
+        record = {"objective": _named(objective), "fresh": fresh, "defaults": defaults}
         keep_start = trainee.has_lm_head and not has_a_name(bundle)
         try:
             state = train(
@@ -132,7 +124,7 @@ def pretrain(
 
     if finished := state.step == state.steps:  # a run that is to resume needs its LoRA apart
         trainee.merge_lora()
-    unseen = bool(state.held_out) and not cut_differently
+    unseen = bool(state.held_out) and not recut
     command = comparing_command(folder, corpus, settings, unseen) if trainee.has_lm_head else None
     if command:
         report.say(

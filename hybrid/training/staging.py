@@ -44,5 +44,5 @@ def publish(out: Path, names: list[str]) -> None:
 
 
 def _source(out: Path, names: list[str]) -> str:
-    """Hybrid 0.1.0 didn't note the stage, and the first is the one that must have run."""
+    """With no note of the stage, the first is the one that must have run."""
     return read_json(out / SOURCE).get("stage", names[0])

@@ -1,37 +1,22 @@
 """Which model a run starts from. It is known by its weights and architecture, so its folder may move."""
 
-import hashlib
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from hybrid.errors import HybridError
 from hybrid.flags import setting, train_further
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.stack import Stack
-from hybrid.runtime.digests import release
-from hybrid.training.folder import begin, has_model, read_record
-from hybrid.training.migration import model_as_it_began
+from hybrid.training.folder import begin, read_record
+from hybrid.training.weights import sketch
 
-PROJECTIONS = 8
 TOLERANCE = 1e-5  # rounding moves a projection by about 1e-7, and one small step of training by 1e-4
-ROWS = 512  # of a matrix, that are held in float64 at once
-
-
-def as_it_began(bundle: Bundle, folder: Path) -> Bundle:
-    """The model that the run in `folder` resumes with: this one, unless an earlier release began it with another."""
-    earlier = read_record(folder)
-    model = model_as_it_began(bundle, folder, earlier, has_model(folder))
-    if model is not bundle and "start" in earlier:  # it is the run's own model, and so stands for its start
-        model.lineage = (earlier["start"]["weights"], sketch(model.network))
-    return model
 
 
 def begin_from(folder: Path, bundle: Bundle, record: Mapping[str, Any]) -> None:
@@ -42,12 +27,9 @@ def begin_from(folder: Path, bundle: Bundle, record: Mapping[str, Any]) -> None:
     lineage = (*bundle.lineage, weights) if untouched else (weights,)
     record, architecture = {**record, "model": bundle.name}, _architecture(bundle.network)
 
-    if not earlier:
-        begin(folder, record | {"start": {"weights": weights, "architecture": architecture}})
-    elif "start" not in earlier:  # Hybrid 0.1.0 noted only the model's name
-        begin(folder, record)
+    if not (start := earlier.get("start")):  # a new run, or one that knows its model only by name
+        begin(folder, record | {"start": earlier.get("start", {"weights": weights, "architecture": architecture})})
     else:
-        start = earlier["start"]
         # A release may ship other adapters. The checkpoint holds the run's own, and `frozen_weights` checks the rest.
         as_shipped = bundle.shipped and not bundle.updates and bundle.name == earlier["model"]
         same_weights = as_shipped or any(_alike(start["weights"], each) for each in lineage)
@@ -64,28 +46,6 @@ def begin_from(folder: Path, bundle: Bundle, record: Mapping[str, Any]) -> None:
 def note_end(bundle: Bundle) -> None:
     """Remember the weights as the run leaves them, so that the same call on the same model resumes."""
     bundle.lineage = (*bundle.lineage, sketch(bundle.network))
-
-
-def sketch(network: nn.Module) -> list[float]:
-    """A few random projections of all the weights.
-
-    A hash would not do: one seed's random weights differ in their last bits from one kind of processor to another,
-    and a run must resume on either.
-    """
-    total = torch.zeros(PROJECTIONS, dtype=torch.float64)
-    for name, weight in network.named_parameters():
-        matrix = torch.atleast_2d(weight.detach()).flatten(1)
-        left, right = _signs(f"{name} rows", matrix.shape[0]), _signs(f"{name} columns", matrix.shape[1])
-        projected = torch.cat([rows.cpu().double() @ right for rows in matrix.split(ROWS)])
-        total += (left * projected).sum(0) / math.sqrt(matrix.numel())
-        release(weight)
-    return total.tolist()
-
-
-def _signs(seed: str, count: int) -> Tensor:
-    """[count, PROJECTIONS] of ±1. They come from a hash, which no version of any library changes."""
-    octets = np.frombuffer(hashlib.shake_128(seed.encode()).digest(count * PROJECTIONS), np.uint8)
-    return torch.from_numpy(np.where(octets < 128, 1.0, -1.0)).view(count, PROJECTIONS)
 
 
 def _alike(one: Sequence[float], other: Sequence[float]) -> bool:

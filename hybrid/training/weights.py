@@ -1,16 +1,21 @@
-"""Which of a network's weights a run trains."""
+"""Which of a network's weights a run trains, and how it knows them again."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.layers import dropout_rate
 from hybrid.runtime.digests import release
 from hybrid.training.settings import Settings
+
+PROJECTIONS = 8
+ROWS = 512  # of a matrix, that are held in float64 at once
 
 
 def describe(network: nn.Module, part: str, trained: list[str]) -> str:
@@ -30,6 +35,28 @@ def fingerprint(network: nn.Module, trained: list[str]) -> str:
             digest.update(values[:: len(values) // 256 + 1].float().cpu().numpy().tobytes())
             release(weight)
     return digest.hexdigest()[:16]
+
+
+def sketch(network: nn.Module) -> list[float]:
+    """A few random projections of all the weights.
+
+    A hash would not do: one seed's random weights differ in their last bits from one kind of processor to another,
+    and a run must resume on either.
+    """
+    total = torch.zeros(PROJECTIONS, dtype=torch.float64)
+    for name, weight in network.named_parameters():
+        matrix = torch.atleast_2d(weight.detach()).flatten(1)
+        left, right = _signs(f"{name} rows", matrix.shape[0]), _signs(f"{name} columns", matrix.shape[1])
+        projected = torch.cat([rows.cpu().double() @ right for rows in matrix.split(ROWS)])
+        total += (left * projected).sum(0) / math.sqrt(matrix.numel())
+        release(weight)
+    return total.tolist()
+
+
+def _signs(seed: str, count: int) -> Tensor:
+    """[count, PROJECTIONS] of ±1. They come from a hash, which no version of any library changes."""
+    octets = np.frombuffer(hashlib.shake_128(seed.encode()).digest(count * PROJECTIONS), np.uint8)
+    return torch.from_numpy(np.where(octets < 128, 1.0, -1.0)).view(count, PROJECTIONS)
 
 
 @contextmanager

@@ -137,8 +137,8 @@ def test_a_run_from_the_first_releases_pairing_resumes_from_the_default(task, hu
         patch.setattr(Trainer, "step", lambda self, batch, at, lr: step(self, batch, at, lr) if at < 3 else 1 / 0)
         train(first, "run")
     record = json.loads((tmp_path / "run/run.json").read_text())
-    del record["start"]  # as that release wrote it
-    (tmp_path / "run/run.json").write_text(json.dumps(record))
+    del record["start"], record["defaults"]  # as that release wrote it
+    (tmp_path / "run/run.json").write_text(json.dumps(record | {"hybrid_run": 1}))
 
     resumed = train(hybrid.load(device="cpu"), "run")
     assert resumed.bundle.kind == "aligned" and "that Hybrid 0.1.0 shipped" in caplog.text

@@ -48,8 +48,8 @@ def unpacked(version, tmp_path, monkeypatch):
     monkeypatch.setattr("hybrid.training.loop.plot", lambda *_: None)  # it would take most of the time
 
 
-def assert_scores(version, folder):
-    model = hybrid.load(folder, device="cpu", dtype="float32")
+def assert_scores(version, folder, copy=None):
+    model = hybrid.load(copy or folder, device="cpu", dtype="float32")
     for *call, result in expected(version)["models"][folder]:
         assert outcome(model, *call) == pytest.approx(result, abs=1e-4), call
 
@@ -57,6 +57,22 @@ def assert_scores(version, folder):
 @pytest.mark.parametrize(("version", "folder"), each("models"))
 def test_a_model_gives_the_same_scores(version, folder):
     assert_scores(version, folder)
+
+
+@pytest.mark.parametrize("version", ["0.1.0-06859fa"])
+def test_a_guided_pairing_keeps_its_causal_lora_when_it_is_saved_again(version):
+    model = hybrid.load("runs/guided", device="cpu")
+    model.save("copy")
+    assert_scores(version, "runs/guided", "copy")
+    hybrid.load("runs/guided", device="cpu").save("runs/guided/model")
+    assert_scores(version, "runs/guided")
+
+    for name, weight in model.network.causal.named_parameters():
+        if name.endswith("lora_up"):
+            weight.data.zero_()
+    model.save("without")
+    with pytest.raises(AssertionError):
+        assert_scores(version, "runs/guided", "without")
 
 
 @pytest.mark.parametrize(("version", "folder"), [run for run in each("runs") if run != ("0.1.0-06859fa", MISREAD)])

@@ -1,8 +1,8 @@
 """The one rule for words, in scoring, masking, tagging and ROUGE."""
 
-import json
 import re
 import unicodedata
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -51,14 +51,14 @@ def test_nothing_is_lost(text):
 
 
 @given(english)
-def test_english_words_are_as_they_were(model, text):
+def test_english_words_are_runs_of_letters_and_digits(model, text):
     assert words(text) == re.findall(r"[^\W_]+", text)
     assert spaced_words(f"“é{text}”") == f"“é{text}”".split()
     tokenizer = model.bundle.tokenizer
     [tokens] = tokenizer.encode([text])
-    with tokenizer.word_rule(unicode_words=False):
-        before = tokenizer.word_starts(tokens)
-    assert tokenizer.word_starts(tokens).tolist() == before.tolist()
+    pieces = [tokenizer.pieces[token] for token in tokens]
+    inside = [(before[-1].isalnum() or before == " ") and piece[0].isalnum() for before, piece in pairwise(pieces)]
+    assert tokenizer.word_starts(tokens).tolist() == [True, *(not each for each in inside)][: len(tokens)]
 
 
 @every_script
@@ -96,46 +96,3 @@ def test_phrases_are_hidden_anywhere_in_an_unspaced_text(model):
 def test_rouge_counts_whole_words():
     unlike, half, thai = rouge(["दिल मिला काम", "दिल मिला", "กิน"], ["दाल माली कीमा", "दिल माली", "กัน"])
     assert (unlike["rouge1"], half["rouge1"], thai["rouge1"]) == (0, 50, 50)
-
-
-class Stop(Exception):
-    pass
-
-
-def test_a_run_keeps_the_rule_that_it_began_with(open_tiny, tmp_path):
-    """A run whose record says nothing of words is one of release 0.1.0, which found a word at each vowel sign."""
-    counts = []
-
-    def count_words(tokens, rng, format):
-        counts.append(int(format.tokenizer.word_starts(tokens).sum()))
-        if interrupted:
-            raise Stop
-        return Mlm()([tokens], [0], format, Sampler())[0]
-
-    def run():
-        counts.clear()
-        hybrid.pretrain(model, ["我在家吃饭"] * 4, out=tmp_path, objective=count_words, steps=1, quiet=True)
-
-    model, interrupted = open_tiny("roberta"), True
-    with pytest.raises(Stop):
-        run()
-    assert set(counts) == {5}
-    record = json.loads((tmp_path / "run.json").read_text())
-    del record["words"], record["defaults"]
-    (tmp_path / "run.json").write_text(json.dumps(record | {"hybrid_run": 1}))
-    interrupted = False
-    run()
-    assert set(counts) == {1} and model.bundle.tokenizer.unicode_words
-
-
-def test_a_tagger_keeps_the_rule_that_it_was_tuned_under(open_tiny, tmp_path, monkeypatch):
-    rows = [{"tokens": ["ฉัน", "กิน"], "tags": ["B-X", "O"]}]
-
-    def words_of(out):
-        tuned = hybrid.finetune(open_tiny("roberta"), rows, "tag", out=tmp_path / out, steps=1, quiet=True)
-        return len(Reader(tuned.bundle).words("ฉัน กิน")[1])
-
-    with monkeypatch.context() as patch:
-        patch.setattr("hybrid.finetuning.finetuning.read_record", lambda _: {"words": "letters"})
-        assert words_of("old") == 2
-    assert (words_of("old"), words_of("new")) == (2, 4)

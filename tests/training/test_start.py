@@ -7,7 +7,8 @@ import torch
 
 import hybrid
 from hybrid import HybridError
-from hybrid.training.start import TOLERANCE, sketch
+from hybrid.training.start import TOLERANCE
+from hybrid.training.weights import sketch
 
 SMALL = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16, "num_hidden_layers": 1}
 

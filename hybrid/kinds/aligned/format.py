@@ -1,7 +1,6 @@
 """How blanks are spelled to the aligned decoder, and what it is trained on by default."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from hybrid.kinds.aligned.decoder import CONTINUATION_MASKS, HORIZON, MASKS, masks_for
 from hybrid.objectives.blanks import Blanks
@@ -22,7 +21,6 @@ class AlignedFormat(BlankFormat):
         (Blanks(), Phrases(), Span(whole_words=True), Span(mean_span=1.5), Prefix(max_tokens=HORIZON)),
         (0.56, 0.15, 0.03, 0.03, 0.23),
     )
-    earlier_objectives: ClassVar[Sequence[Mixture]] = (Mixture(objective.parts[1:], (0.52, 0.1, 0.05, 0.33)),)
 
     @property
     def longest_document(self) -> int:

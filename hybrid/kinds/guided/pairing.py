@@ -26,7 +26,6 @@ class GuidedFormat(AlignedFormat):
     """The causal model continues texts alone, so the pair needs no continuations."""
 
     objective = Mixture((Blanks(), Phrases(), Span(whole_words=True), Span(mean_span=1.5)), (0.64, 0.3, 0.03, 0.03))
-    earlier_objectives = ()
 
 
 @dataclass
