@@ -83,7 +83,7 @@ def embed(
 ) -> None:
     """Print a vector for each text: a sentence model's own, or the mean of any other model's output."""
     from hybrid.inference.embedding import Embedder, named_prompt
-    from hybrid.text.vectors import save_vectors
+    from hybrid.storage.vectors import save_vectors
 
     texts = Texts(text, file, column, encoding, skip_broken, json)
     if out and out.suffix.lower() != ".npy":

@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 import xxhash
 
 from hybrid.errors import HybridError
-from hybrid.text.paths import cache_root
+from hybrid.text.paths import cache_root, file_stamps
 
 log = logging.getLogger("hybrid")
 
@@ -44,8 +44,11 @@ def cached(key: object, write: Callable[[Path], object], read: Callable[[Path], 
     folder = root / xxhash.xxh3_128_hexdigest(repr(key).encode())
     _in_use.setdefault(user or cached, set()).add(folder)
     try:
-        if not _is_whole(folder):
-            _make(folder, write)
+        if not is_whole(folder):
+            root.mkdir(0o700, parents=True, exist_ok=True)
+            with suppress(PermissionError):  # it may be another user's
+                root.chmod(0o700)
+            make_entry(folder, write)
             _evict(root)
         with suppress(OSError):  # the cache may be read-only
             os.utime(folder)
@@ -71,8 +74,7 @@ def cached_json(key: object, make: Callable[[], Any]) -> Any:
 
 def stamps(folder: Path) -> list[tuple[Path, int, int]]:
     """A key for what is made from a folder's files."""
-    files = sorted(filter(Path.is_file, folder.iterdir()))
-    return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return file_stamps(sorted(filter(Path.is_file, folder.iterdir())))
 
 
 @cache
@@ -81,14 +83,12 @@ def transformers_version() -> tuple[str, str]:
     return version("transformers"), version("tokenizers")
 
 
-def _make(folder: Path, write: Callable[[Path], object]) -> None:
-    """A converted model is a copy of weights that may be private, so only its owner can read it."""
-    root = folder.parent
+def make_entry(folder: Path, write: Callable[[Path], object]) -> None:
+    """An entry is a copy of weights or texts that may be private, so only its owner can read it."""
     shutil.rmtree(folder, ignore_errors=True)
-    root.mkdir(0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=root, ignore_cleanup_errors=True) as name:
-        with suppress(PermissionError):  # it may be another user's
-            root.chmod(0o700)
+    with tempfile.TemporaryDirectory(
+        prefix=PARTIAL + folder.name, dir=folder.parent, ignore_cleanup_errors=True
+    ) as name:
         partial = Path(name)
         write(partial)
         (partial / CHECKSUM).write_bytes(_checksum(partial))
@@ -97,7 +97,7 @@ def _make(folder: Path, write: Callable[[Path], object]) -> None:
         try:
             partial.rename(folder)
         except OSError:
-            if not _is_whole(folder):  # or else another process was quicker
+            if not is_whole(folder):  # or else another process was quicker
                 raise
 
 
@@ -111,7 +111,7 @@ def _checksum(folder: Path) -> bytes:
     return digest.digest()
 
 
-def _is_whole(folder: Path) -> bool:
+def is_whole(folder: Path) -> bool:
     return (folder / CHECKSUM).is_file() and (folder / CHECKSUM).read_bytes() == _checksum(folder)
 
 

@@ -1,5 +1,6 @@
 """Make a new model: a vocabulary learned from a corpus, and random weights."""
 
+import json
 import logging
 import os
 from collections.abc import Mapping
@@ -15,9 +16,12 @@ from hybrid.kinds.building import empty_bundle
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.initial import initialise
 from hybrid.settings import build, presets, read_toml, suggest
-from hybrid.text.files import Corpus, Unit
+from hybrid.storage.caches import cache_entry, cache_folder
+from hybrid.text.broken import skipping
+from hybrid.text.files import Corpus, Unit, read_texts
+from hybrid.text.paths import corpus_files, file_stamps
 from hybrid.text.tokenizer import Tokenizer
-from hybrid.text.vocabulary import learn_pieces, make_tokenizer
+from hybrid.text.vocabulary import Pieces, learn_pieces, make_tokenizer, sample_lines
 
 log = logging.getLogger("hybrid")
 
@@ -64,13 +68,7 @@ def create_bundle(name: str | os.PathLike[str], corpus: Corpus, **values: Any) -
     specials = family.specials
     assert specials is not None
 
-    broken: list[str] = []
-    reading = {"column": asked.column, "encoding": asked.encoding, "unit": asked.unit}
-    skip = broken.append if asked.skip_broken else None
-    pieces = learn_pieces(corpus, specials.room(size), asked.cache, on_broken=skip, **reading)
-    tokenizer = make_tokenizer(pieces, specials, length)
-    if broken:
-        log.warning("The vocabulary leaves out %d broken rows. The first: %s", len(broken), broken[0])
+    tokenizer = make_tokenizer(cached_pieces(corpus, specials.room(size), asked), specials, length)
     if tokenizer.size < size:
         log.info("The corpus is too small for a vocabulary of %d tokens, so it has %d.", size, tokenizer.size)
 
@@ -79,6 +77,29 @@ def create_bundle(name: str | os.PathLike[str], corpus: Corpus, **values: Any) -
     initialise(bundle.network, bundle.network.config, asked.seed)
     bundle.fresh = True
     return bundle
+
+
+def cached_pieces(corpus: Corpus, count: int, asked: Creation) -> Pieces:
+    """A vocabulary's pieces are cached, so that a run resumes without learning them again."""
+
+    def sampled() -> list[str]:
+        with skipping(asked.skip_broken) as on_broken:
+            texts = read_texts(
+                corpus, column=asked.column, encoding=asked.encoding, unit=asked.unit, on_broken=on_broken
+            )
+            return sample_lines(texts, count)
+
+    def write(folder: Path) -> None:
+        pieces = learn_pieces(lines if files is None else sampled(), count)
+        (folder / "pieces.json").write_text(json.dumps(pieces), "utf-8")
+
+    # Files are known by their stamps. An iterable is known only once it has been read.
+    files = corpus_files(corpus)
+    lines = sampled() if files is None else []
+    key = lines, file_stamps(files or []), asked.column, asked.encoding, asked.unit, asked.skip_broken, count
+    with cache_folder("vocabularies", asked.cache) as root:
+        stored = json.loads((cache_entry(root, key, write) / "pieces.json").read_bytes())
+    return [(piece, score) for piece, score in stored]
 
 
 def _read_preset(name: str | os.PathLike[str]) -> Preset:

@@ -11,8 +11,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from hybrid.atomic import beside, whole_folder
 from hybrid.errors import HybridError
+from hybrid.storage.atomic import beside, whole_folder
 
 MANIFEST = "hybrid.json"
 FORMATS = (1, 2)  # in the second, a pairing that holds its encoder has it in a subfolder

@@ -10,10 +10,10 @@ from pathlib import Path, PurePosixPath
 import huggingface_hub as hub
 from huggingface_hub.errors import CachedRepoTreeNotFoundError, HFValidationError
 
-from hybrid.atomic import settled
 from hybrid.errors import HybridError
 from hybrid.families.architecture import Architecture
 from hybrid.kinds.bundle import WEIGHTS
+from hybrid.storage.atomic import settled
 from hybrid.storage.folders import ENCODER, MANIFEST, read_json
 from hybrid.storage.hub_errors import is_refusal, why_not_downloaded
 from hybrid.storage.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_adapter

@@ -4,36 +4,26 @@ SentencePiece learns the pieces and their scores. They are then spelled in bytes
 byte is a piece to fall back on. SentencePiece's own spelling can't tell "▁" from a space, or "<0x41>" from a byte.
 """
 
-import hashlib
 import heapq
 import io
-import json
 import logging
 import random
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import tokenizers
 from tokenizers.pre_tokenizers import ByteLevel
 
-from hybrid.atomic import write_cached
-from hybrid.checksums import checksum
 from hybrid.errors import HybridError
 from hybrid.flags import setting
-from hybrid.text.files import Corpus, read_texts
-from hybrid.text.paths import cache_root, corpus_files, file_stamps
 from hybrid.text.tokenizer import SENTINEL, Tokenizer, check_text
 
 log = logging.getLogger("hybrid")
 
 Pieces = list[tuple[str, float]]
 
-VERSION = 2  # raise it when the same files come to give other texts
 PAD, END, START, MASK = "<pad>", "</s>", "<s>", "<mask>"
 BYTES = 256
 FEWEST_PIECES = 100
@@ -69,38 +59,6 @@ class Specials:
         return size - taken
 
 
-def learn_pieces(corpus: Corpus, count: int, cache: Path | None = None, **reading: Any) -> Pieces:
-    """Up to `count` pieces beyond the bytes. They are cached, so that a run resumes without learning them again."""
-    files = corpus_files(corpus)
-    # Files are known by their stamps. An iterable is known only once it has been read.
-    sample = _sample(read_texts(corpus, **reading), SAMPLE * count) if files is None else []
-    stamps = file_stamps(files or [])
-    options = sorted((name, callable(value) or value) for name, value in reading.items() if value)
-    key = hashlib.sha256(ascii((VERSION, sample or stamps, options, count)).encode()).hexdigest()[:24]
-    root = cache or cache_root() / "vocabularies"
-    path = root / f"{key}.json"
-    try:
-        if not (path.exists() and _is_intact(path)):
-            pieces = _learn(sample if files is None else _sample(read_texts(files, **reading), SAMPLE * count), count)
-            root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            text = json.dumps(pieces)
-            write_cached(path.with_suffix(".sha256"), hashlib.sha256(text.encode()).hexdigest())
-            write_cached(path, text)
-        return [(piece, score) for piece, score in json.loads(path.read_bytes())]
-    except OSError as error:
-        raise HybridError(
-            f"Can't cache the vocabulary in {root}: {error}. Make room, or choose another {setting('cache')}."
-        ) from None
-
-
-def _is_intact(path: Path) -> bool:
-    with suppress(ValueError, FileNotFoundError):
-        if path.with_suffix(".sha256").read_text("ascii") == checksum(path):
-            return True
-    log.warning("The cached vocabulary %s is damaged, and is learned again.", path)
-    return False
-
-
 def make_tokenizer(pieces: Pieces, specials: Specials, max_length: int) -> Tokenizer:
     """Special tokens come first, and sentinels count down from the last id, as T5's do."""
     from transformers import PreTrainedTokenizerFast
@@ -126,7 +84,8 @@ def make_tokenizer(pieces: Pieces, specials: Specials, max_length: int) -> Token
     return Tokenizer(PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=max_length, **roles))
 
 
-def _learn(sample: list[str], count: int) -> Pieces:
+def learn_pieces(sample: list[str], count: int) -> Pieces:
+    """Up to `count` pieces beyond the bytes."""
     import sentencepiece  # here, so that `make gpu` runs on a machine without it
 
     model = io.BytesIO()
@@ -168,8 +127,8 @@ def _without_rare_characters(sample: list[str], most: int) -> Iterator[str]:
     return (part for stretch in sample for part in stretch.translate(rare).split("\n") if part)
 
 
-def _sample(texts: Iterable[str], characters: int) -> list[str]:
-    """Lines drawn evenly from the whole corpus, in one pass and bounded memory."""
+def sample_lines(texts: Iterable[str], pieces: int) -> list[str]:
+    """Lines drawn evenly from the whole corpus, enough to learn so many `pieces`, in one pass and bounded memory."""
     rng, heap, size = random.Random(0), list[tuple[float, str]](), 0
     for text in texts:
         if not text.isascii():
@@ -177,6 +136,6 @@ def _sample(texts: Iterable[str], characters: int) -> list[str]:
         for stretch in filter(str.strip, STRETCH.findall(text)):
             heapq.heappush(heap, (rng.random(), stretch))
             size += len(stretch)
-            while size > characters:
+            while size > SAMPLE * pieces:
                 size -= len(heapq.heappop(heap)[1])
     return [stretch for _, stretch in sorted(heap)]

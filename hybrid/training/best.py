@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from hybrid.atomic import settled
 from hybrid.kinds.bundle import Bundle
 from hybrid.storage import save_bundle
+from hybrid.storage.atomic import settled
 from hybrid.storage.folders import read_manifest
 from hybrid.training.folder import MODEL
 from hybrid.training.report import Report

@@ -13,11 +13,11 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from hybrid.atomic import flush, whole_folder
-from hybrid.checksums import CHECKSUMS, checksum, checksums, verify
 from hybrid.errors import HybridError
 from hybrid.flags import train_further
 from hybrid.storage import save_bundle
+from hybrid.storage.atomic import flush, whole_folder
+from hybrid.training.checksums import CHECKSUMS, checksum, checksums, verify
 from hybrid.training.folder import METRICS, MODEL, RESULT, cannot_write, has_model, writing
 from hybrid.training.trainer import Trainer
 

@@ -3,11 +3,11 @@
 import shlex
 from pathlib import Path
 
-from hybrid.atomic import settled
 from hybrid.errors import HybridError
 from hybrid.flags import setting
 from hybrid.kinds.bundle import Bundle
 from hybrid.storage import load_bundle
+from hybrid.storage.atomic import settled
 from hybrid.storage.hub import cached_folder, local_folder
 from hybrid.storage.shipped import DEFAULT, shipped_folder, shown_name
 from hybrid.text.files import Corpus

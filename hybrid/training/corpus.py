@@ -3,38 +3,25 @@
 import hashlib
 import itertools
 import json
-import logging
 import math
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
-from hybrid.atomic import owner_only, whole_folder, write_cached
-from hybrid.checksums import CHECKSUMS, checksums, verify
 from hybrid.errors import HybridError
-from hybrid.flags import setting
+from hybrid.storage.caches import cache_entry, cache_folder
 from hybrid.text.broken import refuse
 from hybrid.text.files import Corpus
-from hybrid.text.paths import cache_root, corpus_files, file_stamps
+from hybrid.text.paths import corpus_files, file_stamps
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.settings import Settings
 from hybrid.training.sources import Row, between_specials, read_rows
 
-log = logging.getLogger("hybrid")
-
-VERSION = 2  # raise it when the same files come to give other texts
-FILES = ("tokens.bin", "bounds.bin", "summary.json")
-VERIFIED = "verified.json"  # the files' sizes and times when they last matched their checksums
-ALWAYS_VERIFIED = 32 << 20  # bytes of tokens; a larger cache is read through only when those sizes or times change
-DAMAGE = (FileNotFoundError, ValueError, TypeError)
 # The tokenizer spreads a batch over every core, and needs about a hundred bytes for each character.
 BATCH_CHARACTERS = 1 << 20
 SEGMENT_CHARACTERS = 1 << 16
@@ -89,22 +76,16 @@ def tokenise(
     """Open the corpus's cache, and make it first if need be. With no corpus it is Python's documentation."""
     source: Corpus = python_docs() if corpus is None else corpus
     files = corpus_files(source)
-    root = settings.cache or cache_root() / "corpora"
-    try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if files is None:
-            # An iterable has no name, and is known only once it has been read.
-            with tempfile.TemporaryDirectory(".partial", dir=root) as scratch:
-                summary = _write(Path(scratch, "corpus"), source, tokenizer, settings, on_batch)
-                return _open_or_write(root / _key(summary), Path(scratch, "corpus").rename)
-
-        reading = settings.column, settings.encoding, settings.unit, settings.skip_broken, settings.max_length
-        folder = root / _key(file_stamps(files), reading, tokenizer.fingerprint)
-        return _open_or_write(folder, lambda partial: _write(partial, files, tokenizer, settings, on_batch))
-    except OSError as error:
-        raise HybridError(
-            f"Can't cache the corpus in {root}: {error}. Make room, or choose another {setting('cache')}."
-        ) from None
+    with cache_folder("corpora", settings.cache) as root:
+        if files is not None:
+            reading = settings.column, settings.encoding, settings.unit, settings.skip_broken, settings.max_length
+            key = file_stamps(files), reading, tokenizer.fingerprint
+            return Documents(cache_entry(root, key, lambda new: _write(new, files, tokenizer, settings, on_batch)))
+        # An iterable has no name, and is known only once it has been read.
+        with tempfile.TemporaryDirectory(".partial", dir=root) as scratch:
+            summary = _write(Path(scratch), source, tokenizer, settings, on_batch)
+            written = list(Path(scratch).iterdir())
+            return Documents(cache_entry(root, summary, lambda new: [shutil.move(file, new) for file in written]))
 
 
 def python_docs() -> list[str]:
@@ -116,58 +97,13 @@ def python_docs() -> list[str]:
     return list(dict.fromkeys(paragraphs))
 
 
-def _key(*parts: Any) -> str:
-    return hashlib.sha256(ascii((VERSION, parts)).encode()).hexdigest()[:24]
-
-
-def _open_or_write(folder: Path, write: Callable[[Path], object]) -> Documents:
-    """Write the cache if it is missing or damaged. Of several processes, one writes and the others wait for it."""
-    with suppress(*DAMAGE):
-        return _open(folder)
-    partial = folder.with_suffix(".partial")
-    with FileLock(folder.with_suffix(".lock")):
-        if folder.exists():
-            try:
-                return _open(folder)
-            except DAMAGE as error:
-                log.warning("The cached corpus in %s is damaged (%s), and is made again.", folder, error)
-        with whole_folder(folder, partial):
-            if folder.exists():  # it is deleted under the other name, so that it is never found without its checksums
-                shutil.rmtree(folder.rename(partial))
-            write(partial)
-        return Documents(folder)
-
-
-def _open(folder: Path) -> Documents:
-    """Raises one of DAMAGE if the cache isn't as it was written."""
-    documents, verified = Documents(folder), folder / VERIFIED
-    stamps = _stamps(folder)
-    untouched = verified.exists() and verified.read_bytes() == stamps.encode()
-    if documents.tokens.nbytes <= ALWAYS_VERIFIED or not untouched:
-        verify(folder, json.loads((folder / CHECKSUMS).read_bytes()))
-    if not untouched:
-        with suppress(OSError):  # a read-only cache is verified at every start
-            write_cached(verified, stamps)
-    return documents
-
-
-def _stamps(folder: Path) -> str:
-    """Changes when a file is written to or copied."""
-    statuses = [(folder / name).stat() for name in FILES]
-    return json.dumps([(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses])
-
-
 def _write(
     folder: Path, corpus: Corpus, tokenizer: Tokenizer, settings: Settings, on_batch: Callable[[Summary], None]
 ) -> Summary:
     summary = Summary(dtype="<u2" if tokenizer.size <= 1 << 16 else "<u4")
     rows = read_rows(corpus, tokenizer, settings, broken_counter(summary, settings))
     digest = hashlib.sha256()
-    folder.mkdir(mode=0o700)
-    with (
-        open(folder / "tokens.bin", "wb", opener=owner_only) as tokens_file,
-        open(folder / "bounds.bin", "wb", opener=owner_only) as bounds_file,
-    ):
+    with (folder / "tokens.bin").open("wb") as tokens_file, (folder / "bounds.bin").open("wb") as bounds_file:
         bounds_file.write(bytes(8))
         for batch in _batches(_parts(rows, summary)):
             written = summary.tokens
@@ -182,9 +118,7 @@ def _write(
         cause = f"all {summary.short:,} of its texts are under two tokens" if summary.short else "it is empty"
         raise HybridError(f"The corpus has nothing to train on: {summary.first_broken or cause + '.'}")
     summary.digest = digest.hexdigest()[:16]
-    write_cached(folder / "summary.json", json.dumps(asdict(summary)))
-    write_cached(folder / CHECKSUMS, json.dumps(checksums(folder / name for name in FILES)))
-    write_cached(folder / VERIFIED, _stamps(folder))
+    (folder / "summary.json").write_text(json.dumps(asdict(summary)), "utf-8")
     return summary
 
 

@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hybrid.atomic import settled, write_whole
 from hybrid.errors import HybridError
 from hybrid.flags import setting, train_further
+from hybrid.storage.atomic import settled, write_whole
 from hybrid.storage.folders import locked
 from hybrid.training.cluster import Cluster
 from hybrid.training.migration import VERSION, migrated

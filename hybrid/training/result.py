@@ -6,15 +6,15 @@ from pathlib import Path
 
 import torch
 
-from hybrid.atomic import settled, write_whole
-from hybrid.checksums import checksum, verify
 from hybrid.errors import HybridError
 from hybrid.flags import setting, train_further
 from hybrid.kinds.bundle import Bundle
 from hybrid.storage import load_bundle
+from hybrid.storage.atomic import settled, write_whole
 from hybrid.storage.folders import MANIFEST
 from hybrid.training import checkpoint
 from hybrid.training.checkpoint import State
+from hybrid.training.checksums import checksum, verify
 from hybrid.training.folder import MODEL, RESULT, has_model, writing
 
 

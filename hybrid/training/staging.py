@@ -4,8 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
-from hybrid.atomic import settled, write_whole
 from hybrid.errors import HybridError
+from hybrid.storage.atomic import settled, write_whole
 from hybrid.storage.folders import CARD, read_json, read_manifest, replacing
 from hybrid.training import checkpoint, folder
 from hybrid.training.folder import MODEL, has_model

@@ -11,13 +11,18 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hybrid import HybridError
+from hybrid.storage import creating
 from hybrid.text import vocabulary
-from hybrid.text.vocabulary import Specials, learn_pieces, make_tokenizer
+from hybrid.text.vocabulary import Specials, make_tokenizer
 from hybrid.training.corpus import python_docs
 
 TEXTS = [*python_docs()[:150], *["Un café naïf, déjà été. 日本語の文です。"] * 20]
 EVERYTHING = Specials(opens=True, closes=True, mask=True, sentinels=100)
 TRICKY = ["<0x41>", "▁", "Ġ", " ", "  ", "\n", "\t", "\0", "the", "</s>", "<pad>", "<mask>", "<extra_id_0>", " 3", "日"]
+
+
+def learn_pieces(corpus, count, cache=None):
+    return creating.cached_pieces(corpus, count, creating.Creation(cache=cache))
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +70,8 @@ def test_a_long_line_and_the_end_of_a_large_corpus_both_count():
 
 
 def test_another_process_learns_the_same_pieces():
-    code = "from hybrid.text.vocabulary import learn_pieces; import sys; print(ascii(learn_pieces(sys.argv[1:], 400)))"
+    code = "from hybrid.text.vocabulary import *; import sys; "
+    code += "print(ascii(learn_pieces(sample_lines(sys.argv[1:], 400), 400)))"
     printed = subprocess.run([sys.executable, "-c", code, *TEXTS[:60]], capture_output=True, text=True, check=True)
     assert printed.stdout.strip() == ascii(learn_pieces(TEXTS[:60], 400))
 
@@ -74,23 +80,23 @@ def test_a_files_vocabulary_is_cached_privately_until_the_file_changes(tmp_path,
     file, cache = tmp_path / "corpus.txt", tmp_path / "cache"
     file.write_text("\n".join(TEXTS[:40]), encoding="utf-8")
     first = learn_pieces(file, 200, cache)
-    (stored,) = cache.glob("*.json")
+    (stored,) = cache.glob("*/*.json")
     assert sys.platform == "win32" or stat.S_IMODE(stored.stat().st_mode) == 0o600
     with monkeypatch.context() as patch:
-        patch.delattr(vocabulary, "read_texts")
+        patch.delattr(creating, "read_texts")
         assert learn_pieces(file, 200, cache) == first
     for damaged in "[[", stored.read_text().replace("the", "teh"):
         caplog.clear()
         stored.write_text(damaged)
         assert learn_pieces(file, 200, cache) == first
-        assert "is damaged, and is learned again" in caplog.text
+        assert "is damaged, and is made again" in caplog.text
     file.write_text("\n".join(TEXTS[40:80]), encoding="utf-8")
     assert learn_pieces(file, 200, cache) != first
 
 
 def test_an_iterables_vocabulary_is_learned_once(tmp_path, monkeypatch):
     first, other = (learn_pieces(iter(texts), 200, tmp_path) for texts in (TEXTS[:40], TEXTS[40:80]))
-    monkeypatch.delattr(vocabulary, "_learn")
+    monkeypatch.delattr(creating, "learn_pieces")
     assert learn_pieces(TEXTS[:40], 200, tmp_path) == first != other
 
 

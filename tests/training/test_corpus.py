@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import hybrid
 from hybrid.errors import HybridError
+from hybrid.storage import caches
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training import corpus as corpus_module
 from hybrid.training.corpus import python_docs, split, tokenise
@@ -99,11 +100,11 @@ def test_only_the_owner_can_read_the_cache(cached, corpus):
 DAMAGES = {
     "cut": lambda content: content[:3],
     "zeros": lambda content: content[: len(content) // 2].ljust(len(content), b"\0"),
-    "one bit": lambda content: content[:14] + bytes([content[14] ^ 1]) + content[15:],
+    "one bit": lambda content: content[:6] + bytes([content[6] ^ 1]) + content[7:],
 }
 
 
-@pytest.mark.parametrize("name", ["tokens.bin", "bounds.bin", "summary.json", "checksums.json"])
+@pytest.mark.parametrize("name", ["tokens.bin", "bounds.bin", "summary.json", "checksum"])
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_damaged_cache_is_made_again(cached, corpus, caplog, name, damage):
     for source in corpus, python_docs()[:5]:
@@ -116,9 +117,9 @@ def test_a_damaged_cache_is_made_again(cached, corpus, caplog, name, damage):
 
 
 def test_a_large_cache_is_read_through_only_after_it_was_touched(cached, corpus, monkeypatch):
-    checked, real = [], corpus_module.verify
-    monkeypatch.setattr(corpus_module, "ALWAYS_VERIFIED", 0)
-    monkeypatch.setattr(corpus_module, "verify", lambda *arguments: checked.append(real(*arguments)))
+    checked, real = [], caches.is_whole
+    monkeypatch.setattr(caches, "ALWAYS_VERIFIED", 0)
+    monkeypatch.setattr(caches, "is_whole", lambda folder: real(folder) and not checked.append(folder))
     file, intact = cached(corpus).folder / "tokens.bin", everything(cached(corpus))
     assert not checked
     os.utime(file, (1, 1))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hybrid.atomic import beside, whole_file
 from hybrid.errors import HybridError
+from hybrid.storage.atomic import beside, whole_file
 
 
 def save_vectors(path: Path, vectors: Iterable[np.ndarray]) -> tuple[int, int]:

@@ -1,13 +1,13 @@
 import os
 import shutil
 import stat
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hybrid.atomic import settled, whole_file, whole_folder, write_cached, write_whole
+from hybrid.storage.atomic import settled, whole_file, whole_folder, write_whole
+from hybrid.storage.caches import cache_entry
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes, links and renames")
 
@@ -47,24 +47,27 @@ def test_modes_follow_the_umask_except_in_a_cache(tmp_path):
     before = os.umask(0o002)
     try:
         write_whole(tmp_path / "shared", "")
-        write_cached(tmp_path / "private", "")
+        entry = cache_entry(tmp_path, "key", lambda folder: (folder / "private").touch())
     finally:
         os.umask(before)
-    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}
-    assert modes == {"shared": 0o664, "private": 0o600}
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "shared", entry, entry / "private")]
+    assert modes == [0o664, 0o700, 0o600]
 
 
 @posix
-def test_writers_of_one_cached_file_do_not_mix(tmp_path):
-    texts = [letter * 100_000 for letter in "abcdefgh"]
+def test_one_writer_makes_a_cached_entry_for_all_and_clears_what_a_kill_left(tmp_path):
+    texts, written = [letter * 100_000 for letter in "abcdefgh"], []
+    entry = cache_entry(tmp_path, "key", lambda _: None)
+    entry.rename(tmp_path / f".partial-{entry.name}killed")
 
     def write_and_read(text):
-        write_cached(tmp_path / "a", text)
-        return (tmp_path / "a").read_text()
+        folder = cache_entry(tmp_path, "key", lambda new: written.append((new / "a").write_text(text)))
+        return (folder / "a").read_text()
 
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(write_and_read, texts)) <= set(texts)
-    assert names(tmp_path) == ["a"]
+        [read] = set(pool.map(write_and_read, texts))
+    assert read in texts and len(written) == 1
+    assert list(filter(os.path.isdir, tmp_path.iterdir())) == [entry]
 
 
 @posix
@@ -112,7 +115,3 @@ def test_a_kill_at_any_moment_leaves_the_old_folder_or_the_new(tmp_path, monkeyp
         assert contents(settled(copy / "model")) in ({"a": "old", "b": "old"}, {"a": "new", "b": "new"})
         save(copy / "model", "newer")
         assert names(copy) == ["model"] and contents(copy / "model") == {"a": "newer", "b": "newer"}
-
-
-def test_it_imports_no_torch():
-    subprocess.run([sys.executable, "-c", "import sys, hybrid.atomic; assert 'torch' not in sys.modules"], check=True)

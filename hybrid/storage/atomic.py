@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +9,10 @@ from typing import BinaryIO
 
 
 @contextmanager
-def whole_file(path: Path, partial: Path, private: bool = False) -> Iterator[BinaryIO]:
-    """Open `partial` for writing, and then rename it to `path`. Its mode follows the umask, unless it is `private`."""
+def whole_file(path: Path, partial: Path) -> Iterator[BinaryIO]:
+    """Open `partial` for writing, and then rename it to `path`."""
     try:
-        with open(partial, "wb", opener=owner_only if private else None) as file:
+        with partial.open("wb") as file:
             yield file
         flush(partial)
         partial.replace(path)
@@ -25,17 +24,6 @@ def write_whole(path: Path, text: str) -> None:
     """For one writer at a time. A kill may leave `<name>.partial`, which the next write takes over."""
     with whole_file(path, path.with_name(f"{path.name}.partial")) as file:
         file.write(text.encode())
-
-
-def write_cached(path: Path, text: str) -> None:
-    """For a cache: several processes may write the file at once, and only its owner can read it."""
-    with whole_file(path, path.with_name(f"{uuid.uuid4().hex}.partial"), private=True) as file:
-        file.write(text.encode())
-
-
-def owner_only(path: str, flags: int) -> int:
-    """An `opener` for `open`."""
-    return os.open(path, flags, 0o600)
 
 
 @contextmanager

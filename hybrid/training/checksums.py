@@ -1,4 +1,4 @@
-"""Checksums, by which a checkpoint, a run's model or a cache is known to be as it was written."""
+"""Checksums, by which a checkpoint or a run's model is known to be as it was written."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
