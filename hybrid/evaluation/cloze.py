@@ -3,9 +3,9 @@
 import math
 import random
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,19 +14,21 @@ import numpy as np
 
 from hybrid.errors import HybridError
 from hybrid.evaluation.left_to_right import able_to_fill
+from hybrid.finetuning.answer import word_f1
+from hybrid.finetuning.rows import all_rows
 from hybrid.inference.filling import answer_logprobs, fill
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives.phrases import APART
 from hybrid.text.blanks import Blanked
-from hybrid.text.broken import skipping
-from hybrid.text.files import read_records
+from hybrid.text.files import Record
 from hybrid.text.segmentation import spaced_words
 from hybrid.text.sentences import ends_sentence, runs_of_four
+from hybrid.text.tables import Broken
 
 MARKER = "\0blank\0"  # so that underscores in a passage stay text
 CHUNK = 50
 TOP = 5
-OPTIONAL = ["domain", "kind"]
+COLUMNS = ("before", "answer", "after", "domain", "kind")
 LONGEST = 4  # words of a blank that is added
 
 
@@ -67,8 +69,7 @@ class Attempt:
 
     @property
     def f1(self) -> float:
-        found, wanted = words(self.fills[0]), words(self.answer)
-        return 2 * (Counter(found) & Counter(wanted)).total() / (len(found) + len(wanted))
+        return word_f1(words(self.fills[0]), words(self.answer))
 
     @property
     def in_top(self) -> float:
@@ -100,19 +101,14 @@ def words(text: str) -> list[str]:
 
 
 def read_passages(path: Path, encoding: str | None = None, skip_broken: bool = False) -> list[Passage]:
-    passages, columns = [], ["before", "answer", "after"]
-    with skipping(skip_broken) as on_broken:
-        for record in read_records(path, columns, optional=OPTIONAL, encoding=encoding, on_broken=on_broken):
-            before, answer, after, domain, kind = (
-                "" if record.get(n) is None else str(record[n]) for n in columns + OPTIONAL
-            )
-            if words(answer):
-                passages.append(Passage(Blanked((before, after)), (answer,), domain, record.place, kind))
-            else:
-                on_broken(f"{record.place} has an empty answer.")
-    if not passages:
-        raise HybridError(f"{path} has no passages. Each needs a 'before', an 'answer' and an 'after'.")
-    return passages
+    return all_rows(path, {name: name for name in COLUMNS}, _passage, encoding, skip_broken, ["domain", "kind"])
+
+
+def _passage(record: Record) -> Passage:
+    before, answer, after, domain, kind = ("" if record.get(name) is None else str(record[name]) for name in COLUMNS)
+    if not words(answer):
+        raise Broken("has an empty answer")
+    return Passage(Blanked((before, after)), (answer,), domain, record.place, kind)
 
 
 def with_blanks(passage: Passage, count: int) -> Passage:
@@ -126,7 +122,7 @@ def with_blanks(passage: Passage, count: int) -> Passage:
         index, start, end = rng.choice(places)
         answers.insert(index, pieces[index][start:end])
         pieces[index : index + 1] = pieces[index][:start], pieces[index][end:]
-    return Passage(Blanked(tuple(pieces)), tuple(answers), passage.domain, passage.place, passage.kind)
+    return replace(passage, text=Blanked(tuple(pieces)), answers=tuple(answers))
 
 
 def _places(pieces: Sequence[str], size: int) -> list[tuple[int, int, int]]:

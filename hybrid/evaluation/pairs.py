@@ -7,10 +7,11 @@ from pathlib import Path
 
 from hybrid.errors import HybridError
 from hybrid.evaluation.cloze import percent
+from hybrid.finetuning.rows import all_rows
 from hybrid.inference import score
 from hybrid.kinds.bundle import Bundle
-from hybrid.text.broken import skipping
-from hybrid.text.files import read_records
+from hybrid.text.files import Record
+from hybrid.text.tables import Broken
 
 CHUNK = 32
 
@@ -33,17 +34,14 @@ class Accuracy:
 
 
 def read_pairs(path: Path, encoding: str | None = None, skip_broken: bool = False) -> list[Pair]:
-    pairs = []
-    with skipping(skip_broken) as on_broken:
-        for record in read_records(path, ["good", "bad"], optional=["kind"], encoding=encoding, on_broken=on_broken):
-            pair = Pair(*(str(record.get(name) or "").strip() for name in ("good", "bad", "kind")))
-            if pair.good and pair.bad:
-                pairs.append(pair)
-            else:
-                on_broken(f"{record.place} lacks a good or a bad sentence.")
-    if not pairs:
-        raise HybridError(f"{path} has no pairs. Each needs a 'good' and a 'bad' sentence.")
-    return pairs
+    return all_rows(path, {name: name for name in ("good", "bad", "kind")}, _pair, encoding, skip_broken, ["kind"])
+
+
+def _pair(record: Record) -> Pair:
+    pair = Pair(*(str(record.get(name) or "").strip() for name in ("good", "bad", "kind")))
+    if not (pair.good and pair.bad):
+        raise Broken("lacks a good or a bad sentence")
+    return pair
 
 
 def judge(bundle: Bundle, pairs: Sequence[Pair], whole_words: bool = False) -> Iterator[bool]:

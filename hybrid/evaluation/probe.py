@@ -6,9 +6,10 @@ from pathlib import Path
 
 from hybrid.errors import HybridError
 from hybrid.extras import imported
+from hybrid.finetuning import classify
+from hybrid.finetuning.rows import read_rows
 from hybrid.inference import embed
 from hybrid.kinds.bundle import Bundle
-from hybrid.text.files import read_records
 
 FOLDS = 5
 
@@ -37,12 +38,8 @@ class Probe:
 
 def read_probe(path: Path, text: str = "text", label: str = "label", encoding: str | None = None) -> Probe:
     imported("sklearn")
-    probe = Probe([], [])
-    for record in read_records(path, [text, label], encoding=encoding):
-        for column, values in (text, probe.texts), (label, probe.labels):
-            values.append("" if record[column] is None else str(record[column]).strip())
-            if not values[-1]:
-                raise HybridError(f"{record.place} has no {column}. Give it one, or remove it.")
+    rows = list(read_rows(path, {"text": text, "label": label}, classify.row, encoding, None))
+    probe = Probe([row.input[0] for row in rows], [row.wanted for row in rows])
     counts = Counter(probe.labels)
     if len(counts) < 2:
         raise HybridError(f"{path} has {len(counts)} kinds of {label}. A probe needs two or more to tell apart.")

@@ -8,9 +8,8 @@ from typing import Any
 from hybrid.errors import HybridError
 from hybrid.evaluation.cloze import CHUNK, interval
 from hybrid.finetuning import Predictor, seq2seq
-from hybrid.finetuning.rows import read_rows
+from hybrid.finetuning.rows import all_rows
 from hybrid.kinds.bundle import Bundle
-from hybrid.text.broken import skipping
 from hybrid.text.rouge import KINDS, rouge
 
 
@@ -18,10 +17,7 @@ def read_summaries(
     path: Path, source: str, target: str, encoding: str | None, skip_broken: bool
 ) -> tuple[list[str], list[list[str]]]:
     """The sources, and each one's targets."""
-    with skipping(skip_broken) as on_broken:
-        rows = list(read_rows(path, {"source": source, "target": target}, seq2seq.row, encoding, on_broken))
-    if not rows:
-        raise HybridError(f"{path} has no rows. Each needs a '{source}' and a '{target}'.")
+    rows = all_rows(path, {"source": source, "target": target}, seq2seq.row, encoding, skip_broken)
     return [row.input[0] for row in rows], [row.wanted for row in rows]
 
 

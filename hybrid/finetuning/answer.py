@@ -94,11 +94,11 @@ def measure(reader: Reader, rows: Sequence[LabeledRow]) -> dict[str, float]:
     for each, answer in zip(rows, predict(reader, [each.input for each in rows]), strict=True):
         found, options = _words(answer.text), [_words(whole) for _, whole in each.wanted] or [[]]
         exact.append(found in options)
-        f1.append(max(_f1(found, wanted) for wanted in options))
+        f1.append(max(word_f1(found, wanted) for wanted in options))
     return {"f1": 100 * fmean(f1), "exact": 100 * fmean(exact)}
 
 
-def _f1(found: list[str], wanted: list[str]) -> float:
+def word_f1(found: list[str], wanted: list[str]) -> float:
     shared = (Counter(found) & Counter(wanted)).total()
     return 1.0 if found == wanted else 2 * shared / (len(found) + len(wanted))
 

@@ -5,21 +5,19 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from hybrid.errors import HybridError
 from hybrid.finetuning.classify import refuse_twins, regresses
 from hybrid.finetuning.predicting import TASKS
 from hybrid.finetuning.reader import Reader
-from hybrid.finetuning.rows import LabeledRow, read_rows, split
+from hybrid.finetuning.rows import LabeledRow, all_rows, split
 from hybrid.finetuning.settings import Options, choose, read_settings
 from hybrid.flags import setting
 from hybrid.inference.running import CHARACTERS_A_TOKEN
 from hybrid.kinds.bundle import Bundle, Tuning
 from hybrid.objectives import Example
 from hybrid.storage import load_bundle
-from hybrid.text.broken import skipping
 from hybrid.text.tables import MissingColumnError
 from hybrid.text.unspellable import Unspellable
 from hybrid.training import migration
@@ -101,14 +99,10 @@ def _read(source: Any, options: Options, given: dict[str, Any]) -> list[LabeledR
     columns = options.columns((*task.INPUTS, *task.OUTPUTS))
     optional = ["text_pair"] if options.task == "classify" and not options.text_pair_column else []
     try:
-        with skipping(given.get("skip_broken", False)) as on_broken:
-            rows = list(read_rows(source, columns, task.row, given.get("encoding"), on_broken, optional))
+        return all_rows(source, columns, task.row, given.get("encoding"), given.get("skip_broken", False), optional)
     except MissingColumnError as error:
         flags = ", ".join(setting(f"{role}_column") for role in columns)
         raise HybridError(f"{error} To read other columns, name them with {flags}.") from None
-    if not rows:
-        raise HybridError(f"{source if isinstance(source, str | Path) else 'The data'} has no rows. Check it.")
-    return rows
 
 
 def _summary(bundle: Bundle, options: Options, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow]) -> str:

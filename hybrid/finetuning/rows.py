@@ -7,16 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from hybrid.errors import HybridError
 from hybrid.finetuning import conll, squad
-from hybrid.text.files import NoColumn, Record, read_records, report_broken
-from hybrid.text.frames import rows_of
+from hybrid.text.broken import skipping
+from hybrid.text.files import NoColumn, OnBroken, Record, read_records, report_broken
 from hybrid.text.paths import corpus_files
 from hybrid.text.tables import Broken
 from hybrid.training.order import derive
 
+T = TypeVar("T")
 Input = tuple[str, ...]  # one text, or two
 
 
@@ -26,56 +27,52 @@ class LabeledRow(NamedTuple):
     wanted: Any
 
 
+def all_rows(
+    data: Any,
+    columns: Mapping[str, str],
+    row: Callable[[Record], T],
+    encoding: str | None,
+    skip_broken: bool,
+    optional: Sequence[str] = (),
+) -> list[T]:
+    """Those of `read_rows`, of which there must be one at least."""
+    with skipping(skip_broken) as on_broken:
+        rows = list(read_rows(data, columns, row, encoding, on_broken, optional))
+    if not rows:
+        needed = ", ".join(repr(column) for role, column in columns.items() if role not in optional)
+        raise HybridError(f"{data if isinstance(data, str | Path) else 'The data'} has no rows. Each needs {needed}.")
+    return rows
+
+
 def read_rows(
     data: Any,
     columns: Mapping[str, str],
-    row: Callable[[Record], LabeledRow],
+    row: Callable[[Record], T],
     encoding: str | None,
-    on_broken: Callable[[str], None],
+    on_broken: OnBroken,
     optional: Sequence[str] = (),
-) -> Iterator[LabeledRow]:
+) -> Iterator[T]:
     """`columns` names the column of each role, and `row` gets each record keyed by its roles."""
     needed = [column for role, column in columns.items() if role not in optional]
-    for record in _records(data, columns, needed, encoding, on_broken):
+    # Nothing would say that an optional column was passed over, so "Text Pair" and "textPair" count too.
+    others = {columns[role].replace("_", gap): role for role in optional for gap in ("_", " ", "-", "")}
+
+    def records(source: Any) -> Iterator[Record]:
+        if isinstance(source, Path):
+            if "tags" in columns and conll.holds(source, columns["tokens"], encoding):
+                return conll.read(source, columns["tokens"], columns["tags"], encoding)
+            if "question" in columns and (document := squad.document(source, encoding)):
+                return squad.read(source, document)
+        return read_records(source, needed, optional=[*others], encoding=encoding, on_broken=on_broken)
+
+    roles = [*columns.items(), *((role, name) for name, role in others.items())]
+    for record in (record for source in corpus_files(data) or [data] for record in records(source)):
         try:
             if missing := [column for column in needed if column not in record]:
                 raise NoColumn(record, missing[0])
-            yield row(Record({role: record[name] for role, name in columns.items() if name in record}, record.place))
+            yield row(Record({role: record[name] for role, name in roles if name in record}, record.place))
         except Broken as fault:
             report_broken(record.place, fault, on_broken)
-
-
-def _records(
-    data: Any, columns: Mapping[str, str], needed: list[str], encoding: str | None, on_broken: Callable[[str], None]
-) -> Iterator[Record]:
-    files = corpus_files(data)
-    for file in files or ():
-        yield from _in_file(file, columns, needed, encoding, on_broken)
-    if files is None:
-        data = rows_of(data)
-        if not isinstance(data, Iterable) or isinstance(data, Mapping | bytes):
-            raise HybridError(
-                f"The data is a {type(data).__name__}. Give a file, a DataFrame or a list of dicts with {needed}."
-            )
-        for number, item in enumerate(data, 1):
-            if not isinstance(item, Mapping):
-                raise HybridError(f"Row {number} is a {type(item).__name__}. Each row must be a dict with {needed}.")
-            yield Record(item, f"Row {number}")
-
-
-def _in_file(
-    file: Path, columns: Mapping[str, str], needed: list[str], encoding: str | None, on_broken: Callable[[str], None]
-) -> Iterator[Record]:
-    if "tags" in columns and conll.holds(file, columns["tokens"], encoding):
-        return conll.read(file, columns["tokens"], columns["tags"], encoding)
-    if "question" in columns and (document := squad.document(file, encoding)):
-        return squad.read(file, document)
-    # Nothing would say that an optional column was passed over, so "Text Pair" and "textPair" count too.
-    others = {
-        name.replace("_", gap): name for name in columns.values() if name not in needed for gap in ("_", " ", "-", "")
-    }
-    records = read_records(file, needed, optional=[*others], encoding=encoding, on_broken=on_broken)
-    return (Record({others.get(name, name): value for name, value in it.items()}, it.place) for it in records)
 
 
 def text(value: Any, role: str) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hybrid.errors import HybridError
-from hybrid.text.files import Record, read_json, read_lines
+from hybrid.text.files import Record, read_lines
+from hybrid.text.json_files import read_json
 from hybrid.text.paths import format_of
 
 

@@ -12,8 +12,8 @@ from hybrid.charset import open_text
 from hybrid.errors import HybridError
 from hybrid.flags import setting
 from hybrid.text.frames import is_frame, rows_of
-from hybrid.text.json_files import OBJECT, is_object, json_rows, start_of, whole_json
-from hybrid.text.paths import corpus_files, format_of, one_file
+from hybrid.text.json_files import OBJECT, is_object, json_rows, start_of
+from hybrid.text.paths import corpus_files, format_of
 from hybrid.text.row_text import RowText
 from hybrid.text.tables import LONGEST_LINE, Broken, MissingColumnError, Rows, arrow_rows, csv_rows, lines, plain
 from hybrid.text.wrapping import SAMPLE, is_wrapped, unwrapped
@@ -68,9 +68,7 @@ def texts_in(texts: Iterable[str]) -> Iterable[str]:
     """For what takes many texts, and no path: of a DataFrame, those of its text column."""
     if not is_frame(texts):
         return texts
-    return (
-        text for _, text in _texts(_numbered(rows_of(texts), "Row"), None, None, "Pass the one that holds the text.")
-    )
+    return (text for _, text in _texts(in_memory(texts, "Row"), None, None, "Pass the one that holds the text."))
 
 
 def placed_texts(
@@ -88,13 +86,7 @@ def placed_texts(
     """
     files, which = corpus_files(corpus), f"Say which holds the text with {setting('column')}."
     if files is None:
-        corpus = rows_of(corpus)
-        if not isinstance(corpus, Iterable) or isinstance(corpus, Mapping | bytes):
-            cure = "Call it, and pass its result" if callable(corpus) else "Of a data set with splits, pass one split"
-            raise HybridError(
-                f"A corpus is a path, a list of paths or an iterable of texts, not a {type(corpus).__name__}. {cure}."
-            )
-        yield from _texts(_numbered(corpus, "The corpus's item"), column, on_broken, which)
+        yield from _texts(in_memory(corpus, "The corpus's item"), column, on_broken, which)
         return
     wanted = [plain(column)] if column else TEXT_COLUMNS
     advice = f"names a column {' or '.join(map(repr, wanted))}. Name the text's column with {setting('column')}."
@@ -142,12 +134,19 @@ def _usual_column(rows: Rows, which: str) -> tuple[str | None, Rows]:
     return None, itertools.chain(ahead, rows)
 
 
-def _numbered(items: Iterable[Any], name: str) -> Rows:
+def in_memory(data: Any, name: str) -> Rows:
+    """The items of an iterable or the rows of a DataFrame, each after its place: `name` and its number."""
+    items = rows_of(data)
+    if not isinstance(items, Iterable) or isinstance(items, Mapping | bytes):
+        cure = "Call it, and pass its result" if callable(data) else "Of a data set with splits, pass one split"
+        raise HybridError(
+            f"Give a path, a list of paths, a DataFrame or an iterable of rows, not a {type(data).__name__}. {cure}."
+        )
     return ((f"{name} {number}", item) for number, item in enumerate(items, 1))
 
 
 def read_records(
-    path: str | Path,
+    path: Corpus,
     columns: Sequence[str],
     *,
     optional: Sequence[str] = (),
@@ -157,44 +156,38 @@ def read_records(
     """Stream a table's rows, keyed by their columns. Values from CSV are strings; JSON and Parquet keep their types.
 
     Args:
-        path: A .jsonl, .json, .csv, .tsv, .parquet or .arrow file, or a folder or pattern of them.
+        path: A .jsonl, .json, .csv, .tsv, .parquet or .arrow file, a folder or pattern of them, or rows in memory.
         columns: The columns that every row must have. Case and spacing in a name don't count.
         optional: Columns that are read from the rows that have them.
         encoding: The files' encoding. By default it is detected.
         on_broken: Takes the message about each broken row, which is then skipped. Without it, the row is an error.
     """
+    files = corpus_files(path)
+    tables = (
+        [in_memory(path, "Row")] if files is None else (_table(each, columns, optional, encoding) for each in files)
+    )
+    for place, row in itertools.chain.from_iterable(tables):
+        try:
+            row = _as_record(row)
+            names = {plain(key) for key in row}
+            present = [*columns, *(column for column in optional if plain(column) in names)]
+            yield Record({column: row[_key(row, column)] for column in present}, place)
+        except Broken as fault:
+            report_broken(place, fault, on_broken)
+
+
+def _table(file: Path, columns: Sequence[str], optional: Sequence[str], encoding: str | None) -> Rows:
+    if (format := sniffed_format(file, encoding)) == "text":
+        raise HybridError(f"{file} should be a .jsonl, .json, .csv, .tsv or .parquet table of {', '.join(columns)}.")
     advice = f"names the columns {', '.join(columns)}. Check its header."
     wanted = [plain(column) for column in (*columns, *optional)]
-    for file in corpus_files(Path(path)) or ():
-        format = sniffed_format(file, encoding)
-        if format == "text":
-            raise HybridError(
-                f"{file} should be a .jsonl, .json, .csv, .tsv or .parquet table of {', '.join(columns)}."
-            )
-        for place, row in _rows(
-            file, format, encoding, wanted, set(wanted[: len(columns)]).issubset, advice, trim=False
-        ):
-            try:
-                row = _as_record(row)
-                names = {plain(key) for key in row}
-                present = [*columns, *(column for column in optional if plain(column) in names)]
-                yield Record({column: row[_key(row, column)] for column in present}, place)
-            except Broken as fault:
-                report_broken(place, fault, on_broken)
+    return _rows(file, format, encoding, wanted, set(wanted[: len(columns)]).issubset, advice, trim=False)
 
 
-def read_lines(path: str | Path, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Stream a file's lines with their numbers, from 1. Empty lines are kept, and line ends are not."""
-    path = one_file(path)
     with open_text(path, encoding) as file:
         yield from enumerate((line.removesuffix("\n") for line in lines(file, path)), 1)
-
-
-def read_json(path: str | Path, *, encoding: str | None = None) -> Any:
-    """The one JSON document that a file holds."""
-    path = one_file(path)
-    with open_text(path, encoding) as file:
-        return whole_json(file, path)
 
 
 def _rows(

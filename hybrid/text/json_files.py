@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from hybrid.charset import FENCE, unfenced
+from hybrid.charset import FENCE, open_text, unfenced
 from hybrid.errors import HybridError
 from hybrid.text.tables import Broken, Rows, lines, plain
 
@@ -120,8 +120,10 @@ def _is_list_of_objects(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def whole_json(file: TextIO, path: Path) -> Any:
-    return _document(_whole(file, path), path)
+def read_json(path: Path, *, encoding: str | None = None) -> Any:
+    """The one JSON document that a file holds."""
+    with open_text(path, encoding) as file:
+        return _document(_whole(file, path), path)
 
 
 def _document(text: str, path: Path) -> Any:

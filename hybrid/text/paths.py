@@ -43,14 +43,6 @@ def corpus_files(corpus: Any) -> list[Path] | None:
     return None
 
 
-def one_file(name: str | os.PathLike[str]) -> Path:
-    """The file that `name` means, where several would make no sense."""
-    first, *others = _expand(name)
-    if others:
-        raise HybridError(f"'{name}' names {1 + len(others)} files. Name one, such as {first}.")
-    return first
-
-
 def _are_paths(items: list[Any] | tuple[Any, ...]) -> bool:
     """Whether a list of strings names files. One real file is enough, so that a misspelt one isn't taken for text."""
     if not all(isinstance(item, str | os.PathLike) for item in items):

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybrid.errors import HybridError
-from hybrid.text.files import TEXT_COLUMNS, Corpus, read_records, read_texts
-from hybrid.text.frames import rows_of
+from hybrid.text.files import TEXT_COLUMNS, Corpus, in_memory, read_records, read_texts
 from hybrid.text.paths import corpus_files, format_of
 from hybrid.text.tables import plain
 from hybrid.text.tokenizer import Tokenizer
@@ -39,16 +38,13 @@ def read_rows(corpus: Corpus, tokenizer: Tokenizer, settings: Settings, on_broke
                     yield from read_texts(file, column=settings.column, **reading)
         return
 
-    corpus = rows_of(corpus)
-    if isinstance(corpus, Iterable) and not isinstance(corpus, Mapping | bytes):
-        items = iter(corpus)
-        first = list(itertools.islice(items, 1))
-        corpus = itertools.chain(first, items)
-        if first and _holds_ids(first[0], settings.column):
-            numbered = ((f"The corpus's item {number}", item) for number, item in enumerate(corpus, 1))
-            yield from _ids(numbered, column, tokenizer, on_broken)
-            return
-    yield from read_texts(corpus, column=settings.column, **reading)
+    rows = in_memory(corpus, "The corpus's item")
+    first = list(itertools.islice(rows, 1))
+    rows = itertools.chain(first, rows)
+    if first and _holds_ids(first[0][1], settings.column):
+        yield from _ids(rows, column, tokenizer, on_broken)
+    else:
+        yield from read_texts((row for _, row in rows), column=settings.column, **reading)
 
 
 def between_specials(ids: np.ndarray, tokenizer: Tokenizer) -> list[list[int]]:

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from hybrid import charset
 from hybrid.errors import HybridError
 from hybrid.text import tables
-from hybrid.text.files import placed_texts, read_json, read_lines, read_records, read_texts
+from hybrid.text.files import placed_texts, read_lines, read_records, read_texts
+from hybrid.text.json_files import read_json
 
 TEXTS = ["The café opened, and Zoë came first.", 'She said "it’s cold"; nobody answered.', "A plain one"]
 
@@ -254,7 +255,7 @@ def test_an_item_of_an_array_is_named_by_its_line(write):
     assert places == ["line 3, item 1", "line 5, item 2", "line 7, item 3"]
 
 
-def test_numbered_lines_and_whole_documents(write, tmp_path):
+def test_numbered_lines_and_whole_documents(write):
     assert list(read_lines(write("a.conll", "Zoë B-PER\r\n\r\nran O".encode("utf-16")))) == [
         (1, "Zoë B-PER"),
         (2, ""),
@@ -263,5 +264,3 @@ def test_numbered_lines_and_whole_documents(write, tmp_path):
     assert read_json(write("a.json", '{\r"data": ["café"]}'.encode("utf-8-sig"))) == {"data": ["café"]}
     with pytest.raises(HybridError, match=r"b\.json is not valid JSON.*line 2"):
         read_json(write("b.json", '{"data":\n}'))
-    with pytest.raises(HybridError, match="names 2 files"):
-        read_json(tmp_path / "*.json")
