@@ -1,7 +1,6 @@
 """From labelled rows to a tuned model, through the training loop."""
 
 import copy
-import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from hybrid.storage import load_bundle
 from hybrid.text.tables import MissingColumnError
 from hybrid.text.unspellable import Unspellable
 from hybrid.training import migration
+from hybrid.training.checksums import short_digest
 from hybrid.training.cluster import join
 from hybrid.training.data import Data, refuse_unreadable
 from hybrid.training.folder import claim, read_record, run_folder, with_defaults
@@ -165,7 +165,4 @@ def _examples(documents: Sequence[Any], *_: Any, **__: Any) -> list[Example]:
 
 
 def _digest(items: Sequence[Item]) -> str:
-    digest = hashlib.sha256()
-    for item in items:
-        digest.update(repr(item.example).encode())
-    return digest.hexdigest()[:16]
+    return short_digest(repr(item.example) for item in items)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
-from hybrid.objectives.sentences import ends_with_sentence
+from hybrid.objectives.layout import ends_with_sentence
 
 
 @dataclass(frozen=True)

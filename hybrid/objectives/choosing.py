@@ -82,6 +82,21 @@ def build_objective(spec: Spec) -> Objective:
     return objective
 
 
+def in_words(objective: Objective) -> str:
+    """For a person: its name, and the settings that aren't its defaults."""
+    if isinstance(objective, Mixture):
+        shares = (weight / sum(objective.weights) for weight in objective.weights)
+        parts = (f"{share:.0%} {in_words(part)}" for share, part in zip(shares, objective.parts, strict=True))
+        return f"a mixture of {', '.join(parts)}"
+    kind = type(objective)
+    if kind not in OBJECTIVES.values():
+        own = objective.function if isinstance(objective, Custom) else objective
+        return f"your own, {getattr(own, '__name__', type(own).__name__)}"
+    changed = {name: value for name, value in vars(objective).items() if value != getattr(kind(), name)}
+    settings = (name if value is True else f"{name} {str(value).lower()}" for name, value in changed.items())
+    return kind.__name__.lower() + (f" ({', '.join(settings).replace('_', ' ')})" if changed else "")
+
+
 def _read(spec: str) -> dict[str, Any]:
     if spec.endswith(".toml"):
         if not isinstance(table := read_toml(spec).get("objective"), dict):

@@ -10,7 +10,7 @@ import numpy as np
 from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
-from hybrid.objectives.sentences import sentences
+from hybrid.objectives.layout import sentences
 from hybrid.objectives.span import share_of, unit_starts
 
 

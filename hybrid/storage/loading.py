@@ -9,15 +9,15 @@ from hybrid.errors import HybridError
 from hybrid.kinds.aligned.pairing import align
 from hybrid.kinds.bundle import Bundle, Origin, Tuning
 from hybrid.kinds.guided.pairing import guide
+from hybrid.kinds.provenance import Provenance
 from hybrid.nn.lora import add_lora
 from hybrid.settings import build
 from hybrid.storage import hub
 from hybrid.storage.checkpoints import open_checkpoint
 from hybrid.storage.folders import ENCODER, read_manifest
 from hybrid.storage.hub import cached_folder, download, local_folder
-from hybrid.storage.provenance import read_provenance
 from hybrid.storage.sentence import read_pooling
-from hybrid.storage.shipped import DEFAULT, SMALL, shipped_folder, shown_name
+from hybrid.storage.shipped import DEFAULT, SHIPPED, SMALL, shipped_folder, shown_name
 from hybrid.storage.weights import load_extra_weights
 
 log = logging.getLogger("hybrid")
@@ -49,7 +49,7 @@ def load_bundle(name: Name = None, revision: str | None = None, frozen: bool = F
     bundle.tuning = build(Tuning, tuning, str(folder))
     bundle.pooling = read_pooling(folder) or bundle.pooling
     bundle.name, bundle.shipped = shown_name(name), shipped_folder(name) is not None
-    bundle.provenance = read_provenance(manifest, bundle.name, local)
+    bundle.provenance = _provenance(manifest, bundle.name, local)
     bundle.name += f"@{revision}" if revision else ""
     bundle.defaults = manifest.get("defaults", bundle.defaults)
     bundle.fresh = manifest.get("fresh", False)
@@ -75,6 +75,16 @@ def download_size(name: Name) -> int:
 
 def _origins(manifest: dict[str, Any]) -> list[tuple[str, str | None]]:
     return [(manifest[half]["name"], manifest[half]["revision"]) for half in ("encoder", "causal") if half in manifest]
+
+
+def _provenance(manifest: dict[str, Any], name: str, local: Path | None) -> Provenance:
+    """A model that holds no record of its own is itself the base. Nothing of a `local` folder's path is kept."""
+    if "provenance" in manifest:
+        return build(Provenance, manifest["provenance"], name)
+    if local is None:
+        return Provenance([name])
+    itself = "an adapter that comes with Hybrid" if local.is_relative_to(SHIPPED) else "a local model"
+    return Provenance([origin for origin, _ in _origins(manifest)], [itself])
 
 
 def _announce(name: Name, folder: Path) -> None:

@@ -7,6 +7,14 @@ from pathlib import Path
 CHECKSUMS = "checksums.json"  # in a folder, those of its other files by name
 
 
+def short_digest(texts: Iterable[str]) -> str:
+    """How a run's record knows the texts, taken end to end."""
+    digest = hashlib.sha256()
+    for text in texts:
+        digest.update(text.encode())
+    return digest.hexdigest()[:16]
+
+
 def checksum(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from hybrid.nn.layers import Block, Mlp
+from hybrid.training.int8 import Methods, using
 
 # Kinds of block, times models in one process. At PyTorch's limit of 8, further ones would silently run uncompiled.
 VARIANTS = 64
@@ -29,14 +30,9 @@ def compiled(modules: Sequence[nn.Module]) -> Iterator[None]:
     if not modules:
         yield
         return
-    for module in modules:
-        vars(module)["forward"] = functools.partial(_compile(type(module).forward), module)
-    try:
-        with torch.compiler.config.patch(recompile_limit=VARIANTS):  # type: ignore[attr-defined]
-            yield
-    finally:
-        for module in modules:
-            del vars(module)["forward"]
+    methods: Methods = [(each, "forward", functools.partial(_compile(type(each).forward), each)) for each in modules]
+    with using(methods), torch.compiler.config.patch(recompile_limit=VARIANTS):  # type: ignore[attr-defined]
+        yield
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from hybrid.text.files import Corpus
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.checkpoint import State
 from hybrid.training.corpus import Documents, Summary, python_docs, tokenise
-from hybrid.training.order import MOST_HELD_OUT, Batch, Indexed, Shuffled, hold_out, sample
+from hybrid.training.order import MOST_HELD_OUT, Batch, Indexed, Shuffled, hold_out, sample, spare_tokens
 from hybrid.training.report import Report
 from hybrid.training.settings import Settings
 from hybrid.training.streaming import StreamedCorpus
@@ -47,7 +47,7 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
         report.say(f"{name}: {documents.summary}.")
         spared = hold_out(documents, settings.eval_tokens) if settings.eval_corpus is None else Batch([], [])
         summary, among = documents.summary, f"{len(documents):,}"
-        capped = settings.eval_corpus is None and settings.eval_tokens > MOST_HELD_OUT * summary.tokens
+        capped = settings.eval_corpus is None and settings.eval_tokens > spare_tokens(documents)
         data = Data(
             documents, spared, len(spared.documents), summary.tokens - spared.tokens, {"corpus": summary.digest}
         )

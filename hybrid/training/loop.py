@@ -21,11 +21,11 @@ from hybrid.training.cluster import join
 from hybrid.training.data import Data
 from hybrid.training.evaluation import measure, show_samples
 from hybrid.training.folder import METRICS, MODEL, START, append, has_model, read_record, rewind
-from hybrid.training.history import note_run
 from hybrid.training.optimizer import learning_rate
 from hybrid.training.order import Batch
 from hybrid.training.pace import Pace
 from hybrid.training.report import Report, plot
+from hybrid.training.result import note_run
 from hybrid.training.settings import Settings
 from hybrid.training.trainer import Trainer
 

@@ -65,9 +65,13 @@ def sample(documents: Documents, tokens: int) -> Batch:
     return Batch([documents[index] for index in chosen], [derive("held out", rank) for rank in range(len(chosen))])
 
 
+def spare_tokens(documents: Documents) -> int:
+    return int(MOST_HELD_OUT * documents.summary.tokens)
+
+
 def hold_out(documents: Documents, tokens: int) -> Batch:
     """A sample that training can spare: none, when the corpus is tiny."""
-    held = sample(documents, min(tokens, int(MOST_HELD_OUT * documents.summary.tokens)))
+    held = sample(documents, min(tokens, spare_tokens(documents)))
     return held if len(held.documents) > 1 else Batch([], [])
 
 

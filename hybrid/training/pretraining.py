@@ -11,6 +11,7 @@ from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.electra import with_detector
 from hybrid.objectives import Objective, Rtd, resolve_objective
+from hybrid.objectives.choosing import in_words
 from hybrid.text.files import Corpus
 from hybrid.training import migration
 from hybrid.training.cluster import join
@@ -104,7 +105,7 @@ def pretrain(
         recut = migration.recut_corpora(earlier, data.digests, corpora, settings.encoding)
         data = replace(data, digests=migration.as_recorded(earlier, data.digests, recut, report.warn))
         defaults = earlier.get("defaults", {"unit": settings.unit, "shuffle": settings.shuffle})
-        report.say(f"Objective: {_named(objective)}.")
+        report.say(f"Objective: {in_words(objective)}.")
         record = {"objective": _named(objective), "fresh": fresh, "defaults": defaults}
         keep_start = trainee.has_lm_head and not has_a_name(bundle)
         try:

@@ -1,5 +1,6 @@
 """What a run shows: messages and a progress bar on stderr, a loss plot, and TensorBoard."""
 
+import html
 import logging
 import math
 import time
@@ -15,9 +16,30 @@ from rich.progress import BarColumn, Progress, TextColumn
 from hybrid.errors import HybridError
 from hybrid.training.checkpoint import State
 from hybrid.training.folder import PLOT, read_losses, writing
-from hybrid.training.notebook import NotebookBar
 
 LOG_SECONDS = 30  # between lines of progress, where there is no terminal to draw a bar in
+REDRAW_SECONDS = 0.2  # in a notebook
+
+
+class NotebookBar:
+    """For Jupyter and Colab. It is plain HTML that is updated in place, and so needs no widgets."""
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self.handle = display({"text/plain": ""}, raw=True, display_id=True)
+        self.drawn = 0.0
+
+    def draw(self, text: str, done: int, total: int | None) -> None:
+        if done != total and time.monotonic() - self.drawn < REDRAW_SECONDS:
+            return
+        self.drawn = time.monotonic()
+        amount = f' value="{done}" max="{total}"' if total else ""
+        markup = f"<progress{amount}></progress> {html.escape(text)}"
+        self.handle.update({"text/plain": text, "text/html": markup}, raw=True)
+
+    def close(self) -> None:
+        self.handle.update({"text/plain": "", "text/html": ""}, raw=True)
 
 
 class Report:

@@ -1,8 +1,10 @@
 """What a run leaves: its model and, once it has finished, a record that lets it do without its checkpoint."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,11 +13,25 @@ from hybrid.flags import setting, train_further
 from hybrid.kinds.bundle import Bundle
 from hybrid.storage import load_bundle
 from hybrid.storage.atomic import settled, write_whole
+from hybrid.storage.card import RECIPE
 from hybrid.storage.folders import MANIFEST
 from hybrid.training import checkpoint
 from hybrid.training.checkpoint import State
-from hybrid.training.checksums import checksum, verify
+from hybrid.training.checksums import checksum, short_digest, verify
 from hybrid.training.folder import MODEL, RESULT, has_model, writing
+
+
+def note_run(bundle: Bundle, record: Mapping[str, Any], state: State) -> None:
+    """Note the run's recipe and figures in its model, for the card. `record` names files, so it isn't taken whole."""
+    if not state.step:
+        return
+    run = {name: record.get(name) for name in RECIPE}
+    run["id"] = short_digest([json.dumps(record, sort_keys=True)])
+    run["task"] = f"fine-tuning to {record['task']}" if "task" in record else "pretraining"
+    run |= {"step": state.step, "steps": state.steps, "tokens": state.tokens}
+    measured = [(step, loss) for step, loss, _ in state.held_out]
+    run["held_out"] = [measured[0], measured[-1]] if len(measured) > 1 else None
+    bundle.provenance = bundle.provenance.with_run(run)
 
 
 def write(folder: Path, state: State) -> None:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from hybrid.errors import HybridError
+from hybrid.flags import train_further
 from hybrid.storage.atomic import settled, write_whole
 from hybrid.storage.folders import CARD, read_json, read_manifest, replacing
 from hybrid.training import checkpoint, folder
@@ -20,8 +21,7 @@ def begin(out: Path, names: list[str]) -> None:
     if has_model(out) and not (has_model(out / source) or checkpoint.latest(out / source)):
         raise HybridError(
             f"{out} holds a model whose stage, {source}, is gone, and training that again would replace the model. To "
-            f"use it or train it further, give --model {out} and another --out. To train the stage again, delete "
-            f"{out / MODEL}."
+            f"use it or train it further, {train_further(out)}. To train the stage again, delete {out / MODEL}."
         )
 
 

@@ -1,7 +1,6 @@
 """A corpus that is read and tokenised as the run needs it, and is never cached."""
 
 import copy
-import hashlib
 import itertools
 import json
 import math
@@ -13,6 +12,7 @@ from hybrid.errors import HybridError
 from hybrid.text.files import Corpus
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.checkpoint import State
+from hybrid.training.checksums import short_digest
 from hybrid.training.corpus import Summary, broken_counter, documents_of
 from hybrid.training.order import Batch, derive
 from hybrid.training.report import Report
@@ -52,7 +52,7 @@ class StreamedCorpus:
         self._next_block()
         if self.ended:
             raise HybridError("The corpus has nothing to train on: the stream gave no text of two tokens or more.")
-        self.digest = f"{STREAM} {_digest(self._block[:1])}"
+        self.digest = f"{STREAM} {short_digest([repr(self._block[:1])])}"
         room = settings.eval_tokens if settings.eval_corpus is None else 0
         while not self.ended and (room := room - len(self._block[self._at.taken])) >= 0:
             self.held_out.seeds.append(derive("held out", len(self.held_out.documents)))
@@ -168,7 +168,7 @@ class StreamedCorpus:
             rows = self._block_rows = self._read_block()
             self._block = documents_of(rows, self.tokenizer, self.settings.max_length, self.summary)
             if self._block or not rows:
-                self._at.block_digest = _digest(self._block) if rows else ""
+                self._at.block_digest = short_digest([repr(self._block)]) if rows else ""
                 return
             if self._rows_read - start > MOST_EMPTY_ROWS:
                 raise HybridError(f"The stream gave {MOST_EMPTY_ROWS:,} empty texts in a row. Check its column.")
@@ -200,7 +200,3 @@ class StreamedCorpus:
 def _keeps_state(corpus: object) -> bool:
     """As a `datasets.IterableDataset` does."""
     return all(callable(getattr(corpus, name, None)) for name in ("state_dict", "load_state_dict"))
-
-
-def _digest(documents: list[list[int]]) -> str:
-    return hashlib.sha256(repr(documents).encode()).hexdigest()[:16]

@@ -18,7 +18,7 @@ from hybrid.errors import HybridError
 from hybrid.flags import setting
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.layers import Block
-from hybrid.objectives import Example, Objective, Sampler, pack, packed_batch
+from hybrid.objectives import Example, Objective, Sampler, make_examples, pack, packed_batch
 from hybrid.runtime.devices import native_bfloat16
 from hybrid.runtime.transfer import send
 from hybrid.training.cluster import Cluster
@@ -133,19 +133,11 @@ class Trainer:
         for weight, grad in zip(self.weights.values(), self.grads, strict=True):
             weight.grad = grad
 
-    def examples(self, batch: Batch) -> list[Example]:
-        examples = self.objective(batch.documents, batch.seeds, self.bundle.format, self.sampler)
-        if len(examples) != len(batch.documents):
-            raise HybridError(
-                f"The objective made {len(examples)} examples of {len(batch.seeds)} documents. Make one each."
-            )
-        return examples
-
     @torch.no_grad()
     def evaluate(self, batch: Batch, shuffled: bool = False) -> float:
         """The loss on `batch`. If `shuffled`, each target gets the source of another document."""
         self.network.eval()
-        examples = self.examples(batch)
+        examples = make_examples(self.objective, batch.documents, batch.seeds, self.bundle.format, self.sampler)
         if shuffled:
             examples = [Example(examples[index - 1].source, each.target) for index, each in enumerate(examples)]
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 BACKENDS = ("auto", "triton", "sdpa", "reference")
 OLDEST_GPU = 80
@@ -27,6 +28,11 @@ def traced_as_constant(function: F) -> F:
     """`torch.compiler.assume_constant_result`, without the seconds it takes to import the compiler."""
     vars(function)["_dynamo_marked_constant"] = True
     return function
+
+
+def describe(value: object) -> str:
+    """A wrong argument, for an error message."""
+    return f"{value.dtype} {list(value.shape)} on {value.device}" if isinstance(value, Tensor) else type(value).__name__
 
 
 def resolve(backend: str, device: torch.device, check: SelfCheck | None = None) -> str:

@@ -7,6 +7,7 @@ from hybrid import HybridError
 from hybrid.kinds.aligned.format import AlignedFormat
 from hybrid.kinds.autoregressive.formats import PairedSentinels
 from hybrid.objectives import NAMES, Bart, Clm, Mixture, Mlm, Prefix, Span, build_objective, resolve_objective
+from hybrid.objectives.choosing import in_words
 from hybrid.settings import presets, read_toml
 
 
@@ -113,3 +114,14 @@ def test_a_users_function_trains_alone_or_mixed_and_its_run_knows_it_again(open_
 def test_a_users_faulty_example_is_refused(format_of, draw, model, made, message):
     with pytest.raises(HybridError, match=message):
         draw(lambda tokens, rng, format: made, format_of(model), [[10, 11]])
+
+
+def test_an_objective_in_words_has_its_shares_and_what_was_changed():
+    def reverse(tokens, rng, format):
+        return tokens, tokens[::-1]
+
+    mix = [{"name": "span", "whole_words": True, "weight": 2}, "bart:shuffle=false,mean_span=2", reverse]
+    assert in_words(build_objective("mlm")) == "mlm"
+    assert in_words(build_objective({"mix": mix})) == (
+        "a mixture of 50% span (whole words), 25% bart (mean span 2.0, shuffle false), 25% your own, reverse"
+    )

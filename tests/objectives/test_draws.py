@@ -12,7 +12,7 @@ import transformers
 from scipy import stats
 
 from hybrid.objectives import Bart, Clm, Mlm, Prefix, Span, build_objective, pack
-from hybrid.objectives.sentences import sentences
+from hybrid.objectives.layout import sentences
 
 SUITED = [
     *(("roberta", f"mlm:unit={unit}") for unit in ("token", "word", "span")),

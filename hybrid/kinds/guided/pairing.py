@@ -1,6 +1,6 @@
 """The guided pairing as a kind of model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -12,14 +12,44 @@ from hybrid.kinds.aligned.pairing import ADAPTER, AlignedPairing
 from hybrid.kinds.autoregressive.models import CausalLM
 from hybrid.kinds.autoregressive.network import AutoregressiveNetwork
 from hybrid.kinds.bundle import Bundle, Origin, Prompts, Tuning
-from hybrid.kinds.guided.continuing import CausalHalf, Windowed
 from hybrid.kinds.guided.network import GuidedNetwork
 from hybrid.kinds.guided.session import GuidedSession
 from hybrid.kinds.guided.vocabularies import Vocabularies
 from hybrid.nn.lora import add_lora, drop_untrained_lora, without_lora
-from hybrid.objectives import Mixture, Phrases, Span
+from hybrid.objectives import Example, Mixture, Phrases, Span
 from hybrid.objectives.blanks import Blanks
+from hybrid.objectives.formats import Plain
 from hybrid.runtime.runtime import Runtime
+
+
+class Windowed(Plain):
+    """The causal half's format. It can write past its model's length, by reading the latest tokens anew."""
+
+    context = 512
+
+    @property
+    def horizon(self) -> int:  # type: ignore[override]
+        return min(self.context, self.max_length // 8)
+
+    def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
+        """A lone token follows the end token, since the model predicts badly at its very first position in int8."""
+        return super().continuation([self.end, *text] if len(text) < 2 and not self.tokenizer.opening else text, rest)
+
+
+@dataclass
+class CausalHalf(CausalLM):
+    """The causal model as a writer of its own, since on a plain continuation the encoder adds nothing.
+
+    It runs in its pairing's runtime, so that fills and continuations share one engine and one prompt cache.
+    """
+
+    pairing: Bundle | None = field(default=None, repr=False, compare=False)
+
+    paired = True
+
+    def runtime(self, writing: bool = False) -> Runtime[Any]:
+        assert self.pairing is not None
+        return self.pairing.runtime(writing).part("causal")
 
 
 class GuidedFormat(AlignedFormat):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from hybrid_kernels.attention.mask import describe
+from hybrid_kernels.backends import describe
 
 T = TypeVar("T")
 

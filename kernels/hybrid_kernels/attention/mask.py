@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 import torch
 from torch import Tensor
 
+from hybrid_kernels.backends import describe
+
 MAX_INTERVALS = 3
 END = 2**30  # past the last key of any sequence, with room left in int32 to add a tile
 
@@ -251,8 +253,3 @@ def _positions(queries: int, keys: int | None, device: Device) -> Tensor:
 def _require_integers(name: str, value: object, shape: str, dimensions: int) -> None:
     if not isinstance(value, Tensor) or value.dtype not in (torch.int32, torch.int64) or value.dim() != dimensions:
         raise ValueError(f"{name} must be an int32 or int64 tensor {shape}; got {describe(value)}")
-
-
-def describe(value: object) -> str:
-    """A wrong argument, for an error message."""
-    return f"{value.dtype} {list(value.shape)} on {value.device}" if isinstance(value, Tensor) else type(value).__name__

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from hybrid_kernels.backends import resolve
+from hybrid_kernels.backends import describe, resolve
 from hybrid_kernels.loss import ops, reference
 from hybrid_kernels.loss.chunks import chunk_rows
 from hybrid_kernels.loss.reference import IGNORED, wide_dtype
@@ -62,7 +62,7 @@ def denoising_loss(
     shares = (targets != IGNORED).to(wide_dtype(hidden.dtype))
     if token_weights is not None:
         if token_weights.shape != targets.shape or token_weights.device != targets.device:
-            raise ValueError(f"token_weights must match targets ({_describe(targets)}), not {_describe(token_weights)}")
+            raise ValueError(f"token_weights must match targets ({describe(targets)}), not {describe(token_weights)}")
         shares = token_weights.to(shares.dtype).where(targets != IGNORED, 0)
     factors = torch.stack([shares * (label_smoothing - 1), shares * -label_smoothing, shares * z_loss], 1)
     tokens, smooth = targets.long()[:, None], label_smoothing > 0
@@ -103,22 +103,18 @@ def _backend(backend: str, hidden: Tensor) -> str:
     return resolve(backend, hidden.device, check_loss)
 
 
-def _describe(tensor: Tensor) -> str:
-    return f"{tensor.dtype} {list(tensor.shape)} on {tensor.device}"
-
-
 def _checked_projection(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
     """The three in the dtype of their product, which under autocast is autocast's, as for `F.linear`."""
     if hidden.ndim != 2 or not hidden.is_floating_point():
-        raise ValueError(f"hidden must be a floating-point tensor [N, D], not {_describe(hidden)}")
+        raise ValueError(f"hidden must be a floating-point tensor [N, D], not {describe(hidden)}")
     dtype, device = hidden.dtype, hidden.device
     if autocast := torch.is_autocast_enabled(device.type) and dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device.type)
     typed = weight.is_floating_point() if autocast else weight.dtype == dtype
     if not typed or weight.shape[1:] != hidden.shape[1:] or weight.shape[0] == 0 or weight.device != device:
-        raise ValueError(f"weight must be {dtype} [V, {hidden.shape[1]}] on {device}, not {_describe(weight)}")
+        raise ValueError(f"weight must be {dtype} [V, {hidden.shape[1]}] on {device}, not {describe(weight)}")
     if bias is not None and (bias.shape != weight.shape[:1] or bias.device != device or not bias.is_floating_point()):
-        raise ValueError(f"bias must be floating-point [{weight.shape[0]}] on {device}, not {_describe(bias)}")
+        raise ValueError(f"bias must be floating-point [{weight.shape[0]}] on {device}, not {describe(bias)}")
     return hidden.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
 
 
@@ -126,4 +122,4 @@ def _check_rows(name: str, tokens: Tensor, hidden: Tensor, ndim: int) -> None:
     shaped = tokens.ndim == ndim and tokens.shape[0] == hidden.shape[0]
     if not shaped or tokens.dtype not in (torch.int32, torch.int64) or tokens.device != hidden.device:
         shape = f"[{hidden.shape[0]}{', K' * (ndim - 1)}]"
-        raise ValueError(f"{name} must be int32 or int64 {shape} on {hidden.device}, not {_describe(tokens)}")
+        raise ValueError(f"{name} must be int32 or int64 {shape} on {hidden.device}, not {describe(tokens)}")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hybrid_kernels.backends import resolve
+from hybrid_kernels.backends import describe, resolve
 from hybrid_kernels.spans import ops
 from hybrid_kernels.spans.counts import check_rates, corrupted_widths, span_counts
 from hybrid_kernels.spans.selfcheck import check_spans
@@ -83,11 +83,11 @@ def corrupt_spans(
         target_pad: pads the targets if given; −100 makes them labels.
     """
     if not isinstance(tokens, Tensor) or tokens.ndim != 2 or tokens.dtype not in _INTEGERS:
-        raise ValueError(f"tokens must be an int32 or int64 tensor [B, L], not {_describe(tokens)}")
+        raise ValueError(f"tokens must be an int32 or int64 tensor [B, L], not {describe(tokens)}")
     width = tokens.shape[1]
     _check_documents(lengths, seeds, width, word_starts)
     if lengths.shape[0] != tokens.shape[0] or lengths.device != tokens.device:
-        raise ValueError(f"lengths must have a row for each of tokens' ({_describe(tokens)}), not {_describe(lengths)}")
+        raise ValueError(f"lengths must have a row for each of tokens' ({describe(tokens)}), not {describe(lengths)}")
     available = first_sentinel + 1 if sentinels is None else min(sentinels, first_sentinel + 1)
     if (needed := span_counts(width, density, mean_span)[1]) > available:
         raise ValueError(
@@ -110,15 +110,9 @@ def _packed(values: Tensor) -> Tensor:
     return values[:, None] if values.ndim == 1 else values
 
 
-def _describe(value: object) -> str:
-    if isinstance(value, Tensor):
-        return f"{value.dtype} {list(value.shape)} on {value.device}"
-    return f"a {type(value).__name__}"
-
-
 def _check_documents(lengths: Tensor, seeds: Tensor | None, width: int, word_starts: Tensor | None) -> None:
     if not isinstance(lengths, Tensor) or lengths.ndim not in (1, 2) or lengths.dtype not in _INTEGERS:
-        raise ValueError(f"lengths must be an int32 or int64 tensor [B] or [B, N], not {_describe(lengths)}")
+        raise ValueError(f"lengths must be an int32 or int64 tensor [B] or [B, N], not {describe(lengths)}")
     if not 0 <= width <= 2**29:
         raise ValueError(f"width must be between 0 and 2**29, not {width}")
     for name, value, dtype, shape in (
@@ -128,4 +122,4 @@ def _check_documents(lengths: Tensor, seeds: Tensor | None, width: int, word_sta
         if value is None:
             continue
         if not isinstance(value, Tensor) or (value.dtype, value.shape, value.device) != (dtype, shape, lengths.device):
-            raise ValueError(f"{name} must be {dtype} {list(shape)} on {lengths.device}, not {_describe(value)}")
+            raise ValueError(f"{name} must be {dtype} {list(shape)} on {lengths.device}, not {describe(value)}")
