@@ -55,7 +55,7 @@ def test_python_names(manual):
 
 def test_calls_take_the_arguments_of_the_api_reference(pages):
     for name, shown in found(r"^```text\n([\w.]+)(\([^`]+\))\n```", pages["api"]):
-        released = inspect.signature(eval(f"lambda {shown[1:-1]}: None")).parameters.values()
+        released = inspect.signature(eval(f"(lambda {shown[1:-1]}: None)")).parameters.values()
         today = {key: each for key, each in inspect.signature(resolve(name)).parameters.items() if key != "self"}
         by_place = [each.name for each in released if each.kind == each.POSITIONAL_OR_KEYWORD]
         assert list(today)[: len(by_place)] == by_place, name
