@@ -8,7 +8,8 @@ from hybrid.telemetry import switch_off_telemetry
 
 if TYPE_CHECKING:
     from hybrid.api import Denoiser, Model, create, evaluate, finetune, load, pair, pretrain
-    from hybrid.inference import Fill, Score
+    from hybrid.inference import Score
+    from hybrid.writing.pipeline import Fill
 
 __version__ = "0.1.0"
 __all__ = [

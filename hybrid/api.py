@@ -11,12 +11,13 @@ from torch import Tensor
 from hybrid import finetuning, inference, training
 from hybrid.arguments import listed, one_or_many, settings_in
 from hybrid.errors import HybridError
-from hybrid.inference import Fill, Grouping, Hit, Score
+from hybrid.inference import Grouping, Hit, Score
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.network import Network
 from hybrid.objectives.choosing import Spec
 from hybrid.objectives.collator import Collator
 from hybrid.objectives.collator import Denoiser as Denoiser
+from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
 from hybrid.runtime.precisions import check_precision
 from hybrid.runtime.turns import device_turn
 from hybrid.storage import load_bundle, pair_bundle, save_bundle
@@ -26,6 +27,8 @@ from hybrid.text.lengths import LengthSpec
 from hybrid.training import Run
 from hybrid.training.callbacks import Callback
 from hybrid.training.corpus import python_docs
+from hybrid.writing import pipeline
+from hybrid.writing.pipeline import Fill
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -76,6 +79,8 @@ class Model:
         min_tokens: int = 1,
         max_tokens: int | None = None,
         blank: str | None = None,
+        markers: bool = False,
+        window: int | None = None,
         choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None,
         rescore: bool = True,
         temperature: float = 0.0,
@@ -90,8 +95,26 @@ class Model:
 
         `blank` is a marker in place of ___. `choices` are the only fills to rank; with several blanks, give a list or
         None for each. `rescore=False` is quicker: an aligned pairing's encoder then doesn't rank the best fills anew.
+
+        With `markers`, `{went|has gone}` in the text gives a blank's choices, and `___(sentence)` its length. With a
+        `window`, the model reads only that many characters on each side of a blank.
         """
-        return inference.fill(self.bundle, text, **settings_in(locals(), "text"))
+        request = FillRequest.of(
+            length=length,
+            top=top,
+            beams=beams,
+            min_tokens=min_tokens,
+            max_tokens=max_tokens,
+            blank=blank,
+            markers=markers,
+            window=window,
+            choices=choices,
+            rescore=rescore,
+            temperature=temperature,
+            seed=seed,
+            **others,
+        )
+        return pipeline.fill(self.bundle, text, request)
 
     @one_or_many
     def generate(
@@ -110,6 +133,7 @@ class Model:
         mode: Literal["continue", "answer"] | None = None,
         beams: int | None = None,
         length_penalty: float | None = None,
+        early_stopping: bool | None = None,
         samples: int | None = None,
         **others: Any,
     ) -> list[Any]:  # a text each, or with `samples` a list of them
@@ -117,12 +141,28 @@ class Model:
 
         A setting that is None is the checkpoint's own, and otherwise that of greedy search for 60 tokens.
         `temperature=0` is greedy, and the text ends before any `stop` string. With `samples`, a text gives a list
-        of that many draws.
+        of that many draws. `suppress_tokens`, `begin_suppress_tokens` and `bad_words_ids` are as in transformers.
         """
-        settings = settings_in(locals(), "text", "samples")
+        request = GenerateRequest.of(
+            max_tokens=max_tokens,
+            min_tokens=min_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+            repetition_penalty=repetition_penalty,
+            no_repeat_ngram=no_repeat_ngram,
+            stop=stop,
+            mode=mode,
+            beams=beams,
+            length_penalty=length_penalty,
+            early_stopping=early_stopping,
+            samples=samples,
+            **others,
+        )
         if samples is None:
-            return inference.generate(self.bundle, text, **settings)
-        return inference.generate_samples(self.bundle, text, samples, **settings)
+            return inference.generate(self.bundle, text, request)
+        return inference.generate_samples(self.bundle, text, request)
 
     @one_or_many
     def stream(
@@ -142,8 +182,20 @@ class Model:
         **others: Any,
     ) -> list[Iterator[str]]:
         """What `generate` gives with the same settings, in pieces as they are written."""
-        settings = settings_in(locals(), "text")
-        return [inference.stream(self.bundle, each, **settings) for each in text]
+        request = GenerateRequest.of(
+            max_tokens=max_tokens,
+            min_tokens=min_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+            repetition_penalty=repetition_penalty,
+            no_repeat_ngram=no_repeat_ngram,
+            stop=stop,
+            mode=mode,
+            **others,
+        )
+        return [inference.stream(self.bundle, each, request) for each in text]
 
     @one_or_many
     def score(
@@ -153,10 +205,8 @@ class Model:
 
         With `whole_words` the rest of a token's word is masked too, so that it can't give the token away.
         """
-        sources = None if given is None else [given] * len(text) if isinstance(given, str) else list(given)
-        if sources is not None and len(sources) != len(text):
-            raise HybridError(f"There are {len(text)} texts and {len(sources)} in given. Give one, or one each.")
-        return inference.score(self.bundle, text, sources, whole_words)
+        sources = given if given is None or isinstance(given, str) else listed(given)
+        return inference.score(self.bundle, text, ScoreRequest.of(given=sources, whole_words=whole_words))
 
     def embed(
         self, texts: str | Iterable[str], *, instruction: str | None = None, prompt_name: str | None = None
@@ -165,7 +215,8 @@ class Model:
 
         `prompt_name` picks one of a sentence model's own prompts, such as "query".
         """
-        vectors = inference.embed(self.bundle, listed(texts), instruction, prompt_name)
+        request = EmbedRequest(instruction=instruction, prompt_name=prompt_name)
+        vectors = inference.embed(self.bundle, listed(texts), request)
         return vectors[0] if isinstance(texts, str) else vectors
 
     def search(

@@ -10,10 +10,10 @@ import transformers
 
 import hybrid
 from hybrid.evaluation.cloze import read_passages
-from hybrid.inference.fill_search import BEAMS
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY
 from hybrid.training.corpus import python_docs
+from hybrid.writing.search import BEAMS
 from hybrid_kernels.bench import command
 from hybrid_kernels.bench.command import positive
 from hybrid_kernels.bench.harness import Case, Pass

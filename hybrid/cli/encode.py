@@ -82,7 +82,8 @@ def embed(
     quantize: Quantize = None,
 ) -> None:
     """Print a vector for each text: a sentence model's own, or the mean of any other model's output."""
-    from hybrid.inference.embedding import Embedder, named_prompt
+    from hybrid.inference.embedding import embedder_for
+    from hybrid.requests.writing import EmbedRequest
     from hybrid.storage.vectors import save_vectors
 
     texts = Texts(text, file, column, encoding, skip_broken, json)
@@ -91,7 +92,7 @@ def embed(
     if out and not out.parent.is_dir():
         raise HybridError(f"There is no folder {out.parent} to save {out.name} in. Make it first.")
     bundle = hybrid.load(model, device, dtype, backend, quantize).bundle
-    with Embedder(bundle, instruction, named_prompt(bundle, prompt_name, instruction)) as embedder:
+    with embedder_for(bundle, EmbedRequest(instruction=instruction, prompt_name=prompt_name)) as embedder:
         if out:
             shape = save_vectors(out, (vector.numpy() for _, vector in texts.run(embedder)))
             return log.info("Wrote %s, of %d × %d.", out, *shape)

@@ -19,13 +19,10 @@ from hybrid.cli.options import (
     option,
 )
 from hybrid.cli.streams import Texts, one_line, show, show_result
-from hybrid.decoding.fill_settings import Filling
-from hybrid.decoding.settings import check_decoding
 from hybrid.records import fill_record
+from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.runtime.precisions import check_precision
-from hybrid.settings import build
-from hybrid.text.blanks import Blanked
-from hybrid.text.lengths import asked_lengths
+from hybrid.writing.request import Draft
 
 Beams = Annotated[
     int | None, option("Search", "The width of the beam search.", default="4 to 8 for a fill, or the model's own")
@@ -59,6 +56,8 @@ def fill(
     min_tokens: MinTokens = None,
     max_tokens: MaxTokens = None,
     blank: Annotated[str | None, option("Search", "What marks a blank.", default="___")] = None,
+    markers: Annotated[bool, option("Search", "Read {went|has gone} and ___(sentence) as blanks.")] = False,
+    window: Annotated[int | None, option("Search", "Read this many characters on each side of a blank.")] = None,
     choices: Annotated[
         list[str] | None, option("Search", "Rank only these, as in 'went|has gone'. Once for each blank; '' is free.")
     ] = None,
@@ -74,13 +73,13 @@ def fill(
     texts = Texts(text, file, column, encoding, skip_broken, json)
     settings: dict[str, Any] = {"top": top, "beams": beams, "blank": blank, "rescore": rescore}
     settings |= {"min_tokens": min_tokens, "max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+    settings |= {"markers": markers, "window": window}
     settings["length"] = length[0] if length and len(length) == 1 else length or None
     lists = [each.split("|") if each else None for each in choices] if choices else None
     # Slips are refused before torch or a model is loaded.
-    checked = build(Filling, _given(settings | {"choices": lists}), "fill")
-    blanks = len(length or ()) if text is None else Blanked.parse(text, blank).count
-    asked_lengths(checked.length, blanks)
-    checked.choices_for(len(lists or ()) if text is None else blanks)
+    request = FillRequest.of(choices=lists, **settings)
+    if text is not None:
+        Draft.parse(text, request)
     check_precision(dtype, quantize)
 
     loaded = hybrid.load(model, device, dtype, backend, quantize)
@@ -90,7 +89,7 @@ def fill(
         else:
             for each in fills:
                 filled = one_line(each.text) if text is None else each.text
-                show(f"{each.score:7.2f}  {filled}" if (top or 1) > 1 or choices else filled)
+                show(f"{each.score:7.2f}  {filled}" if (top or 1) > 1 or choices or len(fills) > 1 else filled)
 
 
 def generate(
@@ -145,7 +144,7 @@ def generate(
         "no_repeat_ngram": no_repeat_ngram,
         "seed": seed,
     }
-    check_decoding(_given(settings))
+    GenerateRequest.of(**settings)
     check_precision(dtype, quantize)
     loaded = hybrid.load(model, device, dtype, backend, quantize)
     if text is not None and not json and samples is None:
@@ -159,7 +158,3 @@ def generate(
             show("\n".join(map(one_line, written)))
         else:
             show(one_line(written))
-
-
-def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}

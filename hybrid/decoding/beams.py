@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from hybrid.decoding.pausing import pause
 from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.session import Session
 from hybrid.runtime.transfer import send
@@ -20,7 +21,7 @@ class _Search:
 
 @torch.inference_mode()
 def search(session: Session, hypotheses: Sequence[Hypothesis], rules: Rules, steps: int) -> Iterator[None]:
-    """Add the best run of up to `steps` tokens to each hypothesis, and pause, as `sample` does after each token."""
+    """Add the best run of up to `steps` tokens to each hypothesis, and yield, as `sample` does after each token."""
     settings, width = rules.settings, rules.settings.beams
     searches = [
         _Search(hypothesis, [hypothesis] * width, [0.0] + [-torch.inf] * (width - 1)) for hypothesis in hypotheses
@@ -28,6 +29,7 @@ def search(session: Session, hypotheses: Sequence[Hypothesis], rules: Rules, ste
     kept_each_step = max(2, 1 + len(rules.ends)) * width  # so that enough go on, however many end
     tokens = None
     for length in range(1, steps + 1):
+        pause()
         scores = session.step(tokens)
         rules.apply(torch.log_softmax(scores, 1, out=scores), [beam for each in searches for beam in each.live])
         scores, candidates = scores.topk(min(kept_each_step, scores.shape[1]))

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hybrid.decoding.pausing import pause
 from hybrid.decoding.session import Session
 from hybrid.runtime.transfer import send
 
@@ -24,13 +25,13 @@ TOP_K = 20  # the tokens that a draw chooses among
 
 
 @dataclass(frozen=True)
-class Blank:
+class Constraints:
     """What may stand in a blank."""
 
     first: Tensor  # [V] on the CPU, added to the scores of its first token: −inf bars one
     later: Tensor  # the same for its other tokens
     min_tokens: int
-    max_tokens: int
+    max_tokens: int  # with choices, those of the longest
     spell: Callable[[Tokens], str | None]  # a fill's text, or None if these tokens can't end a fill
     choices: dict[Tokens, str] | None = None  # if given, the only fills allowed
     echo: Tokens = ()  # a run of tokens that its fill may not hold
@@ -39,18 +40,17 @@ class Blank:
 
 @dataclass(frozen=True)
 class Template:
-    blanks: Sequence[Blank]
+    blanks: Sequence[Constraints]
     literals: Sequence[Sequence[int]]  # the one after each blank
     other_ending: int | None = None  # closes the last blank as its literal does
     temperature: float = 0.0  # above 0, each beam is a sample of its own
     seed: int | None = None
-    needed: int | None = None  # draws stop at this many fills, and beams that are `margin` behind the best
+    enough: int | None = None  # draws stop at this many fills, and beams that are `margin` behind the best
     margin: float = math.inf
 
     @cached_property
     def steps(self) -> int:
-        longest = (max(map(len, blank.choices)) if blank.choices else blank.max_tokens for blank in self.blanks)
-        return sum(longest) + sum(map(len, self.literals))
+        return sum(blank.max_tokens for blank in self.blanks) + sum(map(len, self.literals))
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,7 @@ def fill_blanks(session: Session, templates: Sequence[Template], width: int, top
     ]
     tokens = None
     while searches:
+        pause()
         logits = session.step(tokens)
         scores = logits.log_softmax(1).cpu()  # one wait for the device, where each beam would make several
         rows, going = [], []
@@ -132,8 +133,8 @@ def _advance(search: _Search, scores: Tensor, width: int, top: int) -> list[int]
     # Scores only fall, so a beam that is already behind the last fill wanted can't catch up.
     best = search.best(top)
     bar = best[-1].logprob if len(best) == top else -math.inf
-    if (needed := search.template.needed) and len(best) >= needed:
-        bar = max(bar, min(best[needed - 1].logprob, best[0].logprob - search.template.margin))
+    if (enough := search.template.enough) and len(best) >= enough:
+        bar = max(bar, min(best[enough - 1].logprob, best[0].logprob - search.template.margin))
     kept = [option for option in unfinished[:width] if option[0].logprob > bar]
     search.live = [beam for beam, _ in kept]
     return [parent for _, parent in kept]
@@ -154,7 +155,7 @@ def _draw(search: _Search, scores: Tensor) -> list[int]:
             going.append((child, parent))
         else:
             search.finish(child)
-    if template.needed and len(search.found) >= template.needed:
+    if template.enough and len(search.found) >= template.enough:
         going = []
     search.live = [beam for beam, _ in going]
     return [parent for _, parent in going]

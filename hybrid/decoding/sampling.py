@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from hybrid.decoding.pausing import pause
 from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.session import Session
 from hybrid.decoding.settings import Decoding
@@ -13,9 +14,10 @@ from hybrid.runtime.transfer import send
 
 @torch.inference_mode()
 def sample(session: Session, hypotheses: Sequence[Hypothesis], rules: Rules, steps: int) -> Iterator[None]:
-    """Add a token to each hypothesis, and pause. One that has ended, or that the caller marks done, is dropped."""
+    """Add a token to each hypothesis, and yield. One that has ended, or that the caller marks done, is dropped."""
     tokens = None
     for _ in range(steps):
+        pause()
         tokens = _draw(rules.apply(session.step(tokens), hypotheses), hypotheses, rules.settings)
         for hypothesis, token in zip(hypotheses, tokens.tolist(), strict=True):
             hypothesis.done = token in rules.ends

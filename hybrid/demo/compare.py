@@ -1,16 +1,16 @@
 """The Compare tab: one text through the bare encoder, through each decoder that it was given, and through a peer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from hybrid.api import Model
-from hybrid.demo import draft
-from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Html, Updates, note, passage, problem, tag
 from hybrid.errors import HybridError
 from hybrid.hosting import limits
 from hybrid.hosting.shelf import Shelf, megabytes
-from hybrid.text.blanks import Blanked
+from hybrid.requests.writing import FillRequest, GenerateRequest
+from hybrid.writing.editing import continuation
+from hybrid.writing.pipeline import fills_in_order
+from hybrid.writing.request import Draft
 
 EXAMPLE = "After the long climb, we sat down on ___ and looked out over ___."
 NEW_TOKENS = 32
@@ -30,12 +30,13 @@ LESSONS = {  # by kind of model
 def compare(shelf: Shelf, model: str, text: str) -> Updates:
     """The model, after the simpler ones that are inside it."""
     limits.check(text, limits.SHORT_TEXT)
-    blanked, blanks = draft.parse(text)
+    draft = Draft.split(text)
+    limits.check_blanks(draft)
     shown: list[Html] = []
-    if not blanks and model in shelf.names:
+    if not draft.blanks and model in shelf.names:
         shown.append(note("This text has no blank, so the models only write on. Put ___ in it to compare their fills."))
     for each in shelf.stages(model) if model in shelf.names else [shelf[model]]:
-        for status, content in _attempt(each, blanked, blanks):
+        for status, content in _attempt(each, draft):
             entry = _entry(each, content)
             yield {"status": f"{each.bundle.title[0]}: {status}", "html": tag("div", "hy-stack", *shown, entry)}
         shown.append(entry)
@@ -53,21 +54,22 @@ def offer_peer(shelf: Shelf) -> Updates:
         yield {"offer": f"Download {peer}{f' ({megabytes(size)})' if size else ''} and compare it too"}
 
 
-def _attempt(model: Model, text: Blanked, blanks: Sequence[Blank]) -> Iterator[tuple[str, list[Html]]]:
+def _attempt(model: Model, draft: Draft) -> Iterator[tuple[str, list[Html]]]:
     """What the model is doing, and what it has made of the text so far."""
     fills: list[str] = []
-    written = ""
+    text, written = draft.text, ""
     if not model.bundle.writes:  # it gives one token, whatever is asked
-        blanks = [replace(blank, length=None) for blank in blanks]
+        draft = draft.with_lengths([None] * text.count)
     try:
-        if blanks:
+        if draft.blanks:
             yield "filling…", [passage(text)]
-            fills = list(draft.best_fills(model, text, blanks))
+            fills = list(fills_in_order(model.bundle, draft, FillRequest(top=1)))
         if not model.bundle.writes:
             yield "filling…", [passage(text, fills), note("It stops here: there is no mask after the text to predict.")]
             return
         yield "writing…", [passage(text, fills)]
-        for part in draft.continuation(model, text.join(fills), max_tokens=NEW_TOKENS, seed=0):
+        request = GenerateRequest(max_tokens=NEW_TOKENS, seed=0)
+        for part in continuation(model.bundle, text.join(fills), request, limits.WINDOW):
             written += part
             yield "writing…", [passage(text, fills, written)]
     except HybridError as error:

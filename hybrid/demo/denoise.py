@@ -5,17 +5,19 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hybrid.api import Model
-from hybrid.demo import draft
 from hybrid.demo.detection import detection
-from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Html, Updates, card, label, note, passage, tag
 from hybrid.errors import HybridError
 from hybrid.hosting import limits
 from hybrid.hosting.shelf import Shelf
 from hybrid.objectives import BlankFormat, build_objective, format_for, suits
 from hybrid.objectives.preview import Piece, Preview, preview
+from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.text.blanks import Blanked
 from hybrid.text.words import word_tokenizer
+from hybrid.writing.editing import continuation
+from hybrid.writing.pipeline import best_fills
+from hybrid.writing.request import Draft
 
 EXAMPLE = (
     "The ferry left the harbour at dawn. By noon the islands had come into view, and the passengers crowded onto the "
@@ -95,7 +97,9 @@ def reconstructions(model: Model, example: Preview, offer: Offer) -> Iterator[tu
             given = "".join(words[: 1 + len(words) // 4])
             rest = rest.removeprefix(given)
         written, tokens = "", len(model.bundle.tokenizer.encode_piece(rest))
-        for part in draft.continuation(model, given, max_tokens=max(tokens, 1), seed=0):
+        for part in continuation(
+            model.bundle, given, GenerateRequest(max_tokens=max(tokens, 1), seed=0), limits.WINDOW
+        ):
             written += part
             yield Blanked((given,)), [], written
         return
@@ -108,7 +112,8 @@ def reconstructions(model: Model, example: Preview, offer: Offer) -> Iterator[tu
             f"{cure}, or shorten the text."
         )
     text = Blanked(tuple(example.kept))
-    yield text, draft.search(model, text, [Blank()] * text.count, max_tokens=limits.FILL_TOKENS)[0].blanks, ""
+    [[best]] = best_fills(model.bundle, [Draft.plain(text)], FillRequest(max_tokens=limits.FILL_TOKENS))
+    yield text, list(best.fills), ""
 
 
 def _prediction(example: Preview) -> list[Html]:

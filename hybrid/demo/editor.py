@@ -9,14 +9,16 @@ from typing import Annotated
 from pydantic import Field
 
 from hybrid.api import Model
-from hybrid.demo import draft
-from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Updates
 from hybrid.errors import HybridError
 from hybrid.hosting import limits
 from hybrid.hosting.seeds import visitors_seed
 from hybrid.hosting.shelf import Shelf
+from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.text.blanks import Blanked
+from hybrid.writing import editing
+from hybrid.writing.pipeline import fills_in_order
+from hybrid.writing.request import Draft
 
 EXAMPLES = [
     ("A story", "fill", "When the storm had passed, the old fisherman ___ and walked down to ___."),
@@ -34,9 +36,9 @@ AT_THE_LIMIT = f"The model's words would take the draft past {limits.DRAFT:,} ch
 
 def fill(shelf: Shelf, model: str, pieces: list[str], markers: list[str]) -> Updates:
     """Each blank's best fill, as soon as it is found."""
-    text, room = _checked(pieces, markers)
+    room = _room(pieces, markers)
     yield {"status": "Filling…"}
-    fills = draft.best_fills(shelf[model], text, [Blank.parse(marker) for marker in markers])
+    fills = fills_in_order(shelf[model].bundle, _draft(pieces, markers), FillRequest(top=1, window=limits.WINDOW))
     for index, found in enumerate(fills):
         room -= len(found) - len(markers[index])
         if room < 0:
@@ -53,15 +55,17 @@ def weigh(
     also: Annotated[list[str], Field(max_length=2)],
 ) -> Updates:
     """One blank's alternatives, given the rest of the text as it stands."""
-    text, _ = _checked(pieces, also[:1] or [marker])
+    _room(pieces, also[:1] or [marker])
     yield {"status": "Weighing alternatives…"}
-    yield {"options": draft.alternatives(shelf[model], text, Blank.parse(marker), top, also)}
+    request = FillRequest(top=top, window=limits.WINDOW)
+    yield {"options": editing.alternatives(shelf[model].bundle, _draft(pieces, [marker]), request, also)}
 
 
 def another(shelf: Shelf, model: str, pieces: list[str], marker: str, seen: list[str]) -> Updates:
-    text, _ = _checked(pieces, seen[:1] or [marker])
+    _room(pieces, seen[:1] or [marker])
     yield {"status": "Drawing another…"}
-    yield {"fill": draft.another(shelf[model], text, Blank.parse(marker), seen)}
+    request = FillRequest(window=limits.WINDOW)
+    yield {"fill": editing.another(shelf[model].bundle, _draft(pieces, [marker]), request, seen)}
 
 
 def write(
@@ -75,7 +79,7 @@ def write(
     answer: bool,
 ) -> Updates:
     """What goes at the caret, in pieces."""
-    _, room = _checked([before, after], [""])
+    room = _room([before, after], [""])
     number = _seed(seed)
     parts: Iterator[str]
     if answer:
@@ -83,10 +87,12 @@ def write(
         parts = _answer(shelf[model], before, max_tokens, number)
     elif after.strip():
         yield {"status": "Leading into what follows…"}
-        parts = iter([draft.lead_in(shelf[model], before, after, temperature=temperature, seed=number)])
+        joining = FillRequest(temperature=temperature, seed=number, window=limits.WINDOW)
+        parts = iter([editing.lead_in(shelf[model].bundle, before, after, joining)])
     else:
         yield {"status": "Writing…"}
-        parts = draft.continuation(shelf[model], before, max_tokens=max_tokens, temperature=temperature, seed=number)
+        request = GenerateRequest(max_tokens=max_tokens, temperature=temperature, seed=number)
+        parts = editing.continuation(shelf[model].bundle, before, request, limits.WINDOW)
     written = False
     for part in parts:
         room -= len(part)
@@ -109,13 +115,19 @@ def _answer(model: Model, question: str, max_tokens: int, seed: int | None) -> I
         raise HybridError("This model gave no answer. To write on, turn off “Answer the text instead” in Settings.")
 
 
-def _checked(pieces: list[str], between: list[str]) -> tuple[Blanked, int]:
-    """The text, and how many more characters it may take."""
+def _draft(pieces: list[str], markers: list[str]) -> Draft:
+    draft = Draft.from_markers(pieces, markers)
+    limits.check_blanks(draft)
+    return draft
+
+
+def _room(pieces: list[str], between: list[str]) -> int:
+    """How many more characters the text may take. One that is already too long is refused."""
     if len(pieces) != len(between) + 1:
         raise HybridError(f"There are {len(pieces)} pieces of text round {len(between)} blanks. Reload the page.")
-    text = Blanked(tuple(pieces))
-    limits.check(text.join(between), limits.DRAFT)
-    return text, limits.DRAFT - len(text.join(between))
+    text = Blanked(tuple(pieces)).join(between)
+    limits.check(text, limits.DRAFT)
+    return limits.DRAFT - len(text)
 
 
 def _seed(text: str) -> int | None:

@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 import gradio as gr
 
 from hybrid.api import Model
-from hybrid.decoding.settings import check_range
-from hybrid.demo import draft
 from hybrid.demo.jobs import JobQueue, Pending
 from hybrid.demo.score import scored
 from hybrid.errors import HybridError
 from hybrid.hosting import limits
 from hybrid.hosting.seeds import visitors_seed
 from hybrid.hosting.shelf import Shelf
+from hybrid.requests.writing import FillRequest
+from hybrid.writing import pipeline
+from hybrid.writing.request import Draft
 
 T = TypeVar("T")
 
@@ -38,7 +39,10 @@ def add_endpoints(shelf: Shelf, jobs: JobQueue) -> None:
         def work() -> Generator[dict[str, Any], None, None]:
             _check_count("top", top or 0, limits.CHOICES)
             _check_count("max_tokens", max_tokens, limits.FILL_TOKENS)
-            yield from map(asdict, draft.search(chosen(model), *draft.parse(text), top, max_tokens=max_tokens))
+            limits.check_blanks(draft := Draft.split(text))
+            all_ranked = draft.text.count == 1 and draft.has_choices
+            request = FillRequest(top=None if all_ranked else top, max_tokens=max_tokens)
+            yield from map(asdict, pipeline.fill(chosen(model).bundle, [draft], request)[0])
 
         return [each async for each in _results(jobs, work())]
 
@@ -109,8 +113,8 @@ def _validator(limit: int) -> Callable[..., list[dict[str, Any]]]:
 
 
 def _check_count(name: str, count: int | None, most: int) -> None:
-    if count is not None:
-        check_range(name, count, 1, most)
+    if count is not None and not 1 <= count <= most:
+        raise HybridError(f"{name} is {count}. Use a value from 1 to {most}.")
 
 
 async def _results(jobs: JobQueue, work: Generator[T, None, None]) -> AsyncIterator[T]:

@@ -8,13 +8,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from hybrid.demo import compare, denoise, editor, kernels, score
 from hybrid.demo.benchmarks import load_records
-from hybrid.demo.draft import MARKER
 from hybrid.demo.endpoints import add_endpoints
 from hybrid.demo.jobs import JobQueue
 from hybrid.demo.markup import ASSETS
 from hybrid.hosting import limits
 from hybrid.hosting.shelf import Shelf
 from hybrid.storage.pairing import SAMPLING
+from hybrid.writing.request import MARKER
 
 START = "import(`${window.gradio_config.root}/hybrid/assets/page.js`).then((page) => page.start(element));"
 

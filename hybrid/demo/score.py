@@ -4,14 +4,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from hybrid.api import Model
-from hybrid.demo import draft
-from hybrid.demo.draft import Blank
 from hybrid.demo.markup import Html, Updates, card, note, tag
 from hybrid.errors import HybridError
 from hybrid.hosting import limits
 from hybrid.hosting.shelf import Shelf
 from hybrid.inference import Score, ScoredToken
+from hybrid.requests.writing import FillRequest
 from hybrid.text.blanks import Blanked
+from hybrid.writing.pipeline import best_fills
+from hybrid.writing.request import Draft
 
 EXAMPLE = "Yesterday we went too the beach, and the children built a castle out of send."
 SURPRISING = 4.0  # nats, under 2%: from here on a word may be a slip
@@ -45,10 +46,10 @@ def slips(model: Model, words: Sequence[ScoredToken]) -> Iterator[tuple[int, str
     found: set[int] = set()
     for at in sorted(surprising, key=lambda at: words[at].logprob)[:SUSPECTS]:
         if found.isdisjoint((at - 1, at + 1)):
-            [best] = draft.search(model, _without(words, at), [Blank("word")])
-            if best.blanks[0] != words[at].text.strip() and best.score - words[at].logprob > GAIN:
+            [[best]] = best_fills(model.bundle, [Draft.plain(_without(words, at))], FillRequest(length="word"))
+            if best.fills[0] != words[at].text.strip() and best.score - words[at].logprob > GAIN:
                 found.add(at)
-                yield at, best.blanks[0]
+                yield at, best.fills[0]
 
 
 def _without(words: Sequence[ScoredToken], at: int) -> Blanked:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -16,16 +15,18 @@ from hybrid.errors import HybridError
 from hybrid.evaluation.left_to_right import able_to_fill
 from hybrid.finetuning.answer import word_f1
 from hybrid.finetuning.rows import all_rows
-from hybrid.inference.filling import answer_logprobs, fill
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives.phrases import APART
+from hybrid.requests.writing import FillRequest
 from hybrid.text.blanks import Blanked
 from hybrid.text.files import Record
 from hybrid.text.segmentation import spaced_words
 from hybrid.text.sentences import ends_sentence, runs_of_four
 from hybrid.text.tables import Broken
+from hybrid.writing.pipeline import best_fills
+from hybrid.writing.request import Draft
+from hybrid.writing.search import answer_logprobs
 
-MARKER = "\0blank\0"  # so that underscores in a passage stay text
 CHUNK = 50
 TOP = 5
 COLUMNS = ("before", "answer", "after", "domain", "kind")
@@ -137,20 +138,22 @@ def _places(pieces: Sequence[str], size: int) -> list[tuple[int, int, int]]:
     ]
 
 
-def attempt(bundle: Bundle, passages: Sequence[Passage], **settings: Any) -> Iterator[list[Attempt]]:
+def attempt(
+    bundle: Bundle, passages: Sequence[Passage], beams: int | None = None, rescore: bool | None = None
+) -> Iterator[list[Attempt]]:
     """For each passage, its blanks' attempts. A bare encoder can't write most answers, so it gets no nats."""
-    bundle = able_to_fill(bundle)
+    bundle, request = able_to_fill(bundle), FillRequest.of(top=TOP, beams=beams, rescore=rescore)
     for start in range(0, len(passages), CHUNK):
         chunk = passages[start : start + CHUNK]
         texts, answers = [each.text for each in chunk], [each.answers for each in chunk]
-        found = fill(bundle, [MARKER.join(text.pieces) for text in texts], blank=MARKER, top=TOP, **settings)
+        found = best_fills(bundle, list(map(Draft.plain, texts)), request)
         logprobs = answer_logprobs(bundle, texts, answers) if bundle.writes else [None] * len(chunk)
         for passage, fills, logprob in zip(chunk, found, logprobs, strict=True):
             nats = None if logprob is None else -logprob / len(passage.answers)
             yield [
                 Attempt(
                     answer,
-                    [each.blanks[index] for each in fills],
+                    [each.fills[index] for each in fills],
                     nats,
                     passage.domain,
                     passage.kind,

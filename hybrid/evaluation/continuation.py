@@ -8,6 +8,7 @@ from hybrid.evaluation.cloze import CHUNK, Passage, words
 from hybrid.inference import generate, score
 from hybrid.inference.generating import decoding
 from hybrid.kinds.bundle import Bundle
+from hybrid.requests.writing import GenerateRequest, ScoreRequest
 from hybrid.storage.pairing import SAMPLING
 
 WORDS = 20  # given, and then as many are scored
@@ -29,14 +30,15 @@ def bits(bundle: Bundle, pairs: Sequence[tuple[str, str]]) -> Iterator[float]:
         raise HybridError(f"{bundle.name} hasn't learned to continue texts. Use a pairing or a GPT-2.")
     for start in range(0, len(pairs), CHUNK):
         given, rests = zip(*pairs[start : start + CHUNK], strict=True)
-        yield from (-each.logprob / math.log(2) for each in score(bundle, rests, given))
+        yield from (-each.logprob / math.log(2) for each in score(bundle, rests, ScoreRequest(given=given)))
 
 
 def continued(bundle: Bundle, prompts: Sequence[str]) -> list[str]:
     """A model with no sampling settings of its own, such as GPT-2, gets a pairing's."""
-    temperature = decoding(bundle, {}).temperature
+    temperature = decoding(bundle, GenerateRequest()).temperature
     settings = {"temperature": temperature} if temperature else SAMPLING
-    return generate(bundle, prompts, min_tokens=SAMPLE_TOKENS, max_tokens=SAMPLE_TOKENS, seed=0, **settings)
+    request = GenerateRequest.of(min_tokens=SAMPLE_TOKENS, max_tokens=SAMPLE_TOKENS, seed=0, **settings)
+    return generate(bundle, prompts, request)
 
 
 def repeated(text: str) -> float:

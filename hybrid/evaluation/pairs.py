@@ -10,6 +10,7 @@ from hybrid.evaluation.cloze import percent
 from hybrid.finetuning.rows import all_rows
 from hybrid.inference import score
 from hybrid.kinds.bundle import Bundle
+from hybrid.requests.writing import ScoreRequest
 from hybrid.text.files import Record
 from hybrid.text.tables import Broken
 
@@ -53,7 +54,9 @@ def judge(bundle: Bundle, pairs: Sequence[Pair], whole_words: bool = False) -> I
     for start in range(0, len(pairs), CHUNK):
         chunk = pairs[start : start + CHUNK]
         texts = list(dict.fromkeys(text for pair in chunk for text in (pair.good, pair.bad)))
-        scores = score(bundle, texts, [""] * len(texts) if bundle.ends_continuations else None, whole_words)
+        scores = score(
+            bundle, texts, ScoreRequest(given="" if bundle.ends_continuations else None, whole_words=whole_words)
+        )
         logprobs = {text: each.logprob for text, each in zip(texts, scores, strict=True)}
         yield from (logprobs[pair.good] > logprobs[pair.bad] for pair in chunk)
 

@@ -15,6 +15,7 @@ from hybrid.evaluation.verdict import MEASURES, Evaluation, Figure, SideBySide, 
 from hybrid.inference import score
 from hybrid.inference.running import check_lm_head
 from hybrid.kinds.bundle import Bundle
+from hybrid.requests.writing import ScoreRequest
 from hybrid.seeds import check_seed
 from hybrid.settings import build
 from hybrid.text.broken import skipping
@@ -125,7 +126,7 @@ def _measure(bundle: Bundle, passages: list[Passage], masked: bool, report: Repo
         elif bundle.writes:
             report.warn(f"{bundle.name} can't read every passage at once, so its loss on the blanks isn't given.")
     if masked and bundle.has_mlm_head:
-        scored = in_chunks("scoring", starts, lambda chunk: score(bundle, chunk, whole_words=True))
+        scored = in_chunks("scoring", starts, lambda chunk: score(bundle, chunk, ScoreRequest(whole_words=True)))
         scores["masked_loss"] = _per_byte([-each.logprob / math.log(2) for each in scored], starts)
     if bundle.continues and bundle.defaults.get("mode") != "answer":
         pairs = list(zip(starts, rests, strict=True))

@@ -10,6 +10,7 @@ from hybrid.finetuning import classify
 from hybrid.finetuning.rows import read_rows
 from hybrid.inference import embed
 from hybrid.kinds.bundle import Bundle
+from hybrid.requests.writing import EmbedRequest
 
 FOLDS = 5
 
@@ -33,7 +34,8 @@ class Probe:
 
         classifier = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=2000))
         folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0)
-        return 100 * float(cross_val_score(classifier, embed(bundle, self.texts).numpy(), self.labels, cv=folds).mean())
+        vectors = embed(bundle, self.texts, EmbedRequest()).numpy()
+        return 100 * float(cross_val_score(classifier, vectors, self.labels, cv=folds).mean())
 
 
 def read_probe(path: Path, text: str = "text", label: str = "label", encoding: str | None = None) -> Probe:

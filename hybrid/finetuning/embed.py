@@ -14,6 +14,7 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.encoder import ContrastiveNetwork, Encoder, encoder_of
 from hybrid.nn.pooling import Pooling
 from hybrid.objectives import Example
+from hybrid.requests.writing import EmbedRequest
 from hybrid.text.files import Record
 
 INPUTS, OUTPUTS = ("text",), ("text_pair",)
@@ -43,14 +44,14 @@ def examples(reader: Reader, row: LabeledRow) -> list[Example]:
 
 
 def predict(reader: Reader, texts: Sequence[Input]) -> list[Tensor]:
-    return list(embed(reader.bundle, [_fitted(reader, each) for (each,) in texts]))
+    return list(embed(reader.bundle, [_fitted(reader, each) for (each,) in texts], EmbedRequest()))
 
 
 def measure(reader: Reader, rows: Sequence[LabeledRow]) -> dict[str, float]:
     """How often a text's own pair is the nearest of all the pairs."""
     pairs = list(dict.fromkeys(each.wanted for each in rows))
     texts = [_fitted(reader, each) for each in (*(each.input[0] for each in rows), *pairs)]
-    asked, offered = F.normalize(embed(reader.bundle, texts), dim=1).split([len(rows), len(pairs)])
+    asked, offered = F.normalize(embed(reader.bundle, texts, EmbedRequest()), dim=1).split([len(rows), len(pairs)])
     right = {(each.input, each.wanted) for each in rows}
     nearest = [int((offered @ vector).argmax()) for vector in asked]
     hits = sum((each.input, pairs[at]) in right for each, at in zip(rows, nearest, strict=True))

@@ -14,6 +14,7 @@ from hybrid.inference.generating import decoding
 from hybrid.inference.scoring import answer_tokens
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Example
+from hybrid.requests.writing import GenerateRequest
 from hybrid.storage import pair_bundle
 from hybrid.text.files import Record
 from hybrid.text.rouge import rouge
@@ -56,11 +57,11 @@ def examples(reader: Reader, row: LabeledRow) -> list[Example]:
 
 
 def predict(reader: Reader, texts: Sequence[Input], **settings: Any) -> list[str]:
-    bundle, settings = reader.bundle, {"mode": "answer"} | settings
-    room = _room(reader) - decoding(bundle, settings).max_tokens * bundle.shares_positions
+    bundle, request = reader.bundle, GenerateRequest.model_validate({"mode": "answer"} | settings)
+    room = _room(reader) - decoding(bundle, request).max_tokens * bundle.shares_positions
     if room < 1:
         raise HybridError(f"max_tokens leaves the text none of the model's {reader.max_length} positions. Lower it.")
-    return generate(bundle, [reader.shortened(source, room) for (source,) in texts], **settings)
+    return generate(bundle, [reader.shortened(source, room) for (source,) in texts], request)
 
 
 def measure(reader: Reader, rows: Sequence[LabeledRow]) -> dict[str, float]:

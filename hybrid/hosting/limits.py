@@ -2,6 +2,7 @@
 
 from hybrid.errors import HybridError
 from hybrid.text.tokenizer import check_text
+from hybrid.writing.request import Draft
 
 DRAFT = 20_000  # characters in the editor
 WINDOW = 800  # characters of a draft that the model reads on each side of a blank
@@ -25,3 +26,10 @@ def check(text: object, limit: int) -> None:
         raise HybridError(f"The text has {len(text):,} characters, and the limit here is {limit:,}. Shorten it.")
     if not text.strip():
         raise HybridError("The text is empty. Type a few words first.")
+
+
+def check_blanks(draft: Draft) -> None:
+    if (count := draft.text.count) > BLANKS:
+        raise HybridError(f"The text has {count} blanks, and the limit here is {BLANKS}. Use fewer.")
+    if count and draft.most_choices > CHOICES:
+        raise HybridError(f"A blank has {draft.most_choices} choices, and the limit here is {CHOICES}.")

@@ -1,20 +1,17 @@
 """What a model does with text, as functions of a Bundle. Each takes a list, and answers in the same order."""
 
 from hybrid.inference.embedding import embed
-from hybrid.inference.filling import Fill, fill
 from hybrid.inference.generating import generate, generate_samples, stream
 from hybrid.inference.scoring import Score, ScoredToken, score
 from hybrid.inference.similarity import Grouping, Hit, cluster, search
 
 __all__ = [
-    "Fill",
     "Grouping",
     "Hit",
     "Score",
     "ScoredToken",
     "cluster",
     "embed",
-    "fill",
     "generate",
     "generate_samples",
     "score",

@@ -12,6 +12,7 @@ from hybrid.inference.running import CHARACTERS_A_TOKEN, check_fit, check_texts,
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.pooling import Pooling
 from hybrid.nn.rows import Rows
+from hybrid.requests.writing import EmbedRequest
 from hybrid.settings import suggest
 from hybrid.text.tokenizer import check_text
 from hybrid.text.unspellable import Unspellable
@@ -21,29 +22,20 @@ log = logging.getLogger("hybrid")
 T = TypeVar("T", str, list[int])
 
 
-def embed(
-    bundle: Bundle, texts: Sequence[str], instruction: str | None = None, prompt_name: str | None = None
-) -> Tensor:
-    """[N, E], on the CPU. The model reads `instruction` before each text, and pools only the text (Su et al. 2023).
-
-    `prompt_name` picks one of a sentence model's own prompts, in place of its default one.
-    """
-    with Embedder(bundle, instruction, named_prompt(bundle, prompt_name, instruction)) as embedder:
+def embed(bundle: Bundle, texts: Sequence[str], request: EmbedRequest) -> Tensor:
+    """[N, E], on the CPU. The model reads an instruction before each text, and pools only the text (Su et al. 2023)."""
+    with embedder_for(bundle, request) as embedder:
         vectors = embedder(texts)
     return (
         torch.stack(vectors) if vectors else torch.empty(0, embedder.pooling.size)[:, : embedder.pooling.truncate_dim]
     )
 
 
-def named_prompt(bundle: Bundle, name: str | None, instruction: str | None) -> str | None:
-    if name is None:
-        return None
-    if instruction is not None:
-        raise HybridError("An instruction takes the place of a prompt. Give one or the other.")
-    prompts = bundle.pooling.prompts if bundle.pooling else {}
-    if name not in prompts:
+def embedder_for(bundle: Bundle, request: EmbedRequest) -> "Embedder":
+    name, prompts = request.prompt_name, bundle.pooling.prompts if bundle.pooling else {}
+    if name is not None and name not in prompts:
         raise HybridError(f"{bundle.name} has no prompt named {name!r}. {suggest(name, prompts)}")
-    return prompts[name]
+    return Embedder(bundle, request.instruction, None if name is None else prompts[name])
 
 
 def search_prompts(bundle: Bundle) -> tuple[str, str]:

@@ -2,45 +2,38 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 
 from hybrid.decoding.beams import search
 from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.sampling import sample
-from hybrid.decoding.settings import MAX_BEAMS, Decoding, check_decoding
+from hybrid.decoding.settings import Decoding
 from hybrid.errors import HybridError
 from hybrid.families.keys import quoted
 from hybrid.inference.detokenizing import LOOKBACK, Detokenizer
 from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, warn_of_unknowns
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Example
+from hybrid.requests.writing import GenerateRequest
 from hybrid.seeds import sample_seeds, seeded
-from hybrid.settings import build
 
 NEAR_THE_LIMIT = 2 / 3  # past this share of max_tokens, a continuation stops at the end of a sentence
 SENTENCE_END = re.compile(r"(\w{3}|[^\w\s.])[.!?][\"'”’)]?$")
 ABBREVIATION = re.compile(r"\b(Mrs|Prof|Fig|etc)\.$|\d\.$")
 
 
-def generate(bundle: Bundle, texts: Sequence[str], **options: Any) -> list[str]:
-    bundle, settings = writer_for(bundle, options)
-    return _generate(bundle, [_Writer(bundle, text, settings) for text in texts], settings)
+def generate(bundle: Bundle, texts: Sequence[str], request: GenerateRequest) -> list[str]:
+    return [first for first, *_ in generate_samples(bundle, texts, request)]
 
 
-def generate_samples(bundle: Bundle, texts: Sequence[str], samples: int, **options: Any) -> list[list[str]]:
-    """That many draws for each text. With a seed, the first is what `generate` gives for it."""
-    bundle, settings = writer_for(bundle, options)
-    if not (isinstance(samples, int) and 1 <= samples <= MAX_BEAMS):
-        raise HybridError(f"samples is {samples!r}. Use a whole number from 1 to {MAX_BEAMS}.")
-    if samples > 1 and not settings.temperature:
-        raise HybridError("With no temperature every sample would be the same. Give one above 0, and no beams.")
-    seeds = sample_seeds(settings.seed, samples)
-    writers = [_Writer(bundle, text, replace(settings, seed=seed)) for text in texts for seed in seeds]
-    written = _generate(bundle, writers, settings)
-    return [written[start : start + samples] for start in range(0, len(written), samples)]
+def generate_samples(bundle: Bundle, texts: Sequence[str], request: GenerateRequest) -> list[list[str]]:
+    """The request's `samples` for each text. With a seed, the first is what that seed gives alone."""
+    seeds = sample_seeds(request.seed, request.samples or 1)
+    repeated = [text for text in texts for _ in seeds]
+    written = [each.text for each in completions(bundle, repeated, seeds * len(texts), request)]
+    return [written[start : start + len(seeds)] for start in range(0, len(written), len(seeds))]
 
 
 @dataclass(frozen=True)
@@ -51,67 +44,51 @@ class Completion:
     cut_off: bool  # by max_tokens
 
 
-def complete(
+def completions(
     bundle: Bundle,
     texts: Sequence[str],
     seeds: Sequence[int | None],
-    on_piece: Callable[[int, str], None],
-    **options: Any,
+    request: GenerateRequest,
+    on_piece: Callable[[int, str], None] | None = None,
 ) -> list[Completion]:
-    """`generate` for a server: each text has its own seed, and `on_piece` gets its index with each new piece."""
-    bundle, settings = writer_for(bundle, options)
-    writers = [_Writer(bundle, text, replace(settings, seed=seed)) for text, seed in zip(texts, seeds, strict=True)]
-    rows = {writer: row for row, writer in enumerate(writers)}
+    """Each text has its own seed, in place of the request's. `on_piece` gets a text's index with each new piece."""
+    bundle, settings = writer_for(bundle, request)
+    writers = [_Writer(bundle, text, settings, seed) for text, seed in zip(texts, seeds, strict=True)]
+    warn_of_unknowns(bundle, dict.fromkeys(texts))
 
-    def pass_on(writer: _Writer) -> None:
-        on_piece(rows[writer], writer.output().take(last=writer.hypothesis.done))
+    def run(rows: list[int]) -> list[Completion]:
+        for _ in _write(bundle, [writers[row] for row in rows], settings):
+            if on_piece:
+                for row in rows:
+                    on_piece(row, writers[row].new_piece())
+        return [writers[row].completion() for row in rows]
 
-    completions = []
-    for writer, text in zip(writers, _generate(bundle, writers, settings, pass_on), strict=True):
-        tokens = len(writer.hypothesis.tokens)
-        cut_off = tokens >= settings.max_tokens and not writer.output().stopped
-        completions.append(Completion(text, len(writer.prompt), tokens, cut_off))
-    return completions
+    def size(row: int) -> int:
+        return len(writers[row].prompt) + settings.max_tokens
 
-
-def _generate(
-    bundle: Bundle,
-    writers: Sequence["_Writer"],
-    settings: Decoding,
-    after_step: Callable[["_Writer"], None] | None = None,
-) -> list[str]:
-    warn_of_unknowns(bundle, dict.fromkeys(writer.text for writer in writers))
-
-    def run(batch: list[_Writer]) -> list[str]:
-        for _ in _write(bundle, batch, settings):
-            if after_step:
-                for writer in batch:
-                    after_step(writer)
-        return [writer.output().text for writer in batch]
-
-    return in_batches(
-        writers, lambda writer: len(writer.prompt) + settings.max_tokens, run, slots=lambda writer: writer.slots
-    )
+    return in_batches(range(len(writers)), size, run, slots=lambda row: writers[row].slots)
 
 
-def stream(bundle: Bundle, text: str, **options: Any) -> Iterator[str]:
+def stream(bundle: Bundle, text: str, request: GenerateRequest) -> Iterator[str]:
     """What `generate` gives, in pieces. Mistakes in the arguments are raised at once, not at the first piece."""
-    bundle, settings = writer_for(bundle, options)
-    writer = _Writer(bundle, text, settings)
+    bundle, settings = writer_for(bundle, request)
+    if settings.samples:
+        raise HybridError("A stream is one text. Leave out samples, or use generate.")
+    writer = _Writer(bundle, text, settings, settings.seed)
     warn_of_unknowns(bundle, [text])
 
     def pieces() -> Iterator[str]:
         for _ in _write(bundle, [writer], settings):
-            if piece := writer.output().take(last=writer.hypothesis.done):
+            if piece := writer.new_piece():
                 yield piece
 
     return pieces()
 
 
-def writer_for(bundle: Bundle, options: dict[str, Any]) -> tuple[Bundle, Decoding]:
+def writer_for(bundle: Bundle, request: GenerateRequest) -> tuple[Bundle, Decoding]:
     """The model that writes, and its settings. A guided pairing's causal model continues a text alone."""
-    settings = decoding(bundle, options)
-    chosen = any(options.get(name) is not None for name in ("temperature", "beams"))
+    settings = decoding(bundle, request)
+    chosen = request.model_fields_set & {"temperature", "beams"}
     if bundle.unapplied_generation and not (chosen or bundle.paired or "mode" in bundle.defaults):
         raise HybridError(
             f"{bundle.name} asks to generate with {quoted(bundle.unapplied_generation)}, which Hybrid doesn't apply, "
@@ -121,15 +98,13 @@ def writer_for(bundle: Bundle, options: dict[str, Any]) -> tuple[Bundle, Decodin
     return (settings.mode == "continue" and bundle.causal_half()) or bundle, settings
 
 
-def decoding(bundle: Bundle, options: dict[str, Any]) -> Decoding:
+def decoding(bundle: Bundle, request: GenerateRequest) -> Decoding:
     """The caller's settings over the checkpoint's own, less those of its own that they rule out."""
-    given = {name: value for name, value in options.items() if value is not None}
-    check_decoding(given)  # the rest may then compare their values
-    own = dict(bundle.defaults)
+    given, own = request.given_settings, dict(bundle.defaults)
     mode = given.get("mode") or own.get("mode") or ("continue" if bundle.continues else "answer")
     if mode == "continue" and not bundle.continues:
         own = {"no_repeat_ngram": 3}  # its own settings are for answers
-    if given.get("beams", 1) > 1:
+    if request.beams > 1:
         own.pop("temperature", None)
     elif "temperature" in given:
         own.pop("beams", None)
@@ -138,19 +113,22 @@ def decoding(bundle: Bundle, options: dict[str, Any]) -> Decoding:
     if "max_tokens" in given:
         own["min_tokens"] = min(own.get("min_tokens", 0), given["max_tokens"])
     else:
-        own["max_tokens"] = max(own.get("max_tokens", Decoding.max_tokens), given.get("min_tokens", 0))
-    return build(Decoding, own | given | {"mode": mode}, "generate")
+        own["max_tokens"] = max(own.get("max_tokens", request.max_tokens), request.min_tokens)
+    settings = Decoding.model_validate(own | given | {"mode": mode})
+    if (settings.samples or 1) > 1 and not settings.temperature:
+        raise HybridError("With no temperature every sample would be the same. Give one above 0, and no beams.")
+    return settings
 
 
 class _Writer:
     """One text's prompt and hypothesis, and how they turn into requests and into text."""
 
-    def __init__(self, bundle: Bundle, text: str, settings: Decoding) -> None:
+    def __init__(self, bundle: Bundle, text: str, settings: Decoding, seed: int | None) -> None:
         check_texts(bundle, [text])
         self.bundle, self.text, self.settings, self.continuing = bundle, text, settings, settings.mode == "continue"
         self.spaced = self.continuing and text.endswith(" ")
         self.prompt = bundle.encode_prompt(text) if self.continuing else bundle.tokenizer.encode([text])[0]
-        self.hypothesis = Hypothesis(self.prompt if self.continuing else bundle.decoder_start, seeded(settings.seed))
+        self.hypothesis = Hypothesis(self.prompt if self.continuing else bundle.decoder_start, seeded(seed))
         clean_up = bundle.tokenizer.cleans_up_spaces and not bundle.paired  # a pairing writes its own spaces
         self.detokenizer = Detokenizer(bundle.tokenizer, self.decode_start, settings.stops, clean_up)
         source, prefix = self.request()
@@ -195,6 +173,15 @@ class _Writer:
     def output(self) -> Detokenizer:
         self.detokenizer.update(self.hypothesis.tokens)
         return self.detokenizer
+
+    def new_piece(self) -> str:
+        return self.output().take(last=self.hypothesis.done)
+
+    def completion(self) -> Completion:
+        output, tokens = self.output(), len(self.hypothesis.tokens)
+        return Completion(
+            output.text, len(self.prompt), tokens, tokens >= self.settings.max_tokens and not output.stopped
+        )
 
     def finished(self) -> bool:
         settings, count = self.settings, len(self.hypothesis.tokens)

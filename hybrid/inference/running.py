@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from hybrid.decoding.pausing import pause
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.tokenizer import check_text
@@ -85,6 +86,7 @@ def in_batches(
     order = sorted(range(len(items)), key=lambda index: (kind(items[index]), -size(items[index])))
     results: dict[int, R] = {}
     while len(results) < len(order):
+        pause()
         first = items[order[len(results)]]
         rows = min(BATCH_ROWS, max(1, BATCH_TOKENS // max(1, size(first))))
         batch = [index for index in order[len(results) : len(results) + rows] if kind(items[index]) == kind(first)]

@@ -14,6 +14,7 @@ from hybrid.inference.running import check_fit, check_lm_head, check_texts, in_b
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.rows import Rows
 from hybrid.objectives import Example, pack
+from hybrid.requests.writing import GenerateRequest, ScoreRequest
 from hybrid.text.segmentation import at_boundaries
 from hybrid.text.unspellable import Unspellable
 
@@ -49,15 +50,13 @@ class Score:
         return words
 
 
-def score(
-    bundle: Bundle, texts: Sequence[str], given: Sequence[str] | None = None, whole_words: bool = False
-) -> list[Score]:
-    """With `whole_words` the rest of a token's word is masked too, so that it can't give the token away."""
+def score(bundle: Bundle, texts: Sequence[str], request: ScoreRequest) -> list[Score]:
+    given = [request.given] * len(texts) if isinstance(request.given, str) else request.given
+    if given is not None and len(given) != len(texts):
+        raise HybridError(f"There are {len(texts)} texts and {len(given)} in given. Give one, or one each.")
     check_texts(bundle, [*texts, *(given or ())])
     check_lm_head(bundle)
     if given is not None:
-        if whole_words:
-            raise HybridError("whole_words is for an encoder's score, and this is a decoder's. Leave it out.")
         return _score_outputs(bundle, texts, given)
     if not bundle.has_mlm_head:
         raise HybridError(
@@ -71,7 +70,8 @@ def score(
         unspellable.note(text, document)
         check_fit(bundle, len(tokenizer.wrap(document)))
         starts = [*tokenizer.word_starts(document).tolist(), True]
-        masked += [(document, at, starts.index(True, at + 1) if whole_words else at + 1) for at in range(len(document))]
+        for at in range(len(document)):
+            masked.append((document, at, starts.index(True, at + 1) if request.whole_words else at + 1))
     unspellable.warn()
     if (longest := max(map(len, documents), default=0)) > SLOW:
         log.warning("A text of %d tokens takes as many passes to score. Its sentences would be much quicker.", longest)
@@ -98,7 +98,7 @@ def _predict(bundle: Bundle, batch: list[tuple[list[int], int, int]]) -> list[tu
 
 def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -> list[Score]:
     """Each text as what `generate` writes for its source: in the same stretches, each from a new encoding."""
-    bundle, settings = writer_for(bundle, {"temperature": 0.0})
+    bundle, settings = writer_for(bundle, GenerateRequest(temperature=0.0))
     tokenizer, format = bundle.tokenizer, bundle.format
     stretches, outputs = [], []
     read = Unspellable(format.source_tokenizer, bundle.name)

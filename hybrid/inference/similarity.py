@@ -16,6 +16,7 @@ from hybrid.errors import HybridError
 from hybrid.inference.embedding import Embedder, embed, search_prompts
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.pooling import SIMILARITIES
+from hybrid.requests.writing import EmbedRequest
 from hybrid.text.files import texts_in
 from hybrid.text.tokenizer import check_text
 
@@ -83,7 +84,7 @@ def cluster(
 ) -> Grouping:
     """By k-means. With no number of `groups`, the one whose silhouette is best."""
     check_grouping(groups, seed)
-    return group(texts, embed(bundle, texts, instruction), groups, seed)
+    return group(texts, embed(bundle, texts, EmbedRequest(instruction=instruction)), groups, seed)
 
 
 def check_grouping(groups: int | None, seed: int) -> None:

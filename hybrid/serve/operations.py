@@ -8,11 +8,13 @@ from hybrid import inference
 from hybrid.api import Model
 from hybrid.errors import HybridError
 from hybrid.finetuning import Predictor
-from hybrid.inference.embedding import Embedder, named_prompt
-from hybrid.inference.generating import Completion, complete
+from hybrid.inference.embedding import embedder_for
+from hybrid.inference.generating import Completion, completions
 from hybrid.records import prediction_record
+from hybrid.requests.writing import EmbedRequest, GenerateRequest
 from hybrid.seeds import sample_seeds
 from hybrid.serve.batching import OnPiece
+from hybrid.writing import pipeline
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class ModelCall:
 
 
 class Fill(ModelCall):
-    def __call__(self, texts: list[str], on_piece: OnPiece) -> list[list[inference.Fill]]:
+    def __call__(self, texts: list[str], on_piece: OnPiece) -> list[list[pipeline.Fill]]:
         return self.model.fill(texts, **self.settings)
 
 
@@ -31,7 +33,7 @@ class Generate(ModelCall):
 
     def __call__(self, inputs: list[tuple[str, int | None]], on_piece: OnPiece) -> list[Completion]:
         texts, seeds = zip(*inputs, strict=True)
-        return complete(self.model.bundle, texts, seeds, on_piece, **self.settings)
+        return completions(self.model.bundle, texts, seeds, GenerateRequest.of(**self.settings), on_piece)
 
 
 class Score(ModelCall):
@@ -41,8 +43,7 @@ class Score(ModelCall):
 
 class Embed(ModelCall):
     def __call__(self, texts: list[str], on_piece: OnPiece) -> list[list[float]]:
-        bundle, instruction = self.model.bundle, self.settings.get("instruction")
-        embedder = Embedder(bundle, instruction, named_prompt(bundle, self.settings.get("prompt_name"), instruction))
+        embedder = embedder_for(self.model.bundle, EmbedRequest.of(**self.settings))
         vectors = embedder(texts)
         if embedder.cut:
             raise HybridError(f"A text is over the {embedder.max_length:,} tokens that this model reads. Split it.")

@@ -12,11 +12,11 @@ from hybrid.hosting import limits
 from hybrid.hosting.seeds import visitors_seed
 from hybrid.inference.generating import decoding
 from hybrid.records import fill_record, score_record
+from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.serve import operations
 from hybrid.serve.refusals import Refusal
 from hybrid.serve.service import Body, Service, checked
-from hybrid.text.blanks import Blanked
-from hybrid.text.lengths import asked_lengths
+from hybrid.writing.request import Draft
 
 Count = Annotated[int, Field(ge=1, le=limits.CHOICES)]
 FillTokens = Annotated[int, Field(ge=1, le=limits.FILL_TOKENS)]
@@ -39,6 +39,8 @@ class Filling(Texts):
     blank: Short | None = None
     choices: Shorts | list[Shorts | None] | None = None
     rescore: bool | None = None
+    markers: bool | None = None
+    window: int | None = None
     temperature: float | None = None
     seed: Seed | None = None
 
@@ -88,7 +90,7 @@ def plain_routes(service: Service) -> APIRouter:
         """The best fills of each text's blanks."""
         texts = checked(body.text, "text")
         for text in texts:
-            _check_blanks(Blanked.parse(text, body.blank), body)
+            _check_blanks(Draft.parse(text, FillRequest.of(**body.settings("text"))), body)
         found = await service.results(request, operations.Fill(service.model(body.model), body.settings("text")), texts)
         return _answer(body, texts, [fill_record(fills) for fills in found])
 
@@ -141,15 +143,20 @@ def plain_routes(service: Service) -> APIRouter:
 
 
 def check_samples_differ(model: Model, settings: dict[str, Any], count: int, param: str) -> None:
-    if count > 1 and not decoding(model.bundle, settings).temperature:
+    if count > 1 and not decoding(model.bundle, GenerateRequest.of(**settings)).temperature:
         raise Refusal("With no temperature every sample would be the same. Give one above 0.", param=param)
 
 
-def _check_blanks(text: Blanked, body: Filling) -> None:
+def _check_blanks(draft: Draft, body: Filling) -> None:
+    text = draft.text
+    if draft.most_choices > limits.CHOICES:
+        raise Refusal(
+            f"A blank has {draft.most_choices} choices, and the limit here is {limits.CHOICES}.", param="text"
+        )
     if text.count > limits.BLANKS:
         message = f"The text has {text.count} blanks, and the limit here is {limits.BLANKS}. Fill it in parts."
         raise Refusal(message, param="text")
-    lengths = filter(None, asked_lengths(body.length, text.count))
+    lengths = [blank.length for blank in draft.blanks if blank.length]
     if body.max_tokens is None and any(each.max_tokens > limits.FILL_TOKENS for each in lengths):
         raise Refusal(f"A fill here has at most {limits.FILL_TOKENS} tokens. Ask for fewer words.", param="length")
 

@@ -1,13 +1,11 @@
 """A checkpoint's decoding settings, between transformers' names and ours."""
 
-import sys
 from typing import Any
 
 from hybrid.decoding.settings import Decoding
 from hybrid.errors import HybridError
 from hybrid.families.keys import keys, unhonoured
 from hybrid.kinds.bundle import Bundle
-from hybrid.settings import build
 
 GENERATION = "generation_config.json"
 SAME = {
@@ -79,7 +77,7 @@ def read_generation(bundle: Bundle, stated: dict[str, Any]) -> None:
     for theirs, ours in SAME.items():
         if theirs in rest and not (causal and ours == "first_token"):
             take(theirs, ours, rest[theirs])
-    if defaults.get("min_tokens", 0) > defaults.get("max_tokens", Decoding.max_tokens):
+    if defaults.get("min_tokens", 0) > defaults.get("max_tokens", Decoding().max_tokens):
         defaults["min_tokens"] = defaults.setdefault("max_tokens", defaults["min_tokens"])
 
     samples = rest.get("do_sample") and defaults.get("beams", 1) == 1  # beam search doesn't sample
@@ -97,9 +95,7 @@ def read_generation(bundle: Bundle, stated: dict[str, Any]) -> None:
 
 def _is_valid(name: str, value: Any, vocabulary: int) -> bool:
     try:
-        return all(
-            0 <= id < vocabulary for id in build(Decoding, {"max_tokens": sys.maxsize, name: value}, name).token_ids
-        )
+        return all(0 <= id < vocabulary for id in Decoding.model_validate({name: value}).token_ids)
     except HybridError:
         return False
 

@@ -1,7 +1,9 @@
 """The syntax of blanks in a user's text."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import regex
 
@@ -21,6 +23,9 @@ _UNDERSCORES = rf"(?=_)(?!{_OPENS}{_INSIDE}{_CLOSES})(?!(?={_CLOSES})(?<={_OPENS
 BLANK = regex.compile(rf"{_UNDERSCORES}|\[MASK\]|<mask>|<extra_id_\d+>")
 MAX_BLANKS = 100
 
+_PART = r"[^\W_\u0e00-\u0eff\u2e80-\uffff]{1,20}"  # letters and digits of scripts that put spaces between words
+_STEM, _ENDING = re.compile(rf"(?<=\W){_PART}\Z"), re.compile(rf"{_PART}(?=\W)")
+
 
 @dataclass(frozen=True)
 class Blanked:
@@ -34,12 +39,16 @@ class Blanked:
         if marker is not None and not (isinstance(marker, str) and marker):
             raise HybridError(f"blank={marker!r} can't mark a blank. Give the text that stands for one, such as '<?>'.")
         blanked = cls(tuple(text.split(marker) if marker else BLANK.split(text)))
-        if not blanked.count:
-            cure = f"Put {marker or '___'} where words should go."
-            raise HybridError(f"The text has no blank. {cure}{'' if marker else emphasis_hint(text)}")
-        if blanked.count > MAX_BLANKS:
-            raise HybridError(f"The text has {blanked.count} blanks, and the limit is {MAX_BLANKS}. Fill it in parts.")
+        blanked.check_count(f"Put {marker or '___'} where words should go.", emphasis=not marker)
         return blanked
+
+    def check_count(self, cure: str, emphasis: bool = True) -> None:
+        """`cure` is for a text with no blank, whose underscores may have been read as `emphasis`."""
+        if not self.count:
+            hint = " Underscores round words, as in ___this___, are emphasis. To have blanks there, write [MASK]."
+            raise HybridError(f"The text has no blank. {cure}{hint if emphasis and '___' in self.pieces[0] else ''}")
+        if self.count > MAX_BLANKS:
+            raise HybridError(f"The text has {self.count} blanks, and the limit is {MAX_BLANKS}. Fill it in parts.")
 
     @property
     def count(self) -> int:
@@ -53,8 +62,19 @@ class Blanked:
         before, after = Blanked(self.pieces[: at + 1]), Blanked(self.pieces[at + 1 :])
         return Blanked((before.join(fills[:at]), after.join(fills[at + 1 :])))
 
+    @property
+    def word_parts(self) -> list[tuple[str, str]]:
+        """For each blank, the letters of its word that stand before it and after it: "un" and "able" in un___able."""
+        pieces = [f" {self.pieces[0]}", *self.pieces[1:-1], f"{self.pieces[-1]} "]
+        found = ((_STEM.search(before[-21:]), _ENDING.match(after)) for before, after in pairwise(pieces))
+        return [(stem[0] if stem else "", ending[0] if ending else "") for stem, ending in found]
 
-def emphasis_hint(text: str) -> str:
-    """For the refusal of a text with no blank, whose underscores may have been meant as some."""
-    hint = " Underscores round words, as in ___this___, are emphasis. To have blanks there, write [MASK]."
-    return hint if "___" in text else ""
+    @property
+    def is_inside_a_word(self) -> bool:
+        return any(map(any, self.word_parts))
+
+    def whole_words(self) -> "Blanked":
+        """The text without its `word_parts`, so that each blank stands for whole words."""
+        stems, endings = zip(*self.word_parts, strict=True)
+        cuts = zip(self.pieces, ["", *endings], [*stems, ""], strict=True)
+        return Blanked(tuple(piece.removeprefix(ending).removesuffix(stem) for piece, ending, stem in cuts))

@@ -30,23 +30,21 @@ SENTENCE = Length(4, max_tokens=48, told=16, finishes=True, drawn=True)
 NAMED = {"word": Length(1, 1, told=1), "phrase": Length(2, SEARCHED_WORDS, 16, told=5), "sentence": SENTENCE}
 
 
-def asked_lengths(length: Any, blanks: int) -> list[Length | None]:
-    """One length serves every blank, and a list has one, or None, for each."""
-    if not isinstance(length, list | tuple) or _is_range(length):
-        return [_parse(length)] * blanks
-    if len(length) != blanks:
-        raise HybridError(
-            f"There are {blanks} blank(s) and {len(length)} length(s). Give one for all, or one for each blank: None "
-            "(on the command line, '') leaves a blank free. A range of words is a tuple, as in (3, 5)."
-        )
-    return list(map(_parse, length))
+def spelled_lengths(given: Any) -> str | tuple[str | None, ...] | None:
+    """One length or a list of them, in any form that a user may give, as text: "word" or "3-5"."""
+
+    def spelled(each: Any) -> str | None:
+        length = parse_length(each)
+        return length and (each if isinstance(each, str) else f"{length.fewest}-{length.most}")
+
+    return tuple(map(spelled, given)) if isinstance(given, list | tuple) and not _is_range(given) else spelled(given)
 
 
 def _is_range(length: Any) -> bool:
     return isinstance(length, tuple) and [type(each) for each in length] == [int, int]
 
 
-def _parse(length: Any) -> Length | None:
+def parse_length(length: Any) -> Length | None:
     given = length
     if length is None or length == "":
         return None

@@ -3,13 +3,15 @@
 import math
 from pathlib import Path
 
-from hybrid.inference import fill, generate
+from hybrid.inference import generate
 from hybrid.kinds.bundle import Bundle
+from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.training.checkpoint import State
 from hybrid.training.folder import SAMPLES, append
 from hybrid.training.order import Batch
 from hybrid.training.report import Report
 from hybrid.training.trainer import Trainer
+from hybrid.writing.pipeline import fill
 
 ALIKE = 0.05  # nats; a decoder that loses less than this to shuffled sources is ignoring them
 
@@ -50,6 +52,6 @@ def show_samples(folder: Path, trainer: Trainer, step: int, report: Report) -> N
 
 def _complete(bundle: Bundle, prompts: list[str]) -> list[str]:
     if not bundle.fills:
-        written = generate(bundle, prompts, max_tokens=24, temperature=0)
+        written = generate(bundle, prompts, GenerateRequest(max_tokens=24, temperature=0))
         return [prompt + text for prompt, text in zip(prompts, written, strict=True)]
-    return [fills[0].text for fills in fill(bundle, prompts)]
+    return [fills[0].text for fills in fill(bundle, prompts, FillRequest())]

@@ -14,6 +14,11 @@ from unittest.mock import patch
 
 import pytest
 
+from hybrid import inference
+from hybrid.requests.writing import FillRequest
+from hybrid.writing import pipeline
+from hybrid.writing.request import Draft
+
 PATIENCE = 120  # seconds; a test waits this long only when it is about to fail
 WINDOWS = {"desktop": {"width": 1100, "height": 900}, "phone": {"width": 360, "height": 640}}
 QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -97,7 +102,12 @@ def endless(site, pairing, monkeypatch):
     """The pairing writes until it is stopped or `release` is set, so that no test races the end of a text."""
     streams = SimpleNamespace(started=[], closed=[], release=threading.Event())
 
-    def stream(text, **settings):
+    real = inference.stream
+
+    def stream(bundle, text, request):
+        return forever(text) if bundle is site.shelf[pairing].bundle else real(bundle, text, request)
+
+    def forever(text):
         streams.started.append(text)
         try:
             yield " on"
@@ -106,7 +116,7 @@ def endless(site, pairing, monkeypatch):
         finally:
             streams.closed.append(text)
 
-    monkeypatch.setattr(site.shelf[pairing], "stream", stream)
+    monkeypatch.setattr(inference, "stream", stream)
     yield streams
     streams.release.set()
 
@@ -114,19 +124,23 @@ def endless(site, pairing, monkeypatch):
 @pytest.fixture
 def gate(site, pairing, monkeypatch):
     """The pairing's fills are noted in `calls`. Those that `holds` picks keep searching until `release` is set."""
-    gate = SimpleNamespace(calls=[], ended=[], holds=lambda settings: False, release=threading.Event())
-    real = site.shelf[pairing].fill
+    gate = SimpleNamespace(calls=[], ended=[], holds=lambda request: False, release=threading.Event())
+    real, own = pipeline._fill_windows, site.shelf[pairing].bundle
+    quick = FillRequest(beams=1, max_tokens=1, rescore=False)
 
-    def fill(text, **settings):
-        gate.calls.append(SimpleNamespace(text=text.replace(settings.get("blank", "___"), "___"), **settings))
+    def fill_windows(bundle, drafts, request):
+        if bundle is not own:
+            return real(bundle, drafts, request)
+        [draft] = drafts
+        gate.calls.append(SimpleNamespace(text="___".join(draft.text.pieces), blanks=draft.blanks))
         try:
-            while gate.holds(settings) and not gate.release.wait(0.1):
-                real("It ___.", beams=1, max_tokens=1, rescore=False)
-            return real(text, **settings)
+            while gate.holds(request) and not gate.release.wait(0.1):
+                real(bundle, [Draft.split("It ___.")], quick)
+            return real(bundle, drafts, request)
         finally:
-            gate.ended.append(text)
+            gate.ended.append(draft)
 
-    monkeypatch.setattr(site.shelf[pairing], "fill", fill)
+    monkeypatch.setattr(pipeline, "_fill_windows", fill_windows)
     yield gate
     gate.release.set()
 

@@ -7,6 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from hybrid.hosting import limits
+from hybrid.text.lengths import NAMED
+from hybrid.writing.request import Blank
 
 HOSTILE = "<script>alert(1)</script> **bold** <img src=x onerror=alert(2)> ${alert(3)} {{x}} &amp;"
 LONG = "A class is made when its statement is run.\n" * 400
@@ -71,7 +73,7 @@ def test_selected_words_get_alternatives_and_stay_until_one_is_chosen(editor):
 def test_a_blank_is_given_a_length_and_another_fill(editor, gate):
     editor.write("It is ___ now.")
     editor.run("Phrase")
-    assert gate.calls[0].length == ["phrase"] and len(editor.marks("fill")[0].split()) > 1
+    assert gate.calls[0].blanks == (Blank(NAMED["phrase"]),) and len(editor.marks("fill")[0].split()) > 1
     editor.run("Word")
     [word], listed = editor.marks("fill"), editor.options()
     assert len(word.split()) == 1
@@ -292,7 +294,7 @@ def test_a_list_is_marked_as_old_once_its_text_has_changed(editor):
 
 @both_windows
 def test_the_best_fill_comes_first_and_typing_or_choosing_ends_the_weighing(editor, gate, until):
-    gate.holds = lambda settings: settings["top"] > 2
+    gate.holds = lambda request: request.top > 2
     editor.write("It {is|was} so ___.")
     editor.press("Fill blanks")
     until(lambda: len(gate.calls) == 3)
@@ -309,7 +311,7 @@ def test_the_best_fill_comes_first_and_typing_or_choosing_ends_the_weighing(edit
 
 
 def test_stop_ends_a_fill(editor, gate, until):
-    gate.holds = lambda settings: True
+    gate.holds = lambda request: True
     editor.write("It is ___.")
     editor.press("Fill blanks")
     until(lambda: gate.calls)

@@ -1,7 +1,6 @@
 """Compare, Score, Denoise and Kernels in a browser, and the whole page's accessibility."""
 
 import re
-from dataclasses import replace
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -9,6 +8,7 @@ from playwright.sync_api import expect
 
 from hybrid.demo import Shelf, score
 from hybrid.hosting import limits
+from hybrid.writing.search import Candidate
 
 HOSTILE = "<script>alert(1)</script> **bold** <img src=x onerror=alert(2)> ${alert(3)} {{x}} &amp;"
 OUTDATED = re.compile("hy-outdated")
@@ -94,10 +94,8 @@ def test_score_colours_whole_words_and_refuses_a_long_text(page, site, pairing):
     expect(tab.status).to_contain_text(f"the limit here is {limits.SHORT_TEXT}")
 
 
-def test_score_offers_a_word_that_begins_the_slip_and_puts_it_in(page, site, pairing, monkeypatch):
-    model = site.shelf[pairing]
-    [fill] = model.fill("It is ___.")
-    monkeypatch.setattr(model, "fill", lambda *_, **__: [replace(fill, blanks=["to"], score=0.0)])
+def test_score_offers_a_word_that_begins_the_slip_and_puts_it_in(page, monkeypatch):
+    monkeypatch.setattr(score, "best_fills", lambda *_: [[Candidate(("to",), 0.0, 0.0)]])
     monkeypatch.setattr(score, "SUSPECTS", 1)
     tab = Tab(page, "Score")
     tab.run("1 too 2")
@@ -134,7 +132,7 @@ def test_denoise_follows_its_controls_and_reconstructs(page):
 
 @pytest.mark.parametrize("how", ["Stop", "Causal (GPT)"])
 def test_a_reconstruction_ends_on_stop_or_a_new_objective(page, gate, until, how):
-    gate.holds = lambda settings: True
+    gate.holds = lambda request: True
     tab = Tab(page, "Denoise")
     page.get_by_label("Spans (T5)").check()
     tab.text.fill("A class is made when it is run.")

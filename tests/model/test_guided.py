@@ -8,13 +8,13 @@ import torch
 import transformers
 
 import hybrid
-from hybrid.inference.filling import answer_logprobs
-from hybrid.inference.reading_on import read_on
 from hybrid.kinds.guided import network, session, window
 from hybrid.kinds.guided.expectations import Expectations
 from hybrid.kinds.guided.reading import Reading
 from hybrid.objectives import pack
 from hybrid.text.blanks import Blanked
+from hybrid.writing.evidence import causal_logprobs
+from hybrid.writing.search import answer_logprobs
 
 PAIRINGS = ["bert+llama", "xlmr+llama", "modernbert+llama"]
 TEXT = Blanked(("The name ", " to the object, and each ", " is run."))
@@ -98,7 +98,7 @@ def test_reading_on_gives_transformers_probabilities(open_tiny, tiny):
     for fills in candidates:
         tokens = torch.tensor([[*opening, *half.tokenizer.encode([text.join(fills)])[0]]])
         expected.append(-stock(tokens, labels=tokens).loss.item() * (tokens.shape[1] - 1))
-    found = read_on(half, text, candidates, reach=8).sum(1)
+    found = causal_logprobs(half, text, candidates, reach=8).sum(1)
     assert (found - found[0]).tolist() == pytest.approx([each - expected[0] for each in expected], abs=1e-3)
 
 

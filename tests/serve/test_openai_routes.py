@@ -4,7 +4,6 @@ import openai
 import pytest
 
 import hybrid
-from hybrid.serve.infilling import spaces
 
 PROMPTS = ["The name is bound to", "A class"]
 
@@ -57,22 +56,6 @@ def test_a_suffix_makes_it_a_fill_in_which_underscores_are_text(complete, pairin
     assert ["The ___ name is" + choice.text + " here." for choice in answer.choices] == [fill.text for fill in fills]
     streamed = complete("The ___ name is", suffix=" here.", max_tokens=3, stream=True)
     assert "".join(chunk.choices[0].text for chunk in streamed) == answer.choices[0].text
-
-
-@pytest.mark.parametrize(
-    ("prompt", "suffix", "joined"),
-    [
-        ("She poured", " and sat", "She poured X and sat"),
-        ("She poured ", "and sat", "She poured X and sat"),
-        ("It rained.", "We left.", "It rained. X We left."),
-        ("un", "able", "unXable"),
-        ("f(", ")", "f(X)"),
-        ("", "sat down", "X sat down"),
-        ("我喜欢", "。", "我喜欢X。"),
-    ],
-)
-def test_a_fill_gets_the_spaces_that_join_it(prompt, suffix, joined):
-    assert prompt + "X".join(spaces(prompt, suffix)) + suffix == joined
 
 
 @pytest.mark.parametrize(

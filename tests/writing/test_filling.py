@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybrid import HybridError
-from hybrid.inference import encoder_evidence, fill_search, rescoring
 from hybrid.objectives import pack
+from hybrid.requests.writing import FillRequest
+from hybrid.writing import evidence, pipeline, rank, search
 
 WRITERS = ["modernbert+aligned", "bert+aligned", "roberta+cross", "t5", "bart"]
 TEXT = "The ___ is bound to ___ in the class."
@@ -80,6 +81,17 @@ def test_a_fills_logprob_is_what_it_gets_as_a_choice_however_it_was_found(open_t
             assert chosen.score == pytest.approx(chosen.logprob, abs=1e-3)
 
 
+def test_only_returned_fills_are_scored_again_and_only_if_the_search_could_not(pairing, monkeypatch):
+    again, real = [], pipeline.choice_logprobs
+    monkeypatch.setattr(pipeline, "choice_logprobs", lambda *given: again.extend(given[2]) or real(*given))
+    pairing.fill("The ___ is bound.", choices=["name", "value"])
+    pairing.fill("A cl___s is it.", top=2)
+    pipeline.best_fills(pairing.bundle, ["The ___ is bound."], FillRequest(length="word", top=2))
+    assert not again
+    told = pairing.fill("The ___ is bound.", length="word", top=2)
+    assert again == [tuple(fill.blanks) for fill in told]
+
+
 def test_one_blank_is_pinned_and_the_other_free(pairing):
     fills = pairing.fill(TEXT, choices=[["name"], None], top=3)
     assert [fill.blanks[0] for fill in fills] == ["name"] * 3
@@ -141,9 +153,9 @@ def test_fills_that_spell_the_same_string_merge(pairing):
 
 
 def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(pairing, tiny, monkeypatch):
-    for module in rescoring, fill_search:
+    for module in rank, search:
         monkeypatch.setattr(module, "BEHIND", math.inf)
-    _, of_fill, of_neighbours, of_token = rescoring.WITH_ENCODER
+    _, of_fill, of_neighbours, of_token = rank.WITH_ENCODER
     theirs = transformers.AutoModelForMaskedLM.from_pretrained(tiny("modernbert")).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("modernbert"))
 
@@ -155,7 +167,7 @@ def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(p
         total, end = of_token * len(runs[1]), start + len(runs[1])
         for weight, at in (of_fill, [*range(start, end)]), (of_neighbours, [start - 1, end]):
             logits = theirs(true.index_fill(0, torch.tensor(at), tokenizer.mask_token_id)[None]).logits[0]
-            total += weight * logits.log_softmax(1)[at, true[at]].clamp(min=encoder_evidence.FLOOR).sum().item()
+            total += weight * logits.log_softmax(1)[at, true[at]].clamp(min=evidence.ENCODER_FLOOR).sum().item()
         return total
 
     plain, ranked = (

@@ -1,4 +1,4 @@
-"""What a blank's place in its text calls for, and which strings may stand there."""
+"""Which strings may stand in a blank. The search asks as it writes each token."""
 
 import re
 
@@ -6,25 +6,6 @@ from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY, Length
 from hybrid.text.segmentation import spaced_words
 from hybrid.text.sentences import LIST_MARKER, ends_sentence, runs_of_four
-
-
-def ends_the_text(text: Blanked, at: int) -> bool:
-    """Whether the blank is all that is left of a line of prose, and not of a form's field or a list's item."""
-    line = text.pieces[at].rpartition("\n")[2]
-    last = at == text.count - 1 and not text.pieces[-1].strip()
-    prose = len(line.split()) > 1 and not LIST_MARKER.fullmatch(line.split()[0]) and not line.rstrip().endswith(":")
-    return last and prose and line[-1].isspace()
-
-
-def could_be_a_sentence(text: Blanked, at: int) -> bool:
-    """Whether a sentence has ended before the blank, and another starts after it."""
-    before, after = text.pieces[at], text.pieces[at + 1]
-    if LIST_MARKER.fullmatch(before.rpartition("\n")[2].rstrip()):
-        return False
-    new_paragraph = re.search(r"\n\s*\n[ \t]*$", before[-20:])
-    opens = (at == 0 and not before.strip()) or new_paragraph or (before[-1:].isspace() and ends_sentence(before))
-    following = re.match(r"[.!?](\s|$)|[ \t]*\r?\n|\s*$|\s+[\"'“‘(]*(\w)", after)
-    return bool(opens and following and not (following[2] or "").islower())
 
 
 class FillRules:

@@ -5,13 +5,13 @@ import torch
 import transformers
 
 from hybrid import HybridError
-from hybrid.inference import fill_strategy
-from hybrid.inference.fill_rules import FillRules, could_be_a_sentence, ends_the_text
 from hybrid.seeds import sample_seeds
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY, SENTENCE
 from hybrid.text.sentences import ends_sentence
 from hybrid.text.tokenizer import Tokenizer
+from hybrid.writing.length import could_be_a_sentence, ends_the_text
+from hybrid.writing.rules import FillRules
 
 TEXT = "The name is bound to ___ in the class."
 
@@ -44,7 +44,7 @@ def test_a_length_holds_for_each_of_five_fills(length, fewest, most, model):
 
 
 def test_a_blank_between_sentences_gets_one_sentence_and_always_the_same(model, monkeypatch):
-    monkeypatch.setattr(fill_strategy, "SURE", 1.0)
+    monkeypatch.setattr("hybrid.writing.length.SURE", 1.0)
     texts = ["A name is bound. ___ Then it is used.", "A name is bound. ___. Then it is used."]
     (with_stop,), (without,) = found = model.fill(texts)
     for sentence in with_stop.blanks[0], without.blanks[0] + ".":
@@ -55,8 +55,8 @@ def test_a_blank_between_sentences_gets_one_sentence_and_always_the_same(model, 
 
 
 def test_a_model_that_is_sure_of_a_few_words_keeps_them(model, monkeypatch):
-    monkeypatch.setattr(fill_strategy, "SURE", 0.0)
-    monkeypatch.setattr(fill_strategy, "draw", pytest.fail)
+    monkeypatch.setattr("hybrid.writing.length.SURE", 0.0)
+    monkeypatch.setattr("hybrid.writing.propose.draws", pytest.fail)
     assert model.fill("It is bound. ___ I use it.")
 
 
@@ -66,7 +66,7 @@ def test_a_blank_at_the_end_finishes_the_text(model):
 
 def test_each_blank_has_its_own_length_and_max_tokens_still_holds(model, monkeypatch):
     text = "The ___ is bound. ___ Then it is ___ here."
-    monkeypatch.setattr(fill_strategy, "SURE", 1.0)
+    monkeypatch.setattr("hybrid.writing.length.SURE", 1.0)
     first, second, third = model.fill(text, length=["word", None, (2, 2)])[0].blanks
     assert (len(first.split()), len(third.split())) == (1, 2) and len(second.split()) >= 4
     assert all(len(fill.split()) <= 3 for fill in model.fill(text, max_tokens=3)[0].blanks)
