@@ -154,13 +154,12 @@ class Mlp(nn.Module):
         self.down = Linear(config.inner, config.width, bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)
-        if self.gated:
-            x, gate = x.chunk(2, -1)
-            x = self.activation(x) * gate
-        else:
-            x = self.activation(x)
+        x = self.gate(self.up(x)) if self.gated else self.activation(self.up(x))
         return self.down(self.dropout(x) if self.training else x)
+
+    def gate(self, x: Tensor) -> Tensor:
+        x, gate = x.chunk(2, -1)
+        return self.activation(x) * gate
 
 
 class Block(nn.Module):

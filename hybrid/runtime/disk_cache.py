@@ -4,6 +4,7 @@ An entry is written under a hidden name and then renamed, so nothing is ever loc
 a read-only cache serves as well as any. Two processes that miss the same entry both make it, and one copy is kept.
 """
 
+import gc
 import json
 import logging
 import os
@@ -11,8 +12,8 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -90,7 +91,8 @@ def make_entry(folder: Path, write: Callable[[Path], object]) -> None:
         prefix=PARTIAL + folder.name, dir=folder.parent, ignore_cleanup_errors=True
     ) as name:
         partial = Path(name)
-        write(partial)
+        with _without_collection():
+            write(partial)
         (partial / CHECKSUM).write_bytes(_checksum(partial))
         for file in partial.iterdir():
             file.chmod(0o600)
@@ -99,6 +101,18 @@ def make_entry(folder: Path, write: Callable[[Path], object]) -> None:
         except OSError:
             if not is_whole(folder):  # or else another process was quicker
                 raise
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Imports and vocabularies make millions of objects that stay. Searching them for garbage took over a second."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _checksum(folder: Path) -> bytes:

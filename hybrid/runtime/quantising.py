@@ -19,14 +19,13 @@ def rotation(channels: int) -> Tensor:
     return _hadamard(math.gcd(channels, ROTATED))
 
 
-def quantised(weight: Tensor, bits: int) -> tuple[Tensor, Tensor]:
-    """[outputs, inputs] of any floating type → its rotated rows in int8, and each row's scale."""
-    turn = rotation(weight.shape[1])
-    integers, scales = torch.empty(weight.shape, dtype=torch.int8), torch.empty(len(weight))
-    for rows, row_integers, row_scales in zip(*(each.split(ROWS) for each in (weight, integers, scales)), strict=True):
-        rows = (rows.float().reshape(-1, len(turn)) @ turn).view(rows.shape)
-        row_scales.copy_(rows.abs().amax(1).clamp(min=1e-12) / (2 ** (bits - 1) - 1))
-        row_integers.copy_(rows.div_(row_scales[:, None]).round_())
+def quantised(weight: Tensor, turn: Tensor, bits: int) -> tuple[Tensor, Tensor]:
+    """[outputs, inputs] of any floating type → its rotation in int8, [inputs, outputs], and each output's scale."""
+    integers, scales = torch.empty(weight.shape[::-1], dtype=torch.int8), torch.empty(len(weight))
+    for rows, columns, own_scales in zip(weight.split(ROWS), integers.split(ROWS, 1), scales.split(ROWS), strict=True):
+        rotated = (turn @ rows.float().T.unflatten(0, (-1, len(turn)))).flatten(0, 1)  # the product transposes for free
+        own_scales.copy_(torch.maximum(rotated.amax(0), -rotated.amin(0)).clamp(min=1e-12) / (2 ** (bits - 1) - 1))
+        columns.copy_(rotated.div_(own_scales).round_())
     return integers, scales
 
 

@@ -39,7 +39,7 @@ def test_a_product_and_its_gradients_are_near_float64s(rows, inputs, outputs, dt
     x[..., 0] *= 50  # an outlier channel, as transformers have
     x, leaves = x.requires_grad_(), [x, linear.lora_down, linear.lora_up]
 
-    weight = int8.FrozenWeight(int8.Int8Matrix(linear.weight), int8.Int8Matrix(linear.weight.T))
+    weight = int8.FrozenWeight(linear.weight)
     found = int8._forward(linear, weight, x)
     expected = x.double() @ (linear.weight.double() + leaves[2].double() @ leaves[1].double()).T + linear.bias
     assert 0 < error(found, expected) < 0.03
@@ -56,16 +56,17 @@ def test_no_sum_overflows_and_no_row_depends_on_another():
 
 
 def test_the_long_tail_of_a_softmax_counts_in_its_gradient(tiny):
-    """Embeddings share a large direction, which cancels only if every token's probability is counted."""
+    """One row, 200 times. Its rounding is by chance, and averages out. Plain rounding would lose a tenth of it."""
     stock = transformers.AutoModelForCausalLM.from_pretrained(tiny("llama"))
     stock.resize_token_embeddings(30_000, mean_resizing=False)
     stock.lm_head.weight.data.normal_(generator=torch.Generator().manual_seed(0)).mul_(0.1).add_(0.5)
     network = hybrid.load(stock, "cpu").network.requires_grad_(False)
-    hidden, target = torch.randn(200, 32, requires_grad=True), torch.arange(200)
+    row = torch.randn(32, generator=torch.manual_seed(0), requires_grad=True)
+    hidden, target = row.expand(200, -1), torch.full((200,), 7)
     with int8.using(int8.int8_methods(network)):
         found = network.loss(hidden, target).loss
     expected = torch.nn.functional.cross_entropy(stock.lm_head(hidden), target)
-    assert error(*(torch.autograd.grad(loss, hidden)[0] for loss in (found, expected))) < 0.02
+    assert error(*(torch.autograd.grad(loss, row)[0] for loss in (found, expected))) < 0.02
 
 
 @pytest.mark.parametrize("train", ["lora", "decoder"])

@@ -130,8 +130,8 @@ class Converter:
         sizes, zero = graph.op("ReduceMax", graph.op("Abs", x), graph.constant([-1])), graph.constant(np.uint8(128))
         x = graph.op("QuantizeLinear", graph.op("Div", x, sizes), graph.constant(np.float32(1 / 127)), zero)
 
-        integers, scales = quantised(weight, self.bits)
-        weights = graph.weight(integers.T)
+        integers, scales = quantised(weight, turn, self.bits)
+        weights = graph.weight(integers)
         return graph.op("com.microsoft.MatMulIntegerToFloat", x, weights, sizes, graph.constant(scales / 127), zero)
 
     def reshape(self, x: str, *shape: int) -> str:
