@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from hybrid.inference import Score
     from hybrid.writing.pipeline import Fill
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Denoiser",
     "Fill",
