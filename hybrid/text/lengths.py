@@ -34,8 +34,9 @@ def spelled_lengths(given: Any) -> str | tuple[str | None, ...] | None:
     """One length or a list of them, in any form that a user may give, as text: "word" or "3-5"."""
 
     def spelled(each: Any) -> str | None:
-        length = parse_length(each)
-        return length and (each if isinstance(each, str) else f"{length.fewest}-{length.most}")
+        if (length := parse_length(each)) is None:
+            return None
+        return each if isinstance(each, str) else f"{length.fewest}-{length.most}"
 
     return tuple(map(spelled, given)) if isinstance(given, list | tuple) and not _is_range(given) else spelled(given)
 

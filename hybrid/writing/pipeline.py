@@ -14,7 +14,7 @@ from hybrid.writing.request import Draft
 from hybrid.writing.search import Candidate, Fills, choice_logprobs
 from hybrid.writing.window import Window, windows
 
-Result = Sequence[Candidate]  # one for each of a text's windows
+Result = list[Candidate]  # one for each of a text's windows
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,9 @@ def fill(bundle: Bundle, texts: Sequence[str | Draft], request: FillRequest) -> 
     """Each text's best fills, best first. Given choices and no `top`, it ranks as many as the longest list has."""
     answers = []
     for draft, parts, ranked in _start(bundle, texts, request):
-        results, fills = _combinations(list(ranked), draft.wanted(request)), []
-        for each, logprob in zip(map(_joined, results), _logprobs(bundle, parts, results), strict=True):
-            fills.append(
-                Fill(draft.text.join(each.fills), list(each.fills), logprob, parts != [Window(draft)], each.score)
-            )
-        answers.append(fills)
+        results, windowed = _combinations(list(ranked), draft.wanted(request)), parts != [Window(draft)]
+        found = zip(map(_joined, results), _logprobs(bundle, parts, results), strict=True)
+        answers.append([Fill(draft.text.join(it.fills), [*it.fills], own, windowed, it.score) for it, own in found])
     return answers
 
 
@@ -110,9 +107,8 @@ def _ranked(bundle: Bundle, draft: Draft, short: list[Candidate], request: FillR
         return _topped_up(bundle, draft, short, request)
 
     if short:  # the short blanks keep their best fills
-        sized = sized.with_choices(
-            [None if drawn else (fill,) for drawn, fill in zip(long, short[0].fills, strict=True)]
-        )
+        best = zip(long, short[0].fills, strict=True)
+        sized = sized.with_choices([None if is_long else (fill,) for is_long, fill in best])
     drawn = rank.drawn(bundle, draft.text, propose.draws(bundle, sized, request, draft.wanted(request)), request)
     if not drawn and any(blank.fewest_words for blank in draft.blanks):
         raise HybridError("No fill of that length was found. Ask for another, or widen min_tokens and max_tokens.")
@@ -155,13 +151,13 @@ def _logprobs(bundle: Bundle, parts: Sequence[Window], results: Sequence[Result]
 
     The others are scored again here, and so is a window whose text a runner-up has changed.
     """
-    texts = [
-        [window.read(bundle, _joined(result[:at]).fills).text for at, window in enumerate(parts)] for result in results
-    ]
-    pairs = [list(zip(*each, strict=True)) for each in zip(texts, results, strict=True)]
+    scored: list[list[tuple[Blanked, Candidate]]] = []
     unscored: dict[Blanked, list[Fills]] = {}
-    for text, candidate in (pair for each in pairs for pair in each):
-        if candidate.scored_in != text:
-            unscored.setdefault(text, []).append(candidate.fills)
-    scored = {text: choice_logprobs(bundle, text, options) for text, options in unscored.items()}
-    return [sum(scored.get(text, {}).get(it.fills, it.logprob) for text, it in each) for each in pairs]
+    for result in results:
+        texts = [window.read(bundle, _joined(result[:at]).fills).text for at, window in enumerate(parts)]
+        scored.append(list(zip(texts, result, strict=True)))
+        for text, candidate in scored[-1]:
+            if candidate.scored_in != text:
+                unscored.setdefault(text, []).append(candidate.fills)
+    anew = {text: choice_logprobs(bundle, text, options) for text, options in unscored.items()}
+    return [sum(anew.get(text, {}).get(each.fills, each.logprob) for text, each in pairs) for pairs in scored]

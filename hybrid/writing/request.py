@@ -12,7 +12,7 @@ from hybrid.text.lengths import NAMED, Length
 from hybrid.text.tokenizer import check_text
 
 # ___(sentence), a plain blank, or {went|has gone}. The demo's editor finds blanks by this pattern too.
-MARKER = regex.compile(rf"_{{3,}}\((?:{'|'.join(NAMED)})\)|{BLANK.pattern}|\{{[^{{}}|\n]*(?:\|[^{{}}|\n]*)+\}}")
+MARKER = regex.compile(rf"(?<!_)_{{3,}}\((?:{'|'.join(NAMED)})\)|{BLANK.pattern}|\{{[^{{}}|\n]*(?:\|[^{{}}|\n]*)+\}}")
 LONGEST_TEXT = 2_000_000  # characters
 
 
