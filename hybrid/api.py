@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hybrid import finetuning, inference, training
-from hybrid.arguments import listed, one_or_many, settings_in
+from hybrid.arguments import listed, one_or_many
 from hybrid.errors import HybridError
 from hybrid.inference import Grouping, Hit, Score
 from hybrid.kinds.bundle import Bundle
@@ -17,8 +17,11 @@ from hybrid.nn.network import Network
 from hybrid.objectives.choosing import Spec
 from hybrid.objectives.collator import Collator
 from hybrid.objectives.collator import Denoiser as Denoiser
+from hybrid.requests.encoders import ClusterRequest, PredictRequest, SearchRequest
+from hybrid.requests.evaluating import EvaluateRequest
+from hybrid.requests.models import CreateRequest, LoadRequest, PairRequest, Placement
+from hybrid.requests.training import FinetuneRequest, PretrainRequest
 from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
-from hybrid.runtime.precisions import check_precision
 from hybrid.runtime.turns import device_turn
 from hybrid.storage import load_bundle, pair_bundle, save_bundle
 from hybrid.storage.creating import create_bundle
@@ -229,14 +232,15 @@ class Model:
         query_instruction: str | None = None,
     ) -> list[Hit]:
         """The `top` texts nearest the query in meaning, best first."""
-        texts = [texts] if isinstance(texts, str) else texts
-        return inference.search(self.bundle, query, texts, top, instruction, query_instruction)
+        request = SearchRequest.of(top=top, instruction=instruction, query_instruction=query_instruction)
+        return inference.search(self.bundle, query, [texts] if isinstance(texts, str) else texts, request)
 
     def cluster(
         self, texts: Iterable[str], *, groups: int | None = None, instruction: str | None = None, seed: int = 0
     ) -> Grouping:
         """The texts' groups, by meaning. With no number of `groups`, it chooses one."""
-        return inference.cluster(self.bundle, listed(texts), groups=groups, instruction=instruction, seed=seed)
+        request = ClusterRequest.of(groups=groups, instruction=instruction, seed=seed)
+        return inference.cluster(self.bundle, listed(texts), request)
 
     def predict(
         self, inputs: Any, *, max_length: int | None = None, keep: Literal["start", "end"] | None = None, **others: Any
@@ -247,10 +251,10 @@ class Model:
         each word. A text that is too long is refused, unless `keep` or `max_length` is given here or was given in
         tuning. seq2seq takes `generate`'s settings too.
         """
-        settings = settings_in(locals(), "inputs")
+        request = PredictRequest.of(max_length=max_length, keep=keep, **others)
         if isinstance(inputs, str | Mapping) or (isinstance(inputs, tuple) and all(isinstance(x, str) for x in inputs)):
-            return finetuning.predict(self.bundle, [inputs], **settings)[0]
-        return finetuning.predict(self.bundle, listed(rows_of(inputs)), **settings)
+            return finetuning.predict(self.bundle, [inputs], request)[0]
+        return finetuning.predict(self.bundle, listed(rows_of(inputs)), request)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -300,10 +304,10 @@ def load(
     `revision` is a hub model's branch, tag or commit. A transformers model in memory is copied, with `tokenizer` or
     else that of the checkpoint which it was loaded from.
     """
-    check_precision(dtype, quantize)  # before a download
-    bundle = _open(name, revision, tokenizer)
-    with device_turn():  # a server may be using the device from another thread
-        return Model(bundle.place(device, dtype, backend, quantize))
+    request = LoadRequest.of(
+        device=device, dtype=dtype, backend=backend, quantize=quantize or "none", revision=revision
+    )
+    return _placed(_open(name, request.revision, tokenizer), request)
 
 
 @torch.inference_mode(False)
@@ -323,10 +327,12 @@ def pair(
     causal model, mixed by a gate. The others attend to the encoder's last layer: "cross" is a copy of its layers,
     "shared" is those layers themselves, and a GPT-2 is such a decoder too unless `guided=True`.
     """
+    request = PairRequest.of(rank=rank, guided=guided)
+    placement = Placement.of(device=device, dtype=dtype, backend=backend, quantize="none")
     half: Any = encoder.bundle if isinstance(encoder, Model) else encoder
     half = half if isinstance(half, Bundle | str | os.PathLike) else _open(half)
-    paired = pair_bundle(half, decoder.bundle if isinstance(decoder, Model) else decoder, rank, guided)
-    return Model(paired.place(device, dtype, backend))
+    paired = pair_bundle(half, decoder.bundle if isinstance(decoder, Model) else decoder, request.rank, request.guided)
+    return _placed(paired, placement)
 
 
 @torch.inference_mode(False)
@@ -347,9 +353,9 @@ def create(
     `vocabulary` is its size, and `architecture` has changes to the preset's, in the keys of transformers' config. The
     corpus is read as in `pretrain`, with `column`, `encoding`, `unit`, `skip_broken` and `cache`.
     """
-    settings = settings_in(locals(), "preset", "corpus", "device", "dtype", "backend")
-    bundle = create_bundle(preset, python_docs() if corpus is None else corpus, **settings)
-    return Model(bundle.place(device, dtype, backend))
+    request = CreateRequest.of(seed=seed, vocabulary=vocabulary, architecture=architecture, **others)
+    placement = Placement.of(device=device, dtype=dtype, backend=backend, quantize="none")
+    return _placed(create_bundle(preset, python_docs() if corpus is None else corpus, request), placement)
 
 
 @torch.inference_mode(False)
@@ -382,14 +388,35 @@ def pretrain(
     """Train `model` in place on a path, a list of paths or an iterable of texts, and keep the run in `out`.
 
     The same call resumes it. One of `steps`, `minutes` and `epochs` sets its length: by default one epoch. A setting
-    that is None gets what suits this kind of model. The rarer ones, such as the optimizer's, are the other fields of
-    `hybrid.training.settings.Settings`, and the flags of `hybrid pretrain`.
+    that is None gets what suits this kind of model. The rarer ones, such as the optimizer's, are keywords too:
+    [the pretraining page](pretraining.md#settings) lists them all.
 
     With `stream` the corpus is read as it is needed, and isn't cached, so it may be endless. Each of `callbacks` is
     called with a dict of metrics after every step, and stops the run by returning True.
     """
-    settings, adopt = settings_in(locals(), "model", "corpus", "out"), partial(setattr, model, "bundle")
-    return training.pretrain(_bundle(model, "pretrain"), corpus, adopt, out=out, **settings)
+    request = PretrainRequest.of(
+        objective=objective,
+        steps=steps,
+        minutes=minutes,
+        epochs=epochs,
+        seed=seed,
+        batch_tokens=batch_tokens,
+        max_length=max_length,
+        train=train,
+        lora_rank=lora_rank,
+        dropout=dropout,
+        lr=lr,
+        save_every=save_every,
+        eval_every=eval_every,
+        quiet=quiet,
+        eval_corpus=eval_corpus,
+        column=column,
+        stream=stream,
+        prompts=prompts,
+        callbacks=callbacks,
+        **others,
+    )
+    return training.pretrain(_bundle(model, "pretrain"), corpus, out, request, partial(setattr, model, "bundle"))
 
 
 @torch.inference_mode(False)
@@ -425,8 +452,29 @@ def finetune(
     as it. A text that is too long is refused, unless `keep` names the end to read or `max_length` is given. The loop's
     settings are those of `pretrain`, and any column can be named, as in `text_column="review"`.
     """
-    settings = settings_in(locals(), "model", "data", "out")
-    return Model(finetuning.finetune(_bundle(model, "finetune"), data, out=out, **settings))
+    request = FinetuneRequest.of(
+        task=task,
+        eval_data=eval_data,
+        held_out=held_out,
+        keep=keep,
+        regression=regression,
+        steps=steps,
+        minutes=minutes,
+        epochs=epochs,
+        seed=seed,
+        batch_tokens=batch_tokens,
+        max_length=max_length,
+        train=train,
+        lora_rank=lora_rank,
+        dropout=dropout,
+        lr=lr,
+        save_every=save_every,
+        eval_every=eval_every,
+        quiet=quiet,
+        callbacks=callbacks,
+        **others,
+    )
+    return Model(finetuning.finetune(_bundle(model, "finetune"), data, out, request))
 
 
 def evaluate(
@@ -448,12 +496,27 @@ def evaluate(
     `passages` (100) are drawn from the corpus, which is read as in `pretrain`, and `seed` decides which. Give text that
     no model was trained on. Or give a run's corpus, and its folder as `held_out`, to use what it kept from training.
     """
-    settings = settings_in(locals(), "models", "corpus")
     from hybrid.evaluation import plain_text
 
+    request = EvaluateRequest.of(
+        passages=passages,
+        seed=seed,
+        held_out=held_out,
+        column=column,
+        encoding=encoding,
+        unit=unit,
+        skip_broken=skip_broken,
+        cache=cache,
+        quiet=quiet,
+    )
     listed_models = models if isinstance(models, Iterable) and not isinstance(models, str) else [models]
     bundles = [(each if isinstance(each, Model) else load(each, quantize=None)).bundle for each in listed_models]
-    return plain_text.evaluate(bundles, corpus, **settings)
+    return plain_text.evaluate(bundles, corpus, request)
+
+
+def _placed(bundle: Bundle, where: Placement) -> Model:
+    with device_turn():  # a server may be using the device from another thread
+        return Model(bundle.place(where.device, where.dtype, where.backend, where.quantize))
 
 
 def _open(source: Any, revision: str | None = None, tokenizer: Any = None) -> Bundle:

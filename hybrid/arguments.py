@@ -1,7 +1,7 @@
-"""How the public functions take their arguments: one text or many, and settings by keyword."""
+"""How the public functions take their arguments: one text, or many."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, get_args, overload
 
 from hybrid.text.files import texts_in
@@ -33,9 +33,3 @@ def one_or_many(method: Callable[Concatenate[Any, list[str], P], list[R]]) -> On
 def listed(text: Any) -> list[str]:
     text = texts_in(text)
     return list(text) if isinstance(text, Iterable) and not isinstance(text, str | bytes) else [text]
-
-
-def settings_in(arguments: Mapping[str, Any], *apart_from: str) -> dict[str, Any]:
-    """From a function's `locals()`, its keywords that aren't None, and all that it collected in `**others`."""
-    named = {name: value for name, value in arguments.items() if name not in ("self", "others", *apart_from)}
-    return {name: value for name, value in named.items() if value is not None} | dict(arguments.get("others", {}))

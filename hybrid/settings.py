@@ -1,4 +1,4 @@
-"""Turn what users write, in keywords or TOML, into frozen dataclasses."""
+"""Settings: how one is declared, and how what users write, in keywords or TOML, is checked against it."""
 
 import dataclasses
 import difflib
@@ -7,7 +7,6 @@ import numbers
 import os
 import re
 import reprlib
-import sys
 import tomllib
 import types
 import typing
@@ -15,7 +14,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model, model_validator
+from pydantic.fields import FieldInfo
 
 from hybrid.charset import open_text, unfenced
 from hybrid.errors import HybridError
@@ -41,10 +41,23 @@ _DESCRIPTIONS = {
     Sequence: "a list",
     dict: "a table",
     Mapping: "a table",
+    Callable: "a function",
 }
 
-_BOUNDS = {"gt": "above {}", "ge": "{} or more", "lt": "below {}", "le": "{} or less"}
-_BOUNDS |= {"min_length": "of length {} or more", "max_length": "of length {} or less"}
+_BOUNDS = {
+    "gt": "above {}",
+    "ge": "{} or more",
+    "lt": "below {}",
+    "le": "{} or less",
+    "min_length": "of length {} or more",
+    "max_length": "of length {} or less",
+}
+_RANGES = {
+    ("ge", "le"): "from {} to {}",
+    ("ge", "lt"): "from {} to below {}",
+    ("gt", "lt"): "between {} and {}",
+    ("gt", "le"): "above {}, up to {}",
+}
 
 
 class SettingError(HybridError):
@@ -61,9 +74,13 @@ class Flag:
 
     panel: str | None = None  # its heading in --help
     default: str = ""  # in words, where it depends on the model or the input
-    names: tuple[str, ...] | None = None  # None is the setting's own name, and () is no flag at all
+    names: tuple[str, ...] | None = None  # None is the setting's own, () is no flag, and one like TEXT is an argument
     read: Callable[[list[str]], Any] | None = None  # makes the value from the texts of a flag that may be repeated
     help: str = ""  # what --help adds to the setting's own
+
+    @classmethod
+    def of(cls, field: FieldInfo) -> Self:
+        return next((each for each in field.metadata if isinstance(each, cls)), cls())
 
 
 def option(
@@ -95,6 +112,16 @@ class Request(BaseModel):
     def of(cls, /, **values: Any) -> Self:
         """The request for a user's keywords, whose types aren't known yet."""
         return cls.model_validate(values)
+
+    @classmethod
+    def taken_from(cls, other: "Request") -> Self:
+        """The request for those of another's given settings that this one has too."""
+        given = other.given_settings
+        return cls.model_validate({name: value for name, value in given.items() if name in cls.model_fields})
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """The same request, with these values for the settings that it wasn't given."""
+        return self.model_validate({**defaults, **self.given_settings})
 
     @property
     def given_settings(self) -> dict[str, Any]:
@@ -132,23 +159,70 @@ def _plain(value: Any) -> Any:
 
 
 def _refusal(model: type[Request], values: Any, error: ValidationError) -> SettingError:
-    """Pydantic's first complaint in our words. An unknown name comes first, as it may be why another is missing."""
-    faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    """Pydantic's first complaint in our words. A missing setting comes last, as it may only be misspelt."""
+    faults = sorted(error.errors(), key=lambda fault: fault["type"] == "missing")
     if not faults[0]["loc"]:
         return SettingError(f"The settings must be a table of names and values, not {reprlib.repr(values)}.")
     name = str(faults[0]["loc"][0])
     if name not in model.model_fields:
         return SettingError(f"There is no setting '{name}'. {suggest(name, model.model_fields)}", name)
-    expected = _describe(model.model_fields[name].annotation)
+    field = model.model_fields[name]
     if name not in values:
-        return SettingError(f"{name} is missing. Give {expected}.", name)
+        return SettingError(f"{name} is missing. Give {describe_type(field.annotation)}.", name)
     value = reprlib.repr(list(values[name]) if isinstance(values[name], tuple) else values[name])
-    for fault in (fault for fault in faults if fault["loc"][0] == name):  # a union has one for each of its types
-        for key, limit in fault.get("ctx", {}).items():
-            if key in _BOUNDS:
-                bound = _BOUNDS[key].format(str(limit).removesuffix(".0"))
-                return SettingError(f"{name} is {value}, but must be {bound}.", name)
-    return SettingError(f"{name} must be {expected}, not {value}.", name)
+    for fault in faults:  # a union has one for each of its types
+        broken = {key: limit for key, limit in fault.get("ctx", {}).items() if key in _BOUNDS}
+        if broken and fault["loc"][0] == name:
+            return SettingError(f"{name} is {value}, but must be {describe_bounds(field) or _in_words(broken)}.", name)
+    return SettingError(f"{name} must be {describe_type(field.annotation)}, not {value}.", name)
+
+
+def types_of(hint: Any) -> list[Any]:
+    """The types that a setting may have, apart from None."""
+    if typing.get_origin(hint) is Annotated:
+        return types_of(typing.get_args(hint)[0])
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        return [each for member in typing.get_args(hint) for each in types_of(member)]
+    return [] if hint is type(None) else [hint]
+
+
+def choices_of(field: FieldInfo) -> list[str]:
+    literals = (each for each in types_of(field.annotation) if typing.get_origin(each) is Literal)
+    return [choice for each in literals for choice in typing.get_args(each)]
+
+
+def describe_type(hint: Any) -> str:
+    if len(members := types_of(hint)) != 1:
+        return " or ".join(dict.fromkeys(map(describe_type, members)))
+    kind, arguments = typing.get_origin(members[0]) or members[0], typing.get_args(members[0])
+    if kind is Literal:
+        return "one of " + ", ".join(map(repr, arguments))
+    if kind in (list, tuple, Sequence) and arguments and arguments[0] is not Any:
+        size = f" of {len(arguments)}" if kind is tuple and arguments[-1] is not ... else ""
+        return f"a list{size}, each item {describe_type(arguments[0])}"
+    return _DESCRIPTIONS.get(kind) or f"a {getattr(kind, '__name__', kind)}"
+
+
+def describe_bounds(field: FieldInfo) -> str:
+    return _in_words({key: getattr(each, key) for key in _BOUNDS for each in field.metadata if hasattr(each, key)})
+
+
+def _in_words(bounds: Mapping[str, float]) -> str:
+    limits = {key: str(limit).removesuffix(".0") for key, limit in bounds.items()}
+    if words := _RANGES.get(tuple(limits)):  # type: ignore[arg-type]
+        return words.format(*limits.values())
+    return " and ".join(_BOUNDS[key].format(limit) for key, limit in limits.items())
+
+
+def describe_default(field: FieldInfo) -> str:
+    """Nothing, if there is none to speak of."""
+    if words := Flag.of(field).default:
+        return words
+    if field.is_required() or field.default in (None, (), "", {}):
+        return ""
+    if isinstance(field.default, bool):
+        return "on" if field.default else "off"
+    return " ".join(map(str, field.default)) if isinstance(field.default, tuple) else str(field.default)
 
 
 def _expanded(name: Any) -> Any:
@@ -159,25 +233,41 @@ def _expanded(name: Any) -> Any:
 
 UserPath = Annotated[Path, BeforeValidator(_expanded)]
 
-_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
-
 
 def build(cls: type[T], values: Mapping[str, Any], where: str) -> T:
-    """Make the dataclass `cls` from a user's values. `where` says in errors where they came from."""
-    fields = {field.name: field for field in dataclasses.fields(cls) if field.init}  # type: ignore[arg-type]
-    hints = _hints(cls)
-    checked = {}
-    for name, value in spelled(values, where).items():
-        if name not in fields:
-            raise HybridError(f"{where}: there is no setting '{name}'. {suggest(name, fields)}")
-        try:
-            checked[name] = _convert(value, hints[name], f"{where}, {name}")
-        except TypeError:
-            raise HybridError(f"{where}: {name} must be {_describe(hints[name])}, not {value!r}.") from None
-    for name, field in fields.items():
-        if name not in checked and field.default is field.default_factory is dataclasses.MISSING:
-            raise HybridError(f"{where}: {name} is missing. Give {_describe(hints[name])}.")
-    return cls(**checked)
+    """Make a request or a dataclass from a file's table. `where` says in errors where it came from."""
+    values = spelled(values, where)
+    try:
+        if issubclass(cls, Request):
+            return cls.model_validate(values)
+        return cls(**_checked(cls, values).given_settings)
+    except SettingError as error:
+        raise HybridError(f"{where}: {str(error)[0].lower()}{str(error)[1:]}") from None
+
+
+def check_fields(instance: Any) -> None:
+    """Refuse a dataclass whose values don't suit their annotations. They stay as they are: 3 doesn't become 3.0."""
+    _checked(type(instance), {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)})
+
+
+def _checked(cls: type, values: Mapping[str, Any]) -> Request:
+    model = request_of(cls)
+    try:
+        return model.model_validate(values)
+    except SettingError as error:
+        field = model.model_fields.get(error.name)
+        meaning = f" It is {field.description}." if field and field.description else ""
+        raise SettingError(f"{error}{meaning}", error.name) from None
+
+
+@functools.cache
+def request_of(cls: type) -> type[Request]:
+    """A request with the fields of a dataclass."""
+    hints, fields = typing.get_type_hints(cls, include_extras=True), dict[str, Any]()
+    for field in dataclasses.fields(cls):
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        fields[field.name] = (hints[field.name], ... if default is dataclasses.MISSING else default)
+    return create_model(cls.__name__, __base__=Request, **fields)
 
 
 def spelled(values: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -233,50 +323,3 @@ def _cure(text: str, error: str) -> str:
     line = text.split("\n")[int(number[1]) - 1] if number else ""
     cure = next((cure for marks, cure in _SLIPS.items() if set(marks) & set(line)), "")
     return f" The line is: {line.strip()[:120]}{cure}" if line.strip() else ""
-
-
-def _convert(value: Any, hint: Any, where: str) -> Any:
-    """`value` as the type `hint`, or TypeError."""
-    kind, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if kind in (typing.Union, types.UnionType):
-        for option in arguments:
-            try:
-                return _convert(value, option, where)
-            except TypeError:
-                continue
-    elif kind is Literal:
-        if any(type(value) is type(choice) and value == choice for choice in arguments):
-            return value
-    elif kind is int or kind is float:
-        number: Any = numbers.Integral if kind is int else numbers.Real
-        if isinstance(value, number) and not isinstance(value, bool) and abs(value) <= sys.float_info.max:
-            return kind(value)
-    elif kind is Path:
-        if value:  # an empty one would mean this folder
-            return Path(os.path.expanduser(value))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-    elif kind in (list, tuple, Sequence):
-        if isinstance(value, list | tuple):
-            fixed = kind is tuple and arguments and arguments[-1] is not ...
-            hints = arguments if fixed else [arguments[0] if arguments else Any] * len(value)
-            if len(hints) == len(value):
-                items = [_convert(item, item_hint, where) for item, item_hint in zip(value, hints, strict=True)]
-                return items if kind is list else tuple(items)
-    elif isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
-        return build(kind, value, where)
-    elif kind is Any or (callable(value) if getattr(kind, "_is_protocol", False) else isinstance(value, kind)):
-        return value
-    raise TypeError(hint)
-
-
-def _describe(hint: Any) -> str:
-    kind, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if kind is Annotated:
-        return _describe(arguments[0])
-    if kind in (typing.Union, types.UnionType):
-        return " or ".join(dict.fromkeys(_describe(option) for option in arguments if option is not type(None)))
-    if kind is Literal:
-        return "one of " + ", ".join(map(repr, arguments))
-    if kind in (list, tuple, Sequence) and arguments and arguments[0] is not Any:
-        size = f" of {len(arguments)}" if kind is tuple and arguments[-1] is not ... else ""
-        return f"a list{size}, each item {_describe(arguments[0])}"
-    return _DESCRIPTIONS.get(kind) or f"a {getattr(kind, '__name__', kind)}"

@@ -1,4 +1,10 @@
-"""Write docs/api.md from the signatures and docstrings of the public API: python scripts/api_reference.py"""
+"""Write the generated parts of the manual: python scripts/api_reference.py
+
+docs/api.md comes from the signatures and docstrings of the public API. The tables of settings come from the request
+models. Each stands after a comment that names its model and, to show only some settings, their panels:
+
+    <!-- settings: hybrid.requests.training:PretrainRequest Hardware Reports -->
+"""
 
 import dataclasses
 import inspect
@@ -9,9 +15,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic.fields import FieldInfo
+
 import hybrid
+from hybrid.objectives.choosing import OBJECTIVES
+from hybrid.settings import Flag, choices_of, describe_bounds, describe_default, request_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+TABLE = re.compile(r"^(<!-- settings: (.*) -->\n\n)(?:\|.*\n)*", re.MULTILINE)
 WIDTH = 116
 OPENING = """# API reference
 
@@ -72,8 +83,41 @@ def _result(cls: type) -> list[str]:
 
 
 def _docstring(thing: object) -> str:
-    return (inspect.getdoc(thing) or "").replace("___", "`___`")
+    return _marked(inspect.getdoc(thing) or "")
+
+
+def _marked(text: str) -> str:
+    """Markdown would read a bare blank as emphasis."""
+    return re.sub(r"(?<!`)___(\(\w+\))?", r"`\g<0>`", text)
+
+
+def with_tables(page: str) -> str:
+    """The page with each of its tables of settings written anew."""
+    return TABLE.sub(lambda found: found[1] + _table(*found[2].split()), page)
+
+
+def _table(source: str, *panels: str) -> str:
+    if source == "objectives":
+        rows = [["objective", "setting", "meaning", "values", "default"]]
+        for objective, cls in OBJECTIVES.items():
+            for at, (name, field) in enumerate(request_of(cls).model_fields.items()):
+                rows.append(["" if at else f"`{objective}`", *_cells(name, field)])
+    else:
+        fields = pkgutil.resolve_name(source).model_fields
+        rows = [["setting", "meaning", "values", "default"]]
+        for panel in panels or [None]:
+            rows += [_cells(name, field) for name, field in fields.items() if panel in (None, Flag.of(field).panel)]
+    rows.insert(1, ["---"] * len(rows[0]))
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def _cells(name: str, field: FieldInfo) -> list[str]:
+    values = ", ".join(f"`{choice}`" for choice in choices_of(field)) or describe_bounds(field)
+    texts = field.description or "", values, describe_default(field)
+    return [f"`{name}`", *(_marked(text).replace("|", "\\|") for text in texts)]
 
 
 if __name__ == "__main__":
     PAGE.write_text(reference(), encoding="utf-8")
+    for page in PAGE.parent.glob("*.md"):
+        page.write_text(with_tables(page.read_text(encoding="utf-8")), encoding="utf-8")

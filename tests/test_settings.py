@@ -1,19 +1,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import Field
 
 from hybrid.errors import HybridError
-from hybrid.settings import build, presets, read_toml
-
-
-@dataclass(frozen=True)
-class Inner:
-    depth: int
+from hybrid.settings import Request, UserPath, build, option, presets, read_toml
 
 
 @dataclass(frozen=True)
@@ -23,16 +20,16 @@ class Options:
     train: Literal["all", "lora"] = "all"
     betas: tuple[float, float] = (0.9, 0.98)
     prompts: tuple[str, ...] = ()
-    cache: Path | None = None
+    cache: UserPath | None = None
     quiet: bool = False
     objective: str | Mapping[str, Any] | None = None
-    inner: Inner | None = None
+    decay: Annotated[float, Field(ge=0, lt=1)] = 0.5
 
 
 def test_values_take_their_fields_types():
-    values = {"save-every": 3, "lr": 1, "betas": [0, 0.5], "prompts": ["a"], "cache": "c", "inner": {"depth": 2}}
+    values = {"save-every": 3, "lr": 1, "betas": [0, 0.5], "prompts": ["a"], "cache": "c"}
     options = build(Options, values, "here")
-    assert options == Options(3, 1.0, "all", (0.0, 0.5), ("a",), Path("c"), inner=Inner(2))
+    assert options == Options(3, 1.0, "all", (0.0, 0.5), ("a",), Path("c"))
     assert type(options.lr) is float
 
 
@@ -53,7 +50,7 @@ def test_values_take_their_fields_types():
         ({"prompts": "one"}, "prompts must be a list"),
         ({"cache": ""}, "cache must be a path"),
         ({"objective": 3}, "must be text or a table"),
-        ({"inner": {}}, "recipe.toml, inner: depth is missing"),
+        ({"decay": 1}, "recipe.toml: decay is 1, but must be from 0 to below 1."),
         ({"save_every": 1, "save-every": 2}, "given twice"),
     ],
 )
@@ -61,6 +58,25 @@ def test_a_slip_is_refused_by_name(values, message):
     with pytest.raises(HybridError) as refusal:
         build(Options, values, "recipe.toml")
     assert message in str(refusal.value)
+
+
+class Depth(Request):
+    depth: int = option(..., "How deep.")
+    rate: float = option(0.5, "How fast.")
+
+
+def test_a_missing_setting_is_named_unless_a_misspelt_one_explains_it():
+    with pytest.raises(HybridError, match=r"here: depth is missing. Give a whole number"):
+        build(Depth, {}, "here")
+    with pytest.raises(HybridError, match="Did you mean 'depth'"):
+        Depth(dept=1)
+
+
+def test_numpys_numbers_are_numbers_and_none_is_not_given():
+    request = Depth(depth=np.int64(2), rate=np.float32(0.25))
+    assert [(value, type(value)) for _, value in request] == [(2, int), (0.25, float)]
+    assert Depth(depth=2, rate=None) == Depth(depth=2) != Depth(depth=2, rate=0.5)
+    assert Depth(depth=2).with_defaults({"depth": 3, "rate": 1}) == Depth(depth=2, rate=1)
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)
@@ -76,7 +92,7 @@ def test_any_value_is_taken_as_it_is_or_refused(name, value):
     except HybridError as error:
         assert name in str(error)
     else:
-        assert isinstance(taken, type(value) | float | tuple | Path)
+        assert value is None or isinstance(taken, type(value) | float | tuple | Path)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -24,7 +24,7 @@ from hybrid.cli import (
     share,
     write,
 )
-from hybrid.cli.help import Command, Group
+from hybrid.cli.commands import Command, Group, with_flags
 from hybrid.cli.streams import Notices, printable
 from hybrid.errors import HybridError
 from hybrid.flags import command_line
@@ -36,13 +36,23 @@ PANELS: dict[str, list[Callable[..., None]]] = {
     "Share": [share.push, share.serve],
     "Measure": [compare.compare, bench.bench, doctor.doctor],
 }
+EVALUATIONS: list[Callable[..., None]] = [
+    evaluate.text,
+    evaluate.cloze,
+    evaluate.continuation,
+    evaluate.rouge,
+    evaluate.pairs,
+]
 
 app = typer.Typer(cls=Group, no_args_is_help=True, pretty_exceptions_enable=False)
 for panel, commands in PANELS.items():
     for command in commands:
         settings = bench.FORWARDING if command is bench.bench else None
-        app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(command)
-app.add_typer(evaluate.app, name="eval", cls=Group, rich_help_panel="Measure")
+        app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(with_flags(command))
+evaluations = typer.Typer(no_args_is_help=True, help="Measure how well models write, and whether training helped.")
+for command in EVALUATIONS:
+    evaluations.command(cls=Command)(with_flags(command))
+app.add_typer(evaluations, name="eval", cls=Group, rich_help_panel="Measure")
 
 
 def _show_version(asked: bool) -> None:

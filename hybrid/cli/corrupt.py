@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hybrid.cli.options import Column, Encoding, File, Json, SkipBroken, Text, option
 from hybrid.cli.streams import Texts, printable, show_json, with_columns
 from hybrid.errors import HybridError
 
@@ -23,18 +22,12 @@ OBJECTIVE = (
 
 
 def corrupt(
-    text: Text = None,
-    objective: Annotated[str | None, option("Objective", OBJECTIVE)] = None,
-    seed: Annotated[int, option("Objective", "Another seed hides other parts.")] = 0,
-    model: Annotated[str | None, option("Model", "Use this model's tokens. With none, each word is a token.")] = None,
-    file: File = None,
-    column: Column = None,
-    encoding: Encoding = None,
-    skip_broken: SkipBroken = False,
-    json: Json = False,
+    texts: Texts,
+    objective: Annotated[str | None, typer.Option(help=OBJECTIVE)] = None,
+    seed: Annotated[int, typer.Option(help="Another seed hides other parts.")] = 0,
+    model: Annotated[str | None, typer.Option(help="Use this model's tokens. With none, each word is a token.")] = None,
 ) -> None:
     """Show what a model would see of a text in training, and what it would predict."""
-    texts = Texts(text, file, column, encoding, skip_broken, json)
     from hybrid.objectives import format_for
     from hybrid.objectives.preview import preview
     from hybrid.storage import load_bundle
@@ -48,7 +41,7 @@ def corrupt(
         return preview(text, own or format_for(objective or "span", word_tokenizer(text), LONGEST), objective, seed)
 
     for source, shown in texts.run(lambda chunk: [one(each) for each in chunk]):
-        if json:
+        if texts.as_json:
             sides = {"source": shown.source, "target": shown.target}
             record = {side: [piece._asdict() for piece in pieces] for side, pieces in sides.items()}
             show_json(with_columns(source, record))

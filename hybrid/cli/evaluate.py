@@ -4,74 +4,48 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import typer
 
-import hybrid
-from hybrid.cli import pretrain
-from hybrid.cli.encode import WholeWords
-from hybrid.cli.help import Command
-from hybrid.cli.options import Backend, Device, Dtype, Encoding, Json, Quantize, SkipBroken, option
+from hybrid.cli.commands import Flags
+from hybrid.cli.options import Corpus, Json, Models, Unquantized
 from hybrid.cli.streams import show, show_json
-from hybrid.cli.training_options import Quiet
-from hybrid.cli.write import Beams, MaxTokens, Rescore
+from hybrid.requests.encoders import PredictRequest
+from hybrid.requests.evaluating import EvaluateRequest
+from hybrid.requests.reading import FileReading, as_paths
+from hybrid.requests.writing import FillRequest, ScoreRequest
 from hybrid.text.paths import corpus_files
 
 T = TypeVar("T")
 
-app = typer.Typer(no_args_is_help=True, help="Measure how well models write, and whether training helped.")
-
 Passages = Annotated[Path, typer.Argument(help="A table of before, answer, after and, if you like, domain and kind.")]
-Models = Annotated[list[str] | None, option("Model", "May be repeated. The shipped pairing by default.", "--model")]
 
 
-@app.command(cls=Command)
-def text(
-    corpus: pretrain.Corpus = None,
-    held_out: Annotated[Path | None, option("Corpus", "Use only what this run kept from its corpus.")] = None,
-    column: pretrain.Column = None,
-    encoding: pretrain.Encoding = None,
-    unit: pretrain.Unit = None,
-    skip_broken: pretrain.SkipBroken = None,
-    cache: pretrain.Cache = None,
-    passages: Annotated[int, typer.Option(min=1, help="How many to cut. Four times as many halve the margins.")] = 100,
-    seed: Annotated[int, typer.Option(help="Decides the passages and their blanks.")] = 0,
-    json: Json = False,
-    quiet: Quiet = None,
-    models: Models = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    backend: Backend = "auto",
-    quantize: Quantize = None,
-) -> None:
+class ComparedModels(Unquantized, Models):
+    pass
+
+
+def text(request: EvaluateRequest, models: ComparedModels, corpus: Corpus = None, json: Json = False) -> None:
     """Did training help? Compare models with the first, on the same blanks in plain text that they haven't seen."""
-    paths = [Path(name) for name in corpus] if corpus else None
+    paths = as_paths(corpus) if corpus else None
     corpus_files(paths)  # refuse a wrong name before a model is downloaded
-    loaded = [hybrid.load(name, device, dtype, backend, quantize) for name in models or (None,)]
-    reading: dict[str, Any] = {"column": column, "encoding": encoding, "unit": unit, "skip_broken": skip_broken}
-    reading |= {"held_out": held_out, "cache": cache}
-    result = hybrid.evaluate(loaded, paths, passages=passages, seed=seed, quiet=quiet, **reading)
+    from hybrid.evaluation.plain_text import evaluate
+
+    result = evaluate(list(models.load()), paths, request)
     if json:
         show_json(asdict(result))
     else:
         show(str(result))
 
 
-@app.command(cls=Command)
 def cloze(
     file: Passages,
-    encoding: Encoding = None,
-    skip_broken: SkipBroken = False,
+    request: Annotated[FillRequest, Flags(FillRequest, ("beams", "rescore"))],
+    reading: FileReading,
+    models: Models,
     json: Json = False,
     blanks: Annotated[int, typer.Option(min=1, help="Hide more phrases, up to this many in each passage.")] = 1,
-    beams: Beams = None,
-    rescore: Rescore = None,
-    models: Models = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    backend: Backend = "auto",
-    quantize: Quantize = "auto",
 ) -> None:
     """How near the fills come to the hidden words: overall, by kind, by domain and by the answer's length.
 
@@ -79,10 +53,9 @@ def cloze(
     """
     from hybrid.evaluation.cloze import attempt, read_passages, summarise, with_blanks
 
-    passages = [with_blanks(each, blanks) for each in read_passages(file, encoding, skip_broken)]
-    for name in models or (None,):
-        bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
-        attempts = _counted(attempt(bundle, passages, beams=beams, rescore=rescore), len(passages))
+    passages = [with_blanks(each, blanks) for each in read_passages(file, reading.encoding, reading.skip_broken)]
+    for bundle in models.load():
+        attempts = _counted(attempt(bundle, passages, request.beams, request.rescore), len(passages))
         rows = summarise([each for passage in attempts for each in passage])
         if json:
             show_json({"model": bundle.name, "groups": [asdict(row) for row in rows]})
@@ -96,28 +69,21 @@ def cloze(
             show(f"{row['group']:12}{row['blanks']:7}{''.join(cells)}{rest}")
 
 
-@app.command(cls=Command)
 def continuation(
     file: Passages,
-    encoding: Encoding = None,
-    skip_broken: SkipBroken = False,
+    reading: FileReading,
+    models: Models,
     json: Json = False,
     samples: Annotated[int, typer.Option(min=0, help="How many passages to continue. --json shows the texts.")] = 20,
-    models: Models = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    backend: Backend = "auto",
-    quantize: Quantize = "auto",
 ) -> None:
     """Bits a byte for words 21 to 40 of each passage, given the first 20, and repetition in 200-token samples."""
     from hybrid.evaluation.cloze import read_passages
     from hybrid.evaluation.continuation import bits, continued, halves, repeated
 
-    pairs = halves(read_passages(file, encoding, skip_broken))
+    pairs = halves(read_passages(file, reading.encoding, reading.skip_broken))
     size, count = sum(len(rest.encode()) for _, rest in pairs), min(samples, len(pairs))
     prompts = [pairs[index * len(pairs) // count][0] for index in range(count)]
-    for name in models or (None,):
-        bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
+    for bundle in models.load():
         rate, texts = sum(_counted(bits(bundle, pairs), len(pairs))) / size, continued(bundle, prompts)
         share = 100 * fmean(map(repeated, texts)) if texts else None
         if json:
@@ -128,28 +94,20 @@ def continuation(
             show(f"{rate:.3f} bits a byte{repeats}\t{bundle.name}")
 
 
-@app.command(cls=Command)
 def rouge(
     file: Annotated[Path, typer.Argument(help="A table of sources and targets. A list of targets scores its best.")],
-    source_column: Annotated[str, option("Input", "The column of the sources.")] = "source",
-    target_column: Annotated[str, option("Input", "The column of the targets.")] = "target",
-    encoding: Encoding = None,
-    skip_broken: SkipBroken = False,
-    prefix: Annotated[str, option("Input", "Put before each source, as T5 needs 'summarize: '.")] = "",
-    keep: Annotated[str | None, option("Input", "Cut a longer source, and keep its start or end.")] = None,
+    request: Annotated[PredictRequest, Flags(PredictRequest, ("keep", "beams", "max_tokens"))],
+    reading: FileReading,
+    models: Models,
+    source_column: Annotated[str, typer.Option(help="The column of the sources.")] = "source",
+    target_column: Annotated[str, typer.Option(help="The column of the targets.")] = "target",
+    prefix: Annotated[str, typer.Option(help="Put before each source, as T5 needs 'summarize: '.")] = "",
     json: Json = False,
-    beams: Beams = None,
-    max_tokens: MaxTokens = None,
-    models: Annotated[list[str] | None, option("Model", "One that answers texts. May be repeated.", "--model")] = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    backend: Backend = "auto",
-    quantize: Quantize = "auto",
 ) -> None:
-    """ROUGE of what models write for each source, beside that of the source's first sentence."""
+    """ROUGE of what each --model writes for the sources, beside that of their first sentences."""
     from hybrid.evaluation.summaries import first_sentence, read_summaries, summarise, written
 
-    sources, targets = read_summaries(file, source_column, target_column, encoding, skip_broken)
+    sources, targets = read_summaries(file, source_column, target_column, reading.encoding, reading.skip_broken)
 
     def report(name: str, texts: list[str]) -> None:
         scores = summarise(texts, targets)
@@ -160,33 +118,25 @@ def rouge(
             show("".join(f"{kind} {mean:4.1f} ± {margin:.1f}  " for kind, (mean, margin) in scores.items()) + name)
 
     report("the first sentence", [first_sentence(source) for source in sources])
-    for name in models or ():
-        bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
-        texts = written(bundle, [prefix + source for source in sources], keep=keep, beams=beams, max_tokens=max_tokens)
+    for bundle in models.load() if models.models else ():
+        texts = written(bundle, [prefix + source for source in sources], request)
         report(bundle.name, _counted(texts, len(sources)))
 
 
-@app.command(cls=Command)
 def pairs(
     file: Annotated[Path, typer.Argument(help="A table of good, bad and, if you like, kind.")],
-    encoding: Encoding = None,
-    skip_broken: SkipBroken = False,
+    request: Annotated[ScoreRequest, Flags(ScoreRequest, ("whole_words",))],
+    reading: FileReading,
+    models: Models,
     json: Json = False,
     by_kind: Annotated[bool, typer.Option("--by-kind", help="Give each kind's accuracy too.")] = False,
-    whole_words: WholeWords = False,
-    models: Models = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    backend: Backend = "auto",
-    quantize: Quantize = "auto",
 ) -> None:
     """How often the good sentence of a minimal pair scores above the bad one."""
     from hybrid.evaluation.pairs import judge, read_pairs, summarise
 
-    read = read_pairs(file, encoding, skip_broken)
-    for name in models or (None,):
-        bundle = hybrid.load(name, device, dtype, backend, quantize).bundle
-        rows = summarise(read, _counted(judge(bundle, read, whole_words), len(read)))
+    read = read_pairs(file, reading.encoding, reading.skip_broken)
+    for bundle in models.load():
+        rows = summarise(read, _counted(judge(bundle, read, request.whole_words), len(read)))
         if json:
             show_json({"model": bundle.name, "groups": [asdict(row) for row in rows]})
             continue

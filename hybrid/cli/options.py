@@ -1,34 +1,52 @@
-"""Options that several commands share."""
+"""Flags that several commands share."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import hybrid
+from hybrid.requests.models import LoadRequest, Placement, Quantize
+from hybrid.requests.recipe import CORPUS
+from hybrid.settings import Request, option
 
-def option(panel: str, help: str, *names: str, default: str = "") -> Any:
-    """`default` says in words what a flag comes to when it is None."""
-    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=default or True)
+if TYPE_CHECKING:
+    from hybrid.kinds.bundle import Bundle
 
-
-OWN = "the model's own"
-
-Text = Annotated[str | None, typer.Argument(help="The text. With none, --file or standard input.", show_default=False)]
-File = Annotated[Path | None, option("Input", "A file of one text a line, or a table with a text column.")]
-Column = Annotated[str | None, option("Input", "The column that holds a table's text.", default="text, or the like")]
-Encoding = Annotated[str | None, option("Input", "The file's encoding.", default="detected")]
-SkipBroken = Annotated[bool, option("Input", "Count the rows that can't be used, and go on.", "--skip-broken")]
 Json = Annotated[bool, typer.Option("--json", help="Print a line of JSON for each result.")]
+Corpus = Annotated[list[str] | None, typer.Argument(help=CORPUS, show_default=False)]
 
-ModelName = Annotated[
-    str | None,
-    option("Model", "A hub name, a folder, shipped:small or shipped:large; by default the shipped pairing."),
-]
-Device = Annotated[str, option("Model", "auto, cpu, cuda or mps.")]
-Dtype = Annotated[str, option("Model", "auto, float32, bfloat16 or float16.")]
-Backend = Annotated[str, option("Model", "auto, triton, sdpa or reference.")]
-Quantize = Annotated[str | None, option("Model", "int8, none, or auto: int8 where a shipped pairing writes on a CPU.")]
-AllowHost = Annotated[
-    list[str] | None,
-    option("Server", "Also answer to this name, such as a proxy's, or to *.example.com. May be repeated."),
-]
+NAMES = "A hub name, a saved model, a run, shipped:small or shipped:large."
+
+
+class OneModel(LoadRequest):
+    model: str | None = option(None, NAMES, "Model", shown="the shipped pairing")
+
+    def load(self) -> "Bundle":
+        return hybrid.load(
+            self.model, self.device, self.dtype, self.backend, self.quantize, revision=self.revision
+        ).bundle
+
+
+class Models(Placement):
+    models: tuple[str, ...] = option((), NAMES, "Model", shown="the shipped pairing", flags=("--model",))
+
+    def load(self) -> Iterator["Bundle"]:
+        """One at a time, so that each can be let go before the next is opened."""
+        for name in self.models or (None,):
+            yield hybrid.load(name, self.device, self.dtype, self.backend, self.quantize).bundle
+
+
+class Unquantized(Placement):
+    """For the commands that print log-probabilities, which int8 would move."""
+
+    quantize: Quantize = option("none", "int8 is quicker on a CPU. auto is int8 for a shipped decoder.", "Hardware")
+
+
+class Access(Request):
+    """Who may reach a server."""
+
+    public: bool = option(False, "Let other machines in with no key or login.", "Server")
+    allowed_hosts: tuple[str, ...] = option(
+        (), "Also answer to this name, such as a proxy's, or to *.example.com.", "Server", flags=("--allow-host",)
+    )

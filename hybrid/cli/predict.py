@@ -4,27 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-import hybrid
+import typer
+
 from hybrid.cli.jobs import OnBroken, run_job
-from hybrid.cli.options import (
-    Backend,
-    Column,
-    Device,
-    Dtype,
-    Encoding,
-    File,
-    Json,
-    Quantize,
-    SkipBroken,
-    Text,
-    option,
-)
-from hybrid.cli.streams import Texts, one_line, show, show_result
+from hybrid.cli.options import OneModel
+from hybrid.cli.streams import Texts, one_line
 from hybrid.errors import HybridError
 from hybrid.records import prediction_record
+from hybrid.requests.encoders import PredictRequest
+from hybrid.settings import option
 from hybrid.text.files import placed_texts, read_records, sniffed_format
 from hybrid.text.paths import corpus_files
 from hybrid.text.row_text import RowText
@@ -33,50 +23,41 @@ if TYPE_CHECKING:
     from hybrid.finetuning import Predictor, TextSpan
 
 
+class TunedModel(OneModel):
+    model: str = option(..., "A fine-tuning run, or a tuned model's folder or hub name.", "Model")
+
+
 def predict(
-    text: Text = None,
+    texts: Texts,
+    request: PredictRequest,
+    model: TunedModel,
     pair: Annotated[
-        str | None, option("Input", "A second text, or the context of a question.", "--pair", "--context")
+        str | None, typer.Option("--pair", "--context", help="A second text, or a question's context.")
     ] = None,
-    file: File = None,
-    column: Column = None,
-    pair_column: Annotated[str | None, option("Input", "The column that holds the second text.")] = None,
-    encoding: Encoding = None,
-    skip_broken: SkipBroken = False,
-    max_length: Annotated[int | None, option("Input", "The most tokens to read at once.")] = None,
-    keep: Annotated[str | None, option("Input", "Cut a longer text, and keep its start or end.")] = None,
-    json: Json = False,
-    max_tokens: Annotated[int | None, option("Search", "For seq2seq, the most tokens to write.")] = None,
-    beams: Annotated[int | None, option("Search", "For seq2seq, the width of the beam search.")] = None,
-    *,
-    model: Annotated[str, option("Model", "A fine-tuning run, or a tuned model's folder or hub name.")],
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    backend: Backend = "auto",
-    quantize: Quantize = None,
+    pair_column: Annotated[str | None, typer.Option(help="The column that holds the second text.")] = None,
 ) -> None:
-    """Classify, tag, answer or rewrite texts with a tuned model. An rtd model marks the words that look replaced."""
-    texts = Texts(text, file, column, encoding, skip_broken, json)
-    table = any(sniffed_format(each, encoding) != "text" for each in corpus_files(file) or ())
+    """Classify, tag, answer or rewrite texts with a tuned model. An rtd model marks the words that look replaced.
+
+    The flags of `hybrid generate` are for seq2seq.
+    """
+    table = any(sniffed_format(each, texts.encoding) != "text" for each in corpus_files(texts.file) or ())
     if pair_column and (pair is not None or not table):
         raise HybridError("--pair-column is for a table, in place of --pair. Name the table with --file.")
     from hybrid.finetuning import Predictor
 
-    bundle = hybrid.load(model, device, dtype, backend, quantize).bundle
-    with Predictor(bundle, keep, max_length, max_tokens=max_tokens, beams=beams) as predictor:
+    with Predictor(model.load(), request) as predictor:
         # A column that isn't named is the one that the model was tuned on, if the table has it.
-        columns = [column or predictor.columns[0], *([pair_column] if pair_column else predictor.columns[1:])]
+        columns = [texts.column or predictor.columns[0], *([pair_column] if pair_column else predictor.columns[1:])]
         paired = table and len(columns) > 1 and (pair_column or predictor.fewest > 1 or _has(texts, columns))
         if paired and pair is None:
             results = _pairs(predictor, texts, columns)
         else:
-            texts = replace(texts, column=columns[0]) if table and _has(texts, columns[:1]) else texts
+            texts = texts.with_defaults({"column": columns[0]}) if table and _has(texts, columns[:1]) else texts
             results = texts.run(lambda chunk: predictor(chunk if pair is None else [(each, pair) for each in chunk]))
         for source, result in results:
-            if json:
-                show_result(source, prediction_record(predictor.task, result))
-            else:
-                show(one_line(_line(predictor.task, source, result)))
+            texts.show(
+                source, prediction_record(predictor.task, result), one_line(_line(predictor.task, source, result))
+            )
 
 
 def _has(texts: Texts, columns: list[str]) -> bool:
@@ -95,7 +76,7 @@ def _pairs(predictor: Predictor, texts: Texts, columns: list[str]) -> Iterator[t
             texts.file, named, lambda it: LabeledRow(it.place, inputs(it, [*named]), None), texts.encoding, on_broken
         )
         firsts: Iterator[tuple[str, str]] = iter(())  # the same rows again, with their other columns
-        if texts.file and texts.other_columns and _has(texts, columns):
+        if texts.file and texts.as_json and _has(texts, columns):
             reading: dict[str, Any] = {"column": columns[0], "encoding": texts.encoding, "on_broken": lambda _: None}
             firsts = placed_texts(texts.file, other_columns=True, **reading)
         for row in rows:

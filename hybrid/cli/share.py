@@ -5,9 +5,11 @@ from typing import Annotated
 import typer
 
 import hybrid
-from hybrid.cli.options import AllowHost, Backend, Device, Dtype, Quantize, option
+from hybrid.cli.options import Access, Models
 from hybrid.cli.streams import show
 from hybrid.extras import imported
+from hybrid.requests.models import Placement
+from hybrid.settings import option
 
 
 def push(
@@ -28,29 +30,25 @@ def push(
     show(push_bundle(bundle, repo_id, not public, standalone, commit_message=message, card=card))
 
 
+class Serving(Access):
+    host: str = option("127.0.0.1", "The address to listen on; 0.0.0.0 lets other machines in.", "Server")
+    port: int = option(8000, "0 is any free one.", "Server", ge=0, le=65535)
+
+
 def serve(
-    model: Annotated[
-        list[str] | None,
-        option("Model", "A hub name, a saved model or a run; the shipped pairing by default. May be repeated."),
-    ] = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    backend: Backend = "auto",
-    quantize: Quantize = "auto",
-    host: Annotated[str, option("Server", "The address to listen on; 0.0.0.0 lets other machines in.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 is any free one.", rich_help_panel="Server")] = 8000,
+    models: Models,
+    server: Serving,
     api_key: Annotated[
         str | None,
         typer.Option(envvar="HYBRID_API_KEY", help="Ask for this as a Bearer token.", rich_help_panel="Server"),
     ] = None,
-    public: Annotated[bool, option("Server", "Let other machines in with no key.", "--public")] = False,
-    allow_host: AllowHost = None,
 ) -> None:
     """Serve models over HTTP: plain JSON routes, and OpenAI's completions and embeddings."""
     for package in "fastapi", "uvicorn":
         imported(package, "hybrid serve", "fastapi uvicorn")
     from hybrid.serve import build_app, listen, run
 
-    options = {"device": device, "dtype": dtype, "backend": backend, "quantize": quantize}
-    with listen(host, port, api_key, public) as socket:  # a port that is taken is refused before a model is loaded
-        run(build_app(model or (), api_key, allowed_hosts=[host, *(allow_host or ())], **options), socket)
+    # A port that is taken is refused before a model is loaded.
+    with listen(server.host, server.port, api_key, server.public) as socket:
+        hosts = [server.host, *server.allowed_hosts]
+        run(build_app(models.models, api_key, allowed_hosts=hosts, **dict(Placement.taken_from(models))), socket)

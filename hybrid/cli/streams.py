@@ -6,15 +6,16 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import typer
+from pydantic import model_validator
 
 from hybrid.charset import decoded
 from hybrid.cli.jobs import OnBroken, run_job
 from hybrid.errors import HybridError
+from hybrid.requests.reading import TextReading
+from hybrid.settings import UserPath, option
 from hybrid.text.files import Placed, placed_texts, plain_texts, sniffed_format
 from hybrid.text.paths import corpus_files
 from hybrid.text.row_text import RowText
@@ -22,18 +23,15 @@ from hybrid.text.row_text import RowText
 R = TypeVar("R")
 
 
-@dataclass(frozen=True)
-class Texts:
+class Texts(TextReading):
     """One text, the texts of a file, or the lines of standard input."""
 
-    text: str | None
-    file: Path | None
-    column: str | None
-    encoding: str | None
-    skip_broken: bool = False
-    other_columns: bool = False  # whether a table's texts come with the rest of their rows
+    text: str | None = option(None, "The text. With none, --file or standard input.", flags=("TEXT",))
+    file: UserPath | None = option(None, "A file of one text a line, or a table with a text column.", "Input")
+    as_json: bool = option(False, "Print a line of JSON for each result, with its row's columns.", flags=("--json",))
 
-    def __post_init__(self) -> None:
+    @model_validator(mode="after")
+    def _can_be_read(self) -> Self:
         if self.text is not None and self.file is not None:
             raise HybridError("Give either a text or --file, not both.")
         files = corpus_files(self.file) or ()  # before a model is downloaded
@@ -41,6 +39,7 @@ class Texts:
             raise HybridError("--column is for a table. Give --file a .csv, .tsv, .jsonl, .json or .parquet file.")
         if self.text is None and self.file is None and sys.stdin.isatty():
             raise HybridError("There is no text. Give one in quotes, name a file with --file, or pipe lines in.")
+        return self
 
     def run(self, work: Callable[[list[str]], Sequence[R]]) -> Iterator[tuple[str, R]]:
         """Each text with its result, in order."""
@@ -48,10 +47,17 @@ class Texts:
             return zip([self.text], work([self.text]), strict=True)
         return run_job(self._read, work, self.file, self.skip_broken)
 
+    def show(self, source: str | tuple[str, ...], record: Mapping[str, Any], line: str) -> None:
+        """A text's result, in the form that was asked for."""
+        if self.as_json:
+            show_result(source, record)
+        else:
+            show(line)
+
     def _read(self, on_broken: OnBroken) -> Placed:
         if self.file is not None:
             reading: dict[str, Any] = {"column": self.column, "encoding": self.encoding, "on_broken": on_broken}
-            yield from placed_texts(self.file, other_columns=self.other_columns, **reading)
+            yield from placed_texts(self.file, other_columns=self.as_json, **reading)
             return
         name = "standard input"
         with decoded(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), name, self.encoding) as file:

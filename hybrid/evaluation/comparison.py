@@ -1,7 +1,7 @@
 """Train the same encoder under several objectives, at equal compute, and probe each on one task."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -16,21 +16,15 @@ from hybrid.nn.network import IGNORED
 from hybrid.objectives import Clm, Rtd
 from hybrid.objectives.choosing import build_objective
 from hybrid.objectives.collator import Collator
+from hybrid.requests.evaluating import CompareRequest
+from hybrid.requests.models import CreateRequest
+from hybrid.requests.training import PretrainRequest
 from hybrid.storage.creating import create_bundle
 from hybrid.text.files import Corpus, read_texts
 from hybrid.training import pretrain
 from hybrid.training.settings import choose
 
 BASELINE, UNTRAINED = "mlm", "untrained"
-OBJECTIVES = (
-    BASELINE,
-    "mlm:density=0.4",
-    "mlm:masked=1,replaced=0",
-    "mlm:density=0.4,masked=1,replaced=0",
-    "mlm:unit=span",
-    "rtd",
-    "clm",
-)
 SAMPLE = 1000  # texts on which an objective's cost is counted
 # The linear maps that run only where a token is predicted.
 PREDICTING = ("head.", "generator.dense", "generator.out")
@@ -56,21 +50,16 @@ class Comparison:
     corpus: Corpus
     probe: Probe
     out: Path
-    steps: int
-    seeds: int
-    reading: Mapping[str, Any]  # settings for the corpus, such as its column
-    training: Mapping[str, Any]  # any others of `pretrain`
+    request: CompareRequest
+    training: PretrainRequest  # for every run, apart from its objective, steps and seed
     device: str = "auto"
 
-    def __post_init__(self) -> None:
-        if min(self.steps, self.seeds) < 1:
-            raise HybridError(f"steps is {self.steps} and seeds is {self.seeds}. Use whole numbers above 0.")
-
-    def plan(self, presets: Sequence[str], objectives: Sequence[str]) -> list[Arm]:
+    def plan(self) -> list[Arm]:
         """Whatever is wrong with a preset, an objective or a setting is found here, before any training."""
+        presets, objectives = self.request.presets, self.request.objectives
         for objective in objectives:
             build_objective(objective)
-        reading = {name: value for name, value in self.reading.items() if name != "skip_broken"}
+        reading: dict[str, Any] = self.training.model_dump(include={"column", "encoding", "unit"})
         texts = read_texts(self.corpus, **reading, on_broken=lambda _: None)  # the runs report broken rows
         sample = list(islice(texts, SAMPLE))
         arms = []
@@ -79,7 +68,7 @@ class Comparison:
             if bundle.writes:
                 raise HybridError(f"{preset} isn't an encoder alone. Give a preset such as encoder-tiny.")
             settings = choose(bundle, self.training, fresh=True)
-            budget = self.steps * cost(bundle, BASELINE, sample, settings.max_length)[0]
+            budget = self.request.steps * cost(bundle, BASELINE, sample, settings.max_length)[0]
             arms.append(Arm(preset, UNTRAINED))
             for objective in dict.fromkeys(objectives):
                 flops, share = cost(self._create(preset, objective), objective, sample, settings.max_length)
@@ -90,15 +79,13 @@ class Comparison:
 
     def run(self, arms: Sequence[Arm]) -> Iterator[Arm]:
         """Give each arm as it gains a seed. A run that is already in `out` is resumed, or just probed."""
-        for seed in range(self.seeds):
+        for seed in range(self.request.seeds):
             for arm in arms:
                 bundle = self._create(arm.preset, arm.objective, seed).place(self.device)
                 if arm.steps:
                     folder = self.out / Path(arm.preset).stem / re.sub(r"[^\w.]+", "-", arm.objective).strip(".-")
                     settings = {"objective": arm.objective, "steps": arm.steps, "seed": seed}
-                    pretrain(
-                        bundle, self.corpus, out=folder / f"seed-{seed}", **settings, **self.reading, **self.training
-                    )
+                    pretrain(bundle, self.corpus, folder / f"seed-{seed}", self.training.with_defaults(settings))
                 arm.accuracies.append(self.probe.accuracy(bundle))
                 yield arm
 
@@ -106,7 +93,8 @@ class Comparison:
         """For a causal objective the same stack looks only backwards."""
         built = None if objective == UNTRAINED else build_objective(objective)
         architecture = {"is_decoder": True} if isinstance(built, Clm) else {}
-        bundle = create_bundle(preset, self.corpus, seed=seed, architecture=architecture, **self.reading)
+        creating = CreateRequest.taken_from(self.training).with_defaults({"seed": seed, "architecture": architecture})
+        bundle = create_bundle(preset, self.corpus, creating)
         return with_detector(bundle, built, seed) if isinstance(built, Rtd) else bundle
 
 

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, TypeVar
 
@@ -15,11 +14,10 @@ from hybrid.evaluation.verdict import MEASURES, Evaluation, Figure, SideBySide, 
 from hybrid.inference import score
 from hybrid.inference.running import check_lm_head
 from hybrid.kinds.bundle import Bundle
+from hybrid.requests.evaluating import EvaluateRequest
 from hybrid.requests.writing import ScoreRequest
-from hybrid.seeds import check_seed
-from hybrid.settings import build
 from hybrid.text.broken import skipping
-from hybrid.text.files import Corpus, Unit
+from hybrid.text.files import Corpus
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.comparing import held_out_texts
 from hybrid.training.corpus import python_docs
@@ -30,42 +28,22 @@ from hybrid.training.sources import between_specials, read_rows
 T = TypeVar("T")
 Scores = dict[str, list[float]]  # by measure, one for each passage
 
-READING = ("column", "encoding", "unit", "skip_broken", "cache")
 EXAMPLES = 5
 CHUNK = 16  # passages between two updates of the progress bar
 
 
-@dataclass(frozen=True)
-class Options:
-    passages: int = 100
-    seed: int = 0
-    held_out: Path | None = None
-    column: str | None = None
-    encoding: str | None = None
-    unit: Unit = "auto"
-    skip_broken: bool = False
-    cache: Path | None = None  # the run's, with `held_out`
-    quiet: bool = False
-
-    def __post_init__(self) -> None:
-        check_seed(self.seed)
-        if self.passages < 1:
-            raise HybridError(f"passages is {self.passages}. Use a whole number above 0.")
-
-
-def evaluate(bundles: Sequence[Bundle], corpus: Corpus | None, **values: Any) -> Evaluation:
-    """Compare each model with the first. The keywords are the fields of `Options`."""
-    options = build(Options, values, "evaluate")
+def evaluate(bundles: Sequence[Bundle], corpus: Corpus | None, request: EvaluateRequest) -> Evaluation:
+    """Compare each model with the first."""
     if not bundles:
         raise HybridError("There is no model to evaluate. Give one, or several to compare with the first.")
     for bundle in bundles:
         check_lm_head(bundle)
-    report, names = Report(options.quiet), _distinct([bundle.name for bundle in bundles])
+    report, names = Report(request.quiet), _distinct([bundle.name for bundle in bundles])
     if len(precisions := {bundle.writing_precision for bundle in bundles}) > 1:
         report.say(f"The models are set to {' and '.join(sorted(precisions))}, so all are measured in float32.")
         bundles = [replace(bundle, precision="float32", writes_in_int8=False, _runtimes={}) for bundle in bundles]
     with report.showing():
-        passages = _passages(corpus, bundles[0].tokenizer, options, report)
+        passages = _passages(corpus, bundles[0].tokenizer, request, report)
         # A bare encoder has no other loss, so the rest are then measured in its way too.
         masked = not all(bundle.writes for bundle in bundles)
         results = [_measure(bundle, passages, masked, report) for bundle in bundles]
@@ -85,11 +63,11 @@ def _distinct(names: list[str]) -> list[str]:
     return [f"{name} (model {at})" if names.count(name) > 1 else name for at, name in enumerate(names, 1)]
 
 
-def _passages(corpus: Corpus | None, tokenizer: Tokenizer, options: Options, report: Report) -> list[Passage]:
-    reading = Settings(**{name: getattr(options, name) for name in READING})
-    with skipping(options.skip_broken) as on_broken:
-        if options.held_out:
-            texts: Iterable[str] = held_out_texts(options.held_out, corpus, reading)
+def _passages(corpus: Corpus | None, tokenizer: Tokenizer, request: EvaluateRequest, report: Report) -> list[Passage]:
+    reading = Settings.taken_from(request)
+    with skipping(request.skip_broken) as on_broken:
+        if request.held_out:
+            texts: Iterable[str] = held_out_texts(request.held_out, corpus, reading)
         else:
             rows = read_rows(python_docs() if corpus is None else corpus, tokenizer, reading, on_broken)
             texts = (
@@ -97,8 +75,8 @@ def _passages(corpus: Corpus | None, tokenizer: Tokenizer, options: Options, rep
                 for row in rows
                 for text in ([row] if isinstance(row, str) else map(tokenizer.decode, between_specials(row, tokenizer)))
             )
-        sample = sample_passages(texts, options.passages, options.seed)
-    source = " of Python's documentation" * (corpus is None) + " that the run held out" * bool(options.held_out)
+        sample = sample_passages(texts, request.passages, request.seed)
+    source = " of Python's documentation" * (corpus is None) + " that the run held out" * bool(request.held_out)
     unusable = f"; {sample.unusable:,} had no {FEWEST} words of prose" if sample.unusable else ""
     report.say(f"Cut {len(sample.passages):,} passages from {sample.texts:,} texts{source}{unusable}.")
     return sample.passages

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from hybrid.errors import HybridError
 from hybrid.evaluation.cloze import CHUNK, interval
 from hybrid.finetuning import Predictor, seq2seq
 from hybrid.finetuning.rows import all_rows
 from hybrid.kinds.bundle import Bundle
+from hybrid.requests.encoders import PredictRequest
 from hybrid.text.rouge import KINDS, rouge
 
 
@@ -25,8 +25,8 @@ def first_sentence(text: str) -> str:
     return re.split(r"(?<=[.!?])\s+(?=[^a-z\s])", text, maxsplit=1)[0]
 
 
-def written(bundle: Bundle, sources: Sequence[str], **settings: Any) -> Iterator[str]:
-    with Predictor(bundle, **settings) as predictor:
+def written(bundle: Bundle, sources: Sequence[str], request: PredictRequest) -> Iterator[str]:
+    with Predictor(bundle, request) as predictor:
         if predictor.task != "seq2seq":
             raise HybridError(f"{bundle.name} doesn't write answers. Use a T5, a BART or a model tuned for seq2seq.")
         for start in range(0, len(sources), CHUNK):

@@ -6,7 +6,7 @@ Each task is a module, listed in `predicting.TASKS`, with:
     row(record)                a checked LabeledRow, or Broken
     adapt(bundle, rows, ...)   the model to train, made from a copy of the user's
     examples(reader, row)      what the network learns from a row
-    predict(reader, inputs)    a result for each input
+    predict(reader, inputs)    a result for each input; seq2seq takes a GenerateRequest too
     measure(reader, rows)      its metrics from 0 to 100, led by the one that picks the best checkpoint
 """
 

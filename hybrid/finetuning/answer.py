@@ -13,10 +13,10 @@ from torch import Tensor
 
 from hybrid.finetuning.reader import Reader, Word
 from hybrid.finetuning.rows import Input, LabeledRow, text, unpacked
-from hybrid.finetuning.settings import Options
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.task_head import add_head
 from hybrid.objectives import Example
+from hybrid.requests.training import FinetuneRequest
 from hybrid.text.files import Record
 from hybrid.text.segmentation import spaced_words
 from hybrid.text.tables import Broken
@@ -56,10 +56,8 @@ def row(record: Record) -> LabeledRow:
     return LabeledRow(record.place, (question, context), [_located(each, context) for each in answers])
 
 
-def adapt(
-    bundle: Bundle, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow], options: Options, seed: int
-) -> Bundle:
-    bundle = bundle if bundle.task == "answer" else add_head(bundle, "answer", ["start", "end"], seed)
+def adapt(bundle: Bundle, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow], request: FinetuneRequest) -> Bundle:
+    bundle = bundle if bundle.task == "answer" else add_head(bundle, "answer", ["start", "end"], request.seed)
     return replace(bundle, tuning=replace(bundle.tuning, abstains=not all(each.wanted for each in rows)))
 
 

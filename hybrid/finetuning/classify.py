@@ -16,11 +16,11 @@ from hybrid.errors import HybridError
 from hybrid.extras import imported
 from hybrid.finetuning.reader import Reader
 from hybrid.finetuning.rows import Input, LabeledRow, check_known, inputs, text
-from hybrid.finetuning.settings import Options
 from hybrid.flags import setting
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.task_head import add_head, score_activation
 from hybrid.objectives import Example
+from hybrid.requests.training import FinetuneRequest
 from hybrid.text.files import Record
 
 INPUTS, OUTPUTS = ("text", "text_pair"), ("label",)
@@ -43,13 +43,11 @@ def row(record: Record) -> LabeledRow:
     return LabeledRow(record.place, inputs(record, INPUTS), re.sub(r"^(-?\d+)\.0+$", r"\1", name))
 
 
-def adapt(
-    bundle: Bundle, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow], options: Options, seed: int
-) -> Bundle:
+def adapt(bundle: Bundle, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow], request: FinetuneRequest) -> Bundle:
     names = [each.wanted for each in rows]
-    if _is_regression(names) if options.regression is None else options.regression:
+    if _is_regression(names) if request.regression is None else request.regression:
         values = [_number(each) for each in (*rows, *tests)][: len(rows)]
-        model = add_head(bundle, "classify", ["value"], seed)
+        model = add_head(bundle, "classify", ["value"], request.seed)
         model.config["problem_type"] = "regression"
         head = model.network.task_head
         head.shift, head.scale = statistics.fmean(values), statistics.pstdev(values) or 1.0
@@ -57,7 +55,7 @@ def adapt(
     if not (bundle.task == "classify" and {*names} <= {*bundle.labels} and len(bundle.labels) > 1):
         if len(set(names)) < 2:
             raise HybridError(f"Every row has the label {names[0]!r}. Add examples of another.")
-        bundle = add_head(bundle, "classify", sorted(set(names), key=_in_order), seed)
+        bundle = add_head(bundle, "classify", sorted(set(names), key=_in_order), request.seed)
     bundle.config["problem_type"] = "single_label_classification"
     check_known(bundle.labels, ((each.place, each.wanted) for each in tests))
     return bundle

@@ -8,12 +8,12 @@ from torch.nn import functional as F
 
 from hybrid.finetuning.reader import Reader
 from hybrid.finetuning.rows import Input, LabeledRow, inputs, text
-from hybrid.finetuning.settings import Options
 from hybrid.inference.embedding import Embedder, embed
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.encoder import ContrastiveNetwork, Encoder, encoder_of
 from hybrid.nn.pooling import Pooling
 from hybrid.objectives import Example
+from hybrid.requests.training import FinetuneRequest
 from hybrid.requests.writing import EmbedRequest
 from hybrid.text.files import Record
 
@@ -24,9 +24,7 @@ def row(record: Record) -> LabeledRow:
     return LabeledRow(record.place, inputs(record, INPUTS), text(record["text_pair"], "text_pair"))
 
 
-def adapt(
-    bundle: Bundle, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow], options: Options, seed: int
-) -> Bundle:
+def adapt(bundle: Bundle, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow], request: FinetuneRequest) -> Bundle:
     """A sentence model keeps its pooling and its length. Any other gets mean pooling."""
     encoder = encoder_of(bundle)
     pooling = encoder.pooling = bundle.pooling or Pooling(encoder.network.config.width)

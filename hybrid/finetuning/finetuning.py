@@ -11,11 +11,12 @@ from hybrid.finetuning.classify import refuse_twins, regresses
 from hybrid.finetuning.predicting import TASKS
 from hybrid.finetuning.reader import Reader
 from hybrid.finetuning.rows import LabeledRow, all_rows, split
-from hybrid.finetuning.settings import Options, choose, read_settings
+from hybrid.finetuning.settings import choose
 from hybrid.flags import setting
 from hybrid.inference.running import CHARACTERS_A_TOKEN
 from hybrid.kinds.bundle import Bundle, Tuning
 from hybrid.objectives import Example
+from hybrid.requests.training import FinetuneRequest
 from hybrid.storage import load_bundle
 from hybrid.text.tables import MissingColumnError
 from hybrid.text.unspellable import Unspellable
@@ -23,7 +24,7 @@ from hybrid.training import migration
 from hybrid.training.checksums import short_digest
 from hybrid.training.cluster import join
 from hybrid.training.data import Data, refuse_unreadable
-from hybrid.training.folder import claim, read_record, run_folder, with_defaults
+from hybrid.training.folder import claim, read_record, run_folder
 from hybrid.training.loop import train
 from hybrid.training.order import Batch
 from hybrid.training.report import Report
@@ -43,48 +44,48 @@ class Item:
         return self.tokens
 
 
-def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **values: Any) -> Bundle:
-    """A tuned copy of the bundle, as the run in `out` keeps it. The keywords are those of `Options` and `Settings`."""
+def finetune(original: Bundle, source: Any, out: str | os.PathLike[str], request: FinetuneRequest) -> Bundle:
+    """A tuned copy of the bundle, as the run in `out` keeps it."""
     folder, cluster = run_folder(out), join()
     earlier = read_record(folder)
-    options, given = read_settings(with_defaults(values, earlier))
+    request = request.with_defaults(earlier.get("defaults", {}))
     original = migration.as_it_began(original, folder, earlier).aligned_half()  # a causal half knows no task
-    task, report = TASKS[options.task], Report(given.get("quiet", False), cluster.rank)
-    rows = _read(source, options, given)
-    tests = [] if options.eval_data is None else _read(options.eval_data, options, given)
+    task, report = TASKS[request.task], Report(request.quiet, cluster.rank)
+    rows = _read(source, request)
+    tests = [] if request.eval_data is None else _read(request.eval_data, request)
     for row in (row for row in (*rows, *tests) if len(row.input) != len(rows[0].input)):
         raise HybridError(f"{row.place} and {rows[0].place} differ in having a text_pair. Give all rows one, or none.")
 
-    columns = list(options.columns((*task.INPUTS, *task.OUTPUTS)).values())[: len(rows[0].input)]
-    tuning = Tuning(columns, given.get("max_length"), options.keep)
+    columns = list(request.columns((*task.INPUTS, *task.OUTPUTS)).values())[: len(rows[0].input)]
+    tuning = Tuning(columns, request.max_length, request.keep)
     network, pooling, config = copy.deepcopy((original.network, original.pooling, original.config))
     bundle = original.into(type(original), network=network, pooling=pooling, config=config, tuning=tuning)
-    bundle = task.adapt(bundle, rows, tests, options, given.get("seed", 0))
-    if options.task == "classify" and not (earlier or regresses(bundle)):  # a run that has begun keeps its classes
+    bundle = task.adapt(bundle, rows, tests, request)
+    if request.task == "classify" and not (earlier or regresses(bundle)):  # a run that has begun keeps its classes
         refuse_twins(rows, known=original.labels)
-    if options.eval_data is None:
-        most = MOST_WRITTEN if options.task == "seq2seq" else MOST_HELD_OUT
-        count = min(HELD_OUT * len(rows), most) if options.held_out is None else options.held_out * len(rows)
+    if request.eval_data is None:
+        most = MOST_WRITTEN if request.task == "seq2seq" else MOST_HELD_OUT
+        count = min(HELD_OUT * len(rows), most) if request.held_out is None else request.held_out * len(rows)
         # Questions on one context are kept together, as are repeats of a text.
-        rows, tests = split(rows, int(count), lambda row: row.input[-1] if options.task == "answer" else row.input)
-    report.say(_summary(bundle, options, rows, tests))
+        rows, tests = split(rows, int(count), lambda row: row.input[-1] if request.task == "answer" else row.input)
+    report.say(_summary(bundle, request, rows, tests))
 
     if cluster.rank == 0:
-        _warn_of_unspellable(bundle, options, [*rows, *tests])
-    may_cut = bool(options.keep or tuning.max_length or (original.pooling and options.task == "embed"))
-    items = _items(bundle, options, rows, "training", report, may_cut)
-    held_out = _items(bundle, options, tests, "held-out", report, may_cut)
+        _warn_of_unspellable(bundle, request, [*rows, *tests])
+    may_cut = bool(request.keep or tuning.max_length or (original.pooling and request.task == "embed"))
+    items = _items(bundle, request, rows, "training", report, may_cut)
+    held_out = _items(bundle, request, tests, "held-out", report, may_cut)
     if not earlier:
-        _check_readable(bundle, options, items)
+        _check_readable(bundle, request, items)
     sizes, digests = [*map(len, items)], {"data": _digest(items), "eval_data": _digest(held_out)}
     texts = (text for row in (*rows, *tests) for text in row.input)
-    if recut := migration.recut_rows(earlier, digests, [source, options.eval_data], given.get("encoding"), texts):
-        given = {name: earlier[name] for name in FROM_DATA if earlier[name] is not None} | given
+    if recut := migration.recut_rows(earlier, digests, [source, request.eval_data], request.encoding, texts):
+        request = request.with_defaults({name: earlier[name] for name in FROM_DATA})
     known_by = migration.as_recorded(earlier, digests, recut, report.warn)
     data = Data(items, Batch(held_out, [0] * len(held_out)), 0, sum(sizes), known_by)
-    settings = choose(bundle, options.task, sizes, given)
-    defaults = earlier.get("defaults", {"keep": options.keep})
-    record = {"task": options.task, "labels": bundle.config.get("id2label"), "defaults": defaults}
+    settings = choose(bundle, request, sizes)
+    defaults = earlier.get("defaults", {"keep": request.keep})
+    record = {"task": request.task, "labels": bundle.config.get("id2label"), "defaults": defaults}
     judge = (lambda model: task.measure(Reader(model), tests)) if tests else None
     with claim(folder, cluster), report.showing():
         train(folder, bundle, _examples, data, settings, report, record, judge)
@@ -94,45 +95,45 @@ def finetune(original: Bundle, source: Any, *, out: str | os.PathLike[str], **va
     return tuned
 
 
-def _read(source: Any, options: Options, given: dict[str, Any]) -> list[LabeledRow]:
-    task = TASKS[options.task]
-    columns = options.columns((*task.INPUTS, *task.OUTPUTS))
-    optional = ["text_pair"] if options.task == "classify" and not options.text_pair_column else []
+def _read(source: Any, request: FinetuneRequest) -> list[LabeledRow]:
+    task = TASKS[request.task]
+    columns = request.columns((*task.INPUTS, *task.OUTPUTS))
+    optional = ["text_pair"] if request.task == "classify" and not request.text_pair_column else []
     try:
-        return all_rows(source, columns, task.row, given.get("encoding"), given.get("skip_broken", False), optional)
+        return all_rows(source, columns, task.row, request.encoding, request.skip_broken, optional)
     except MissingColumnError as error:
         flags = ", ".join(setting(f"{role}_column") for role in columns)
         raise HybridError(f"{error} To read other columns, name them with {flags}.") from None
 
 
-def _summary(bundle: Bundle, options: Options, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow]) -> str:
+def _summary(bundle: Bundle, request: FinetuneRequest, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow]) -> str:
     summary = f"Rows: {len(rows):,} to train on, and {len(tests):,} held out" if tests else f"Rows: {len(rows):,}"
     summary += "." if tests else ". None is held out, so the last model is kept, unmeasured."
-    if options.task not in ("classify", "tag"):
+    if request.task not in ("classify", "tag"):
         return summary
     if regresses(bundle):
         return f"{summary} The labels are numbers, so this is a regression."
     labels = bundle.labels
     summary += f" {len(labels):,} labels: {', '.join(map(repr, labels[:12]))}{', …' * (len(labels) > 12)}."
-    unsure = options.regression is None and len(labels) > 2 and all(map(str.isdecimal, labels))
+    unsure = request.regression is None and len(labels) > 2 and all(map(str.isdecimal, labels))
     return summary + f" They are taken as classes; for amounts, give {setting('regression', True)}." * unsure
 
 
-def _warn_of_unspellable(bundle: Bundle, options: Options, rows: Sequence[LabeledRow]) -> None:
+def _warn_of_unspellable(bundle: Bundle, request: FinetuneRequest, rows: Sequence[LabeledRow]) -> None:
     read = Unspellable(bundle.format.source_tokenizer, bundle.name)
     written = Unspellable(bundle.tokenizer, bundle.name, written=True)
     for row in rows:
-        texts = (*row.input, row.wanted) if options.task == "embed" else row.input
+        texts = (*row.input, row.wanted) if request.task == "embed" else row.input
         read.note(" ".join(text[: CHARACTERS_A_TOKEN * bundle.max_length] for text in texts), place=row.place)
-        if options.task == "seq2seq":
+        if request.task == "seq2seq":
             written.note(row.wanted[0], place=row.place)
     read.warn()
     written.warn()
 
 
-def _check_readable(bundle: Bundle, options: Options, items: Sequence[Item]) -> None:
+def _check_readable(bundle: Bundle, request: FinetuneRequest, items: Sequence[Item]) -> None:
     sides = [(bundle.format.source_tokenizer, [item.example.source for item in items])]
-    if options.task in ("seq2seq", "embed"):
+    if request.task in ("seq2seq", "embed"):
         sides.append((bundle.tokenizer, [item.example.target for item in items]))
     for tokenizer, texts in sides:
         if tokenizer.unk != tokenizer.eos:  # GPT-2 calls its end token unknown, and spells everything
@@ -141,13 +142,13 @@ def _check_readable(bundle: Bundle, options: Options, items: Sequence[Item]) -> 
 
 
 def _items(
-    bundle: Bundle, options: Options, rows: Sequence[LabeledRow], kind: str, report: Report, may_cut: bool
+    bundle: Bundle, request: FinetuneRequest, rows: Sequence[LabeledRow], kind: str, report: Report, may_cut: bool
 ) -> list[Item]:
     reader, items, cut = Reader(bundle), [], []
-    two_texts = options.task in ("seq2seq", "embed")
+    two_texts = request.task in ("seq2seq", "embed")
     for row in rows:
         before = reader.overlong
-        for example in TASKS[options.task].examples(reader, row):
+        for example in TASKS[request.task].examples(reader, row):
             items.append(Item(example, len(example.source) + two_texts * len(example.target)))
         cut += [row.place] * (reader.overlong > before)
     if cut and not may_cut:

@@ -13,6 +13,8 @@ from hybrid.finetuning.rows import Input
 from hybrid.inference.running import CHARACTERS_A_TOKEN
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.task_head import score_activation
+from hybrid.requests.encoders import PredictRequest
+from hybrid.requests.writing import GenerateRequest
 from hybrid.text.tokenizer import check_text
 from hybrid.text.unspellable import Unspellable
 
@@ -28,8 +30,8 @@ TASKS: dict[str, ModuleType] = {
 }
 
 
-def predict(bundle: Bundle, items: Sequence[Any], **settings: Any) -> list[Any]:
-    with Predictor(bundle, **settings) as predictor:
+def predict(bundle: Bundle, items: Sequence[Any], request: PredictRequest) -> list[Any]:
+    with Predictor(bundle, request) as predictor:
         return predictor(items)
 
 
@@ -52,18 +54,16 @@ class Predictor:
     It cuts a text only if a `keep` or a `max_length` is given, now or when the model was tuned.
     """
 
-    def __init__(self, bundle: Bundle, keep: str | None = None, max_length: int | None = None, **settings: Any) -> None:
+    def __init__(self, bundle: Bundle, request: PredictRequest) -> None:
         self.task, self.count = task_of(bundle), 0
-        self.settings = {name: value for name, value in settings.items() if value is not None}
-        if self.settings and self.task != "seq2seq":
-            raise HybridError(f"{self.task} has no setting '{next(iter(self.settings))}', only keep and max_length.")
-        if keep not in (None, "start", "end"):
-            raise HybridError(f"keep is {keep!r}. Use 'start' or 'end'.")
+        self.writing = GenerateRequest.taken_from(request)
+        if self.task != "seq2seq" and (given := self.writing.model_fields_set):
+            raise HybridError(f"{self.task} has no setting '{min(given)}', only keep and max_length.")
         own = bundle.tuning.max_length or (bundle.pooling.max_length if bundle.pooling else None)
         if own is None and score_activation(bundle.config):  # a CrossEncoder keeps its length in its tokenizer
             own = min(bundle.tokenizer.max_length, bundle.max_length)
-        length = own if max_length is None else max_length
-        tuning = replace(bundle.tuning, keep=keep or bundle.tuning.keep, max_length=length)
+        length = own if request.max_length is None else request.max_length
+        tuning = replace(bundle.tuning, keep=request.keep or bundle.tuning.keep, max_length=length)
         bundle.runtime()  # made now, so that the copy below shares it and the next call finds it
         self.reader = Reader(replace(bundle, tuning=tuning))
         self.unspellable = Unspellable(self.reader.tokenizer, bundle.name)
@@ -83,7 +83,10 @@ class Predictor:
 
     def __call__(self, items: Sequence[Any]) -> list[Any]:
         inputs = [self._input(item) for item in items]
-        results: list[Any] = TASKS[self.task].predict(self.reader, inputs, **self.settings)
+        if self.task == "seq2seq":
+            results: list[Any] = seq2seq.predict(self.reader, inputs, self.writing)
+        else:
+            results = TASKS[self.task].predict(self.reader, inputs)
         if self.reader.overlong and not self.reader.may_cut:
             self.reader.overlong = 0  # the caller may go on with other texts
             raise HybridError(f"{'The' if len(items) == 1 else 'A'} text is {self.reader.why_refused}")

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 from hybrid.errors import HybridError
 from hybrid.finetuning.reader import Reader
 from hybrid.finetuning.rows import Input, LabeledRow, inputs, text
-from hybrid.finetuning.settings import Options
 from hybrid.inference import generate
 from hybrid.inference.generating import decoding
 from hybrid.inference.scoring import answer_tokens
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Example
+from hybrid.requests.training import FinetuneRequest
 from hybrid.requests.writing import GenerateRequest
 from hybrid.storage import pair_bundle
 from hybrid.text.files import Record
@@ -29,9 +28,7 @@ def row(record: Record) -> LabeledRow:
     return LabeledRow(record.place, inputs(record, INPUTS), [text(each, "target") for each in targets or [None]])
 
 
-def adapt(
-    bundle: Bundle, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow], options: Options, seed: int
-) -> Bundle:
+def adapt(bundle: Bundle, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow], request: FinetuneRequest) -> Bundle:
     """The model will answer, greedily, at up to about the length of its targets. A bare encoder is paired first."""
     if bundle.network.encoder is None:
         raise HybridError(f"{bundle.name} has no encoder to read a source with. Use a pairing, a T5 or a BART.")
@@ -56,8 +53,8 @@ def examples(reader: Reader, row: LabeledRow) -> list[Example]:
     return [bundle.format.answer(bundle.tokenizer.encode([reader.shortened(row.input[0], room)])[0], target[:limit])]
 
 
-def predict(reader: Reader, texts: Sequence[Input], **settings: Any) -> list[str]:
-    bundle, request = reader.bundle, GenerateRequest.model_validate({"mode": "answer"} | settings)
+def predict(reader: Reader, texts: Sequence[Input], request: GenerateRequest) -> list[str]:
+    bundle, request = reader.bundle, request.with_defaults({"mode": "answer"})
     room = _room(reader) - decoding(bundle, request).max_tokens * bundle.shares_positions
     if room < 1:
         raise HybridError(f"max_tokens leaves the text none of the model's {reader.max_length} positions. Lower it.")
@@ -65,7 +62,7 @@ def predict(reader: Reader, texts: Sequence[Input], **settings: Any) -> list[str
 
 
 def measure(reader: Reader, rows: Sequence[LabeledRow]) -> dict[str, float]:
-    scores = rouge(predict(reader, [each.input for each in rows]), [each.wanted for each in rows])
+    scores = rouge(predict(reader, [each.input for each in rows], GenerateRequest()), [each.wanted for each in rows])
     return {kind: fmean(score[kind] for score in scores) for kind in ("rougeL", "rouge1", "rouge2")}
 
 

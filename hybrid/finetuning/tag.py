@@ -12,11 +12,11 @@ from hybrid.errors import HybridError
 from hybrid.extras import imported
 from hybrid.finetuning.reader import Reader, Word
 from hybrid.finetuning.rows import Input, LabeledRow, check_known, text, unpacked
-from hybrid.finetuning.settings import Options
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.task_head import add_head
 from hybrid.nn.network import IGNORED
 from hybrid.objectives import Example
+from hybrid.requests.training import FinetuneRequest
 from hybrid.text.files import Record
 from hybrid.text.tables import Broken
 
@@ -55,14 +55,12 @@ def row(record: Record) -> LabeledRow:
     return LabeledRow(record.place, (joined,), Tagged(starts, tags))
 
 
-def adapt(
-    bundle: Bundle, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow], options: Options, seed: int
-) -> Bundle:
+def adapt(bundle: Bundle, rows: Sequence[LabeledRow], tests: Sequence[LabeledRow], request: FinetuneRequest) -> Bundle:
     tags = {name for each in rows for tag in each.wanted.tags for name in (tag, _inside(tag))}
     if any(tag.startswith("I-") for tag in tags):
         _check_prefixed(rows)
     if bundle.task != "tag" or not {*tags} <= {*bundle.labels}:
-        bundle = add_head(bundle, "tag", sorted(tags, key=lambda tag: (tag != "O", tag[2:], tag)), seed)
+        bundle = add_head(bundle, "tag", sorted(tags, key=lambda tag: (tag != "O", tag[2:], tag)), request.seed)
     check_known(bundle.labels, ((each.place, tag) for each in tests for tag in each.wanted.tags))
     return bundle
 

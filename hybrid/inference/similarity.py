@@ -16,6 +16,7 @@ from hybrid.errors import HybridError
 from hybrid.inference.embedding import Embedder, embed, search_prompts
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.pooling import SIMILARITIES
+from hybrid.requests.encoders import ClusterRequest, SearchRequest
 from hybrid.requests.writing import EmbedRequest
 from hybrid.text.files import texts_in
 from hybrid.text.tokenizer import check_text
@@ -42,20 +43,13 @@ class Grouping:
     typical: list[int]  # for each group, the index of the text nearest its centre
 
 
-def search(
-    bundle: Bundle,
-    query: str,
-    texts: Iterable[str],
-    top: int = 10,
-    instruction: str | None = None,
-    query_instruction: str | None = None,
-) -> list[Hit]:
+def search(bundle: Bundle, query: str, texts: Iterable[str], request: SearchRequest) -> list[Hit]:
     """The texts nearest the query, best first. They are streamed, so there may be any number."""
-    with document_embedder(bundle, instruction) as embedder:
+    with document_embedder(bundle, request.instruction) as embedder:
         unread = iter(texts_in(texts))
         chunks = iter(lambda: list(islice(unread, CHUNK)), [])
         embedded = (pair for chunk in chunks for pair in zip(chunk, embedder(chunk), strict=True))
-        return nearest(embedder, query, embedded, top, query_instruction)
+        return nearest(embedder, query, embedded, request)
 
 
 def document_embedder(bundle: Bundle, instruction: str | None) -> Embedder:
@@ -64,35 +58,28 @@ def document_embedder(bundle: Bundle, instruction: str | None) -> Embedder:
 
 
 def nearest(
-    embedder: Embedder, query: str, embedded: Iterable[tuple[str, Tensor]], top: int, instruction: str | None
+    embedder: Embedder, query: str, embedded: Iterable[tuple[str, Tensor]], request: SearchRequest
 ) -> list[Hit]:
-    """With no `instruction` of its own, the query gets that of the texts."""
-    _check_count("top", top)
+    """With no instruction of its own, the query gets that of the texts."""
     check_text(query)
     if not query.strip():
         raise HybridError("The query is empty. Say what to search for.")
     bundle, similarity = embedder.bundle, SIMILARITIES[embedder.pooling.similarity]
-    instruction = embedder.instruction if instruction is None else instruction
+    instruction = embedder.instruction if request.query_instruction is None else request.query_instruction
     with Embedder(bundle, instruction, search_prompts(bundle)[0]) as query_embedder:
         [asked] = query_embedder([query])
     hits = (Hit(at, text, similarity(asked, vector).item()) for at, (text, vector) in enumerate(embedded))
-    return heapq.nlargest(top, hits, lambda hit: hit.similarity)
+    return heapq.nlargest(request.top, hits, lambda hit: hit.similarity)
 
 
-def cluster(
-    bundle: Bundle, texts: Sequence[str], groups: int | None = None, instruction: str | None = None, seed: int = 0
-) -> Grouping:
-    """By k-means. With no number of `groups`, the one whose silhouette is best."""
-    check_grouping(groups, seed)
-    return group(texts, embed(bundle, texts, EmbedRequest(instruction=instruction)), groups, seed)
+def cluster(bundle: Bundle, texts: Sequence[str], request: ClusterRequest) -> Grouping:
+    """By k-means. With no number of groups, the one whose silhouette is best."""
+    check_installed()
+    return group(texts, embed(bundle, texts, EmbedRequest.taken_from(request)), request.groups, request.seed)
 
 
-def check_grouping(groups: int | None, seed: int) -> None:
-    """What can be refused before anything is embedded."""
-    if groups is not None:
-        _check_count("groups", groups)
-    if not 0 <= seed < 2**32:
-        raise HybridError(f"seed is {seed}. Use a whole number from 0 to below 2**32.")
+def check_installed() -> None:
+    """To be asked before anything is embedded."""
     if not importlib.util.find_spec("sklearn"):
         raise HybridError("Clustering needs scikit-learn. Install it with: pip install scikit-learn")
 
@@ -127,8 +114,3 @@ def _best_count(points: np.ndarray, most: int, seed: int) -> int:
         return float(silhouette_score(sample, labels, metric="cosine")) if np.ptp(labels) else -1
 
     return max(range(2, min(most, len(sample) - 1) + 1), key=silhouette, default=1)
-
-
-def _check_count(name: str, value: object) -> None:
-    if not isinstance(value, int) or value < 1:
-        raise HybridError(f"{name} is {value!r}. Use a whole number above 0.")

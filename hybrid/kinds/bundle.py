@@ -46,7 +46,7 @@ class Tuning:
     max_length: int | None = None
     keep: str | None = None  # which end of a longer text, if one was chosen
     abstains: bool = False  # whether some questions had no answer
-    metrics: dict[str, float] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)  # whole numbers and NaN stay as they are
 
 
 @dataclass

@@ -4,14 +4,16 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from hybrid.errors import HybridError
+from pydantic import Field
+
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
 from hybrid.objectives.layout import Sentence, layout
 from hybrid.objectives.phrases import Phrases
-from hybrid.objectives.span import Span, check_rates
+from hybrid.objectives.span import Density, Span
+from hybrid.settings import check_fields
 
 Run = tuple[int, int]  # of tokens
 
@@ -29,15 +31,13 @@ class Blanks:
     A model that can take a length is told roughly that of a share `told` of the long blanks, and of fewer short ones.
     """
 
-    density: float = 0.2
-    told: float = 0.45
+    density: Density = 0.2
+    told: Annotated[float, Field(ge=0, le=1, description="the share of long blanks that get a hint of length")] = 0.45
 
     formats: ClassVar = Span.formats
 
     def __post_init__(self) -> None:
-        check_rates(self.density)
-        if not 0 <= self.told <= 1:
-            raise HybridError(f"told is {self.told}, but it is a share of the blanks. Use a value from 0 to 1.")
+        check_fields(self)
 
     def check(self, format: BlankFormat, max_length: int) -> None:
         Phrases(self.density).check(format, max_length)

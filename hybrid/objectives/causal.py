@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
+
+from pydantic import Field
 
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
@@ -16,7 +18,7 @@ class Clm:
     Long texts are split into documents, and an end token after each would teach the model to stop in mid-sentence.
     """
 
-    always_end: bool = False
+    always_end: Annotated[bool, Field(description="whether the end token follows every document")] = False
 
     formats: ClassVar = ("plain",)
 

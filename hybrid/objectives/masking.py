@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
+from pydantic import Field
 
 from hybrid.errors import HybridError
 from hybrid.nn.network import IGNORED
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
-from hybrid.objectives.span import check_rates, share_of, unit_starts
+from hybrid.objectives.span import Density, share_of, unit_starts
+from hybrid.settings import check_fields
 
 
 @dataclass(frozen=True)
@@ -20,24 +22,22 @@ class Mlm:
     Of the chosen tokens the share `masked` become the mask, the share `replaced` a random token, and the rest stay.
     """
 
-    density: float = 0.15
-    unit: Literal["token", "word", "span"] = "token"
-    mean_span: float = 3.0
-    masked: float = 0.8
-    replaced: float = 0.1
+    density: Density = 0.15
+    unit: Annotated[Literal["token", "word", "span"], Field(description="what is chosen")] = "token"
+    mean_span: Annotated[float, Field(ge=1, description="a span's mean length in words")] = 3.0
+    masked: Annotated[float, Field(ge=0, description="the share of the chosen tokens that become the mask")] = 0.8
+    replaced: Annotated[float, Field(ge=0, description="the share of them that become a random token")] = 0.1
 
     formats: ClassVar = ("one mask",)
 
     def __post_init__(self) -> None:
-        check_rates(self.density, self.mean_span)
-        if self.unit not in ("token", "word", "span"):
-            raise HybridError(f"unit is {self.unit!r}. Choose 'token', 'word' or 'span'.")
+        check_fields(self)
         if self.unit != "span" and self.mean_span != Mlm.mean_span:
             raise HybridError(f"mean_span has no effect when unit is {self.unit!r}. Set unit to 'span'.")
-        if not (self.masked >= 0 and self.replaced >= 0 and self.masked + self.replaced <= 1):
+        if self.masked + self.replaced > 1:
             raise HybridError(
                 f"masked is {self.masked} and replaced is {self.replaced}, but they are shares of the chosen tokens. "
-                "Use values from 0 that add up to 1 at most."
+                "Use values that add up to 1 at most."
             )
 
     def __call__(
@@ -80,18 +80,14 @@ class Rtd:
     This makes the generator's examples. The network, `hybrid.kinds.electra.ElectraNetwork`, does the rest.
     """
 
-    density: float = 0.15
-    generator: float = 0.25
-    weight: float = 50.0
+    density: Density = 0.15
+    generator: Annotated[float, Field(gt=0, le=1, description="the generator's share of the encoder's width")] = 0.25
+    weight: Annotated[float, Field(gt=0, description="the weight of the encoder's loss against the generator's")] = 50.0
 
     formats: ClassVar = ("one mask", "detection")
 
     def __post_init__(self) -> None:
-        check_rates(self.density)
-        if not 0 < self.generator <= 1:
-            raise HybridError(f"generator is {self.generator}, a share of the encoder's width. Use above 0, up to 1.")
-        if not self.weight > 0:
-            raise HybridError(f"weight is {self.weight}, so the encoder would learn nothing. Use a value above 0.")
+        check_fields(self)
 
     def __call__(
         self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler

@@ -4,14 +4,15 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
+from pydantic import Field
 
-from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
-from hybrid.objectives.span import Span, check_rates
+from hybrid.objectives.span import Density, Span
+from hybrid.settings import check_fields
 from hybrid.text.segmentation import starts_unspaced_word
 
 APART = 4  # words
@@ -24,15 +25,13 @@ class Phrases:
     Span corruption's lengths are geometric, and a model that learns them fills short.
     """
 
-    density: float = 0.18
-    max_words: int = 4
+    density: Density = 0.18
+    max_words: Annotated[int, Field(ge=1, description="the length of the longest phrase")] = 4
 
     formats: ClassVar = Span.formats
 
     def __post_init__(self) -> None:
-        check_rates(self.density)
-        if self.max_words < 1:
-            raise HybridError(f"max_words is {self.max_words}, but a phrase is never empty. Use 1 or more.")
+        check_fields(self)
 
     @property
     def span(self) -> Span:

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
 from hybrid.objectives.layout import sentences
-from hybrid.objectives.span import share_of, unit_starts
+from hybrid.objectives.span import WholeWords, share_of, unit_starts
+from hybrid.settings import check_fields
 
 
 @dataclass(frozen=True)
@@ -21,20 +23,16 @@ class Bart:
     Infilling puts one mask for each span. Lengths are Poisson with mean `mean_span`, and a length of 0 adds a mask.
     """
 
-    density: float = 0.3
-    mean_span: float = 3.0
-    shuffle: bool = True
-    deletion: float = 0.0
-    whole_words: bool = False
+    density: Annotated[float, Field(ge=0, lt=1, description="the share to hide")] = 0.3
+    mean_span: Annotated[float, Field(ge=1, le=1e6, description="the mean of the spans' Poisson lengths")] = 3.0
+    shuffle: Annotated[bool, Field(description="whether to put the sentences in a random order")] = True
+    deletion: Annotated[float, Field(ge=0, lt=1, description="the share dropped with no mask, before infilling")] = 0.0
+    whole_words: WholeWords = False
 
     formats: ClassVar = ("rewrite",)
 
     def __post_init__(self) -> None:
-        for name, share in ("density", self.density), ("deletion", self.deletion):
-            if not 0 <= share < 1:
-                raise HybridError(f"{name} is {share}, but it is a share of the text. Use a value from 0 to below 1.")
-        if not 1 <= self.mean_span <= 1e6:
-            raise HybridError(f"mean_span is {self.mean_span}. Use a length from 1 to 1,000,000.")
+        check_fields(self)
         if not (self.density or self.deletion or self.shuffle):
             raise HybridError("These settings leave the text as it is. Set density, deletion or shuffle.")
 

@@ -1,33 +1,37 @@
 """Objectives that hide runs of tokens behind blanks: T5's span corruption, and continuing a prefix."""
 
-import math
 import random
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from hybrid.errors import HybridError
 from hybrid.objectives.examples import Example, Sampler
 from hybrid.objectives.formats import BlankFormat
+from hybrid.settings import check_fields
 from hybrid_kernels.spans import span_counts
+
+Density = Annotated[float, Field(gt=0, lt=1, description="the share to hide")]
+WholeWords = Annotated[bool, Field(description="whether to count and hide words in place of tokens")]
 
 
 @dataclass(frozen=True)
 class Span:
     """Hide `density` of a document in spans of mean length `mean_span`, counted in tokens or in whole words."""
 
-    density: float = 0.15
-    mean_span: float = 3.0
-    whole_words: bool = False
+    density: Density = 0.15
+    mean_span: Annotated[float, Field(ge=1, description="a span's mean length")] = 3.0
+    whole_words: WholeWords = False
 
     formats: ClassVar = ("masks", "sentinels", "translated", "rewrite")
 
     def __post_init__(self) -> None:
-        check_rates(self.density, self.mean_span)
+        check_fields(self)
 
     def check(self, format: BlankFormat, max_length: int) -> None:
         def spans(length: int) -> int:
@@ -58,13 +62,12 @@ class Span:
 class Prefix:
     """Cut a document at a word, and predict what follows: up to `max_tokens` of it, or all."""
 
-    max_tokens: int | None = None
+    max_tokens: Annotated[int | None, Field(ge=1, description="how much to predict after the cut, if not all")] = None
 
     formats: ClassVar = Span.formats
 
     def __post_init__(self) -> None:
-        if self.max_tokens is not None and self.max_tokens < 1:
-            raise HybridError(f"max_tokens is {self.max_tokens}, which leaves nothing to predict. Use 1 or more.")
+        check_fields(self)
 
     def __call__(
         self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
@@ -89,10 +92,3 @@ def unit_starts(document: Sequence[int], format: BlankFormat, whole_words: bool)
 def share_of(units: int, density: float, draw: np.random.Generator) -> int:
     """At least one unit. Rounding is by chance, so that short documents lose the stated share too."""
     return max(1, int(units * density + draw.random()))
-
-
-def check_rates(density: float, mean_span: float = 1.0) -> None:
-    if not 0 < density < 1:
-        raise HybridError(f"density is {density}, but it is the share to hide. Use a value between 0 and 1.")
-    if not 1 <= mean_span < math.inf:
-        raise HybridError(f"mean_span is {mean_span}, but a span is never empty or endless. Use 1 or more.")

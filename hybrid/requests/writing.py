@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import field_validator, model_validator
 
 from hybrid.errors import HybridError
-from hybrid.settings import Request, option
+from hybrid.settings import Request, SettingError, option
 from hybrid.text.lengths import ANY, Length, parse_length, spelled_lengths
 
 MAX_BEAMS = 64
@@ -57,7 +57,10 @@ class FillRequest(Request):
     @field_validator("length")
     @classmethod
     def _spell_length(cls, length: Any) -> Any:
-        return spelled_lengths(length)
+        try:
+            return spelled_lengths(length)
+        except HybridError as error:
+            raise SettingError(str(error), "length") from None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

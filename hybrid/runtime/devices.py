@@ -9,7 +9,6 @@ from hybrid.errors import HybridError
 from hybrid.nn.config import Config
 from hybrid.nn.rows import Rows
 from hybrid.nn.stack import Stack
-from hybrid.runtime.precisions import check_precision
 from hybrid.runtime.threads import fit_threads_to_quota
 
 log = logging.getLogger("hybrid")
@@ -48,7 +47,6 @@ def _agrees_with_cpu(device: torch.device) -> bool:
 
 def choose_precision(device: torch.device, dtype: str, quantize: str | None) -> str:
     """Of the linear maps in inference."""
-    check_precision(dtype, quantize)
     if quantize == "int8":
         if device.type != "cpu" or dtype not in ("auto", "float32"):
             raise HybridError("quantize='int8' runs on a CPU, in place of a dtype. Leave out device and dtype.")

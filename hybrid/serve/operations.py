@@ -11,6 +11,7 @@ from hybrid.finetuning import Predictor
 from hybrid.inference.embedding import embedder_for
 from hybrid.inference.generating import Completion, completions
 from hybrid.records import prediction_record
+from hybrid.requests.encoders import PredictRequest
 from hybrid.requests.writing import EmbedRequest, GenerateRequest
 from hybrid.seeds import sample_seeds
 from hybrid.serve.batching import OnPiece
@@ -52,7 +53,7 @@ class Embed(ModelCall):
 
 class Predict(ModelCall):
     def __call__(self, inputs: list[Any], on_piece: OnPiece) -> list[dict[str, Any]]:
-        predictor = Predictor(self.model.bundle, **self.settings)
+        predictor = Predictor(self.model.bundle, PredictRequest.model_validate(self.settings))
         results = predictor(inputs)
         if predictor.reader.overlong and "keep" not in self.settings:
             raise HybridError(

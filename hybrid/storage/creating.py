@@ -15,10 +15,11 @@ from hybrid.families.keys import defaults_of
 from hybrid.kinds.building import empty_bundle
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.initial import initialise
+from hybrid.requests.models import CreateRequest
 from hybrid.settings import build, presets, read_toml, suggest
 from hybrid.storage.caches import cache_entry, cache_folder
 from hybrid.text.broken import skipping
-from hybrid.text.files import Corpus, Unit, read_texts
+from hybrid.text.files import Corpus, read_texts
 from hybrid.text.paths import corpus_files, file_stamps
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.text.vocabulary import Pieces, learn_pieces, make_tokenizer, sample_lines
@@ -39,28 +40,9 @@ class Preset:
             raise HybridError(f"A preset can't set a run's length. Move {min(lengths)} to a recipe or a flag.")
 
 
-@dataclass(frozen=True)
-class Creation:
-    """What `create` takes beyond a preset and a corpus."""
-
-    seed: int = 0
-    vocabulary: int | None = None
-    architecture: Mapping[str, Any] = field(default_factory=dict)  # over the preset's
-
-    column: str | None = None
-    encoding: str | None = None
-    unit: Unit = "auto"
-    skip_broken: bool = False
-    cache: Path | None = None
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.seed < 1 << 63:
-            raise HybridError(f"seed is {self.seed}. Use a whole number from 0 to below 2**63.")
-
-
-def create_bundle(name: str | os.PathLike[str], corpus: Corpus, **values: Any) -> Bundle:
-    """The same preset, corpus and seed give the same model. The keywords are the fields of `Creation`."""
-    asked, preset = build(Creation, values, "create"), _read_preset(name)
+def create_bundle(name: str | os.PathLike[str], corpus: Corpus, asked: CreateRequest) -> Bundle:
+    """The same preset, corpus and seed give the same model."""
+    preset = _read_preset(name)
     size = preset.vocabulary if asked.vocabulary is None else asked.vocabulary
     config = {**preset.architecture, **asked.architecture}
     length = _check_architecture(config, str(name))
@@ -79,7 +61,7 @@ def create_bundle(name: str | os.PathLike[str], corpus: Corpus, **values: Any) -
     return bundle
 
 
-def cached_pieces(corpus: Corpus, count: int, asked: Creation) -> Pieces:
+def cached_pieces(corpus: Corpus, count: int, asked: CreateRequest) -> Pieces:
     """A vocabulary's pieces are cached, so that a run resumes without learning them again."""
 
     def sampled() -> list[str]:

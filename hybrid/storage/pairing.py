@@ -35,8 +35,6 @@ def pair_bundle(encoder: Half, decoder: Half = "aligned", rank: int = 8, guided:
             f"{encoder.name} already has a decoder. Pair a masked model such as answerdotai/ModernBERT-base, or "
             "train this one as it is."
         )
-    if not (isinstance(rank, int) and rank > 0):
-        raise HybridError(f"rank is {rank!r}. Use a whole number above 0, such as 8.")
     if guided and decoder in OWN_LAYERS:
         raise HybridError("A guided pairing needs a causal model as its decoder, such as HuggingFaceTB/SmolLM2-360M.")
     causal = None if decoder in OWN_LAYERS else _causal(decoder)

@@ -6,6 +6,7 @@ from pathlib import Path
 from hybrid.errors import HybridError
 from hybrid.flags import setting
 from hybrid.kinds.bundle import Bundle
+from hybrid.requests.reading import CorpusReading
 from hybrid.storage import load_bundle
 from hybrid.storage.atomic import settled
 from hybrid.storage.hub import cached_folder, local_folder
@@ -44,7 +45,7 @@ def comparing_command(folder: Path, corpus: Corpus | None, settings: Settings, h
     return shlex.join(words)
 
 
-def held_out_texts(run: Path, corpus: Corpus | None, reading: Settings) -> list[str]:
+def held_out_texts(run: Path, corpus: Corpus | None, reading: CorpusReading) -> list[str]:
     """The documents of its corpus that a run kept from training. `reading` says how the files are read."""
     folder = run_folder(run)
     record = read_record(folder)
@@ -57,7 +58,7 @@ def held_out_texts(run: Path, corpus: Corpus | None, reading: Settings) -> list[
         raise HybridError(f"The run in {folder} held nothing out, as it had an eval_corpus. Give that as the text.")
     sizes = {name: record[name] for name in ("max_length", "eval_tokens", "batch_tokens")}
     begun = {name: value for name, value in record["defaults"].items() if name != "unit" or reading.unit == "auto"}
-    settings = Settings(**vars(reading) | begun | sizes | {"stream": record["corpus"].startswith(STREAM)})
+    settings = Settings.model_validate(dict(reading) | begun | sizes | {"stream": record["corpus"].startswith(STREAM)})
     tokenizer = load_bundle(folder).tokenizer
     data = load_data(corpus, tokenizer, settings, Report(quiet=True))
     other_text = f"give other text and leave out {setting('held_out')}"

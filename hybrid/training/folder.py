@@ -76,11 +76,6 @@ def read_record(folder: Path) -> dict[str, Any]:
     return migrated(record)
 
 
-def with_defaults(values: Mapping[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
-    """A run resumes with the defaults that it began with, wherever `values` gives nothing."""
-    return record.get("defaults", {}) | {name: value for name, value in values.items() if value is not None}
-
-
 def begin(folder: Path, record: Mapping[str, Any]) -> None:
     """Write a new run's record, or check that the earlier run is this one."""
     earlier = read_record(folder)

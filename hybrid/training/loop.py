@@ -26,7 +26,7 @@ from hybrid.training.order import Batch
 from hybrid.training.pace import Pace
 from hybrid.training.report import Report, plot
 from hybrid.training.result import note_run
-from hybrid.training.settings import Settings
+from hybrid.training.settings import Settings, decisive
 from hybrid.training.trainer import Trainer
 
 
@@ -55,7 +55,7 @@ def train(
         stack.callback(bundle.drop_untrained_lora)  # so that a refused run leaves the model as it was
         part, names = bundle.trained_weights(settings.train, settings.lora_rank)
         frozen = {"frozen_weights": weights.fingerprint(bundle.network, names)}
-        record = {**settings.decisive(), **record, **frozen, **data.digests}
+        record = {**decisive(settings), **record, **frozen, **data.digests}
         cluster.on_first(lambda: start.begin_from(folder, bundle, record))
         if in_place and cluster.rank == 0:
             stack.callback(start.note_end, bundle)

@@ -5,20 +5,20 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.electra import with_detector
 from hybrid.objectives import Objective, Rtd, resolve_objective
 from hybrid.objectives.choosing import in_words
+from hybrid.requests.training import PretrainRequest
 from hybrid.text.files import Corpus
 from hybrid.training import migration
 from hybrid.training.cluster import join
 from hybrid.training.comparing import comparing_command, has_a_name
 from hybrid.training.corpus import Documents
 from hybrid.training.data import load_data, refuse_unreadable
-from hybrid.training.folder import METRICS, PLOT, claim, read_losses, read_record, run_folder, with_defaults
+from hybrid.training.folder import METRICS, PLOT, claim, read_losses, read_record, run_folder
 from hybrid.training.loop import train
 from hybrid.training.report import Report
 from hybrid.training.settings import choose
@@ -55,9 +55,9 @@ class Run:
         return plot.read_bytes() if plot.is_file() else None
 
 
-def prepare(bundle: Bundle, corpus: Corpus | None = None, **values: Any) -> Path:
+def prepare(bundle: Bundle, corpus: Corpus | None, request: PretrainRequest) -> Path:
     """Tokenise the corpus as `pretrain` would with these settings, and give its cache's folder."""
-    settings = choose(bundle, values, bundle.fresh)
+    settings = choose(bundle, request, bundle.fresh)
     if settings.stream:
         raise HybridError("A streamed corpus isn't cached, so there is nothing to prepare. Leave out stream.")
     report = Report(settings.quiet)
@@ -69,14 +69,12 @@ def prepare(bundle: Bundle, corpus: Corpus | None = None, **values: Any) -> Path
 
 def pretrain(
     bundle: Bundle,
-    corpus: Corpus | None = None,
-    adopt: Callable[[Bundle], object] | None = None,
-    /,
-    *,
+    corpus: Corpus | None,
     out: str | os.PathLike[str],
-    **values: Any,
+    request: PretrainRequest,
+    adopt: Callable[[Bundle], object] | None = None,
 ) -> Run:
-    """Train the bundle in place, or resume the run in `out`. The keywords are the fields of `Settings`.
+    """Train the bundle in place, or resume the run in `out`. A run resumes with the defaults that it began with.
 
     `rtd` makes another kind of model of the encoder. `adopt` is given that one, once training has changed a weight.
     """
@@ -84,7 +82,7 @@ def pretrain(
     earlier = read_record(folder)
     given, bundle = bundle, migration.as_it_began(bundle, folder, earlier)
     fresh = earlier.get("fresh", bundle.fresh)
-    settings = choose(bundle, with_defaults(values, earlier), fresh)
+    settings = choose(bundle, request.with_defaults(earlier.get("defaults", {})), fresh)
     objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
     trainee = bundle
     if isinstance(objective, Rtd):

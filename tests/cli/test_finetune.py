@@ -1,5 +1,3 @@
-import dataclasses
-import inspect
 import json
 
 import pytest
@@ -8,9 +6,6 @@ from typer.testing import CliRunner
 import hybrid
 from hybrid import HybridError
 from hybrid.cli import app
-from hybrid.cli.finetune import finetune
-from hybrid.finetuning.settings import PRETRAINING_ONLY, Options
-from hybrid.training.settings import Settings
 
 
 @pytest.fixture(autouse=True)
@@ -21,12 +16,6 @@ def folder(tmp_path, monkeypatch):
 
 def run(*arguments, input=None):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], input, catch_exceptions=False).stdout
-
-
-def test_every_setting_is_a_flag():
-    settings = {field.name for cls in (Settings, Options) for field in dataclasses.fields(cls)} - PRETRAINING_ONLY
-    others = {"data", "out", "config", "json", "model", "device", "backend"}
-    assert settings - {"callbacks"} == inspect.signature(finetune).parameters.keys() - others
 
 
 def test_a_classifier_is_tuned_from_a_recipe_and_remembers_its_column(tiny, folder):

@@ -1,16 +1,17 @@
 """The defaults and presets that `--help` gives are the real ones."""
 
-import dataclasses
 import inspect
 
 import pytest
 import typer
 
 from hybrid.cli import app
-from hybrid.cli.pretrain import OBJECTIVES, PRESETS, RECIPES, pretrain
+from hybrid.cli.pretrain import RECIPES, pretrain
 from hybrid.objectives import NAMES
+from hybrid.requests.recipe import PRESETS
+from hybrid.requests.training import OBJECTIVES, PretrainRequest
 from hybrid.settings import presets
-from hybrid.training.settings import Settings, choose
+from hybrid.training.settings import choose
 
 
 def test_it_lists_every_preset_recipe_and_objective():
@@ -22,7 +23,7 @@ def test_it_lists_every_preset_recipe_and_objective():
 
 def test_the_defaults_that_it_shows_are_those_of_the_settings():
     shown = {each.name: each.show_default for each in typer.main.get_command(app).commands["pretrain"].params}
-    defaults = dataclasses.asdict(Settings())
+    defaults = dict(PretrainRequest())
     for name in "seed", "lora_rank", "optimizer", "weight_decay", "clip", "decay", "unit", "micro_batch", "parallel":
         assert shown[name] == str(defaults[name])
     assert shown["betas"] == " ".join(map(str, defaults["betas"]))
@@ -30,5 +31,5 @@ def test_the_defaults_that_it_shows_are_those_of_the_settings():
 
 @pytest.mark.parametrize("name", ["modernbert+aligned", "modernbert+llama", "bert", "t5", "bert+cross"])
 def test_it_gives_each_kinds_learning_rate_and_batch(open_tiny, name):
-    settings, text = choose(open_tiny(name).bundle, {}, fresh=False), inspect.getdoc(pretrain)
+    settings, text = choose(open_tiny(name).bundle, PretrainRequest(), fresh=False), inspect.getdoc(pretrain)
     assert f"{settings.lr:.0e}".replace("e-0", "e-") in text and str(settings.batch_tokens) in text

@@ -1,5 +1,3 @@
-import dataclasses
-import inspect
 import json
 import shutil
 import signal
@@ -11,10 +9,8 @@ import hybrid
 from hybrid import HybridError
 from hybrid.bench import prepare as bench
 from hybrid.cli import app
-from hybrid.cli.pretrain import pretrain
+from hybrid.requests.recipe import read_recipe
 from hybrid.training import corpus
-from hybrid.training.recipe import Start, read_recipe
-from hybrid.training.settings import Settings
 from hybrid.training.trainer import Trainer
 
 SMALL = ["--batch-tokens", "64", "--max-length", "32", "--eval-tokens", "64"]
@@ -38,11 +34,6 @@ def recipe(folder, text):
 
 def record(folder):
     return json.loads((folder / "run.json").read_text())
-
-
-def test_every_setting_is_a_flag():
-    settings = {field.name for cls in (Settings, Start) for field in dataclasses.fields(cls)}
-    assert settings - {"name", "callbacks"} == inspect.signature(pretrain).parameters.keys() - {"out", "config"}
 
 
 def test_with_no_corpus_it_trains_on_pythons_documentation(tiny):
@@ -130,11 +121,14 @@ def test_replaced_token_detection_trains_and_resumes(tiny):
 
 
 def test_model_flags_go_to_the_stage_that_they_are_for():
+    def start(stage):
+        return stage.model_dump(include={"model", "encoder", "preset", "decoder", "name"}, exclude_unset=True)
+
     first, second = read_recipe("domain", {"encoder": "mine", "decoder": "cross", "epochs": 2.0})
-    assert (first.start, second.start) == (Start(model="mine", name="mlm"), Start(decoder="cross", name="denoise"))
-    assert all(stage.settings["epochs"] == 2 and "minutes" not in stage.settings for stage in (first, second))
+    assert (start(first), start(second)) == ({"model": "mine", "name": "mlm"}, {"decoder": "cross", "name": "denoise"})
+    assert all(stage.epochs == 2 and stage.minutes is None for stage in (first, second))
     first, second = read_recipe("cross-gpu", {"decoder": "shared"})
-    assert (first.start.decoder, second.start) == ("shared", Start(name="denoise"))
+    assert (first.decoder, start(second)) == ("shared", {"name": "denoise"})
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_help_imports_nothing_heavy():
 def test_a_slip_is_reported_before_torch_is_imported(slip, named):
     code = "import sys, hybrid.cli\ntry: hybrid.cli.main()\nfinally: assert 'torch' not in sys.modules"
     done = python("-c", code, *slip)
-    assert done.returncode == 2 and done.stderr.startswith(f"Error: {named} is")
+    assert done.returncode == 2 and done.stderr.startswith(f"Error: --{named} ")
 
 
 def test_a_switch_is_listed_with_no_value(command):

@@ -93,7 +93,7 @@ def test_a_job_reads_only_a_chunk_ahead(monkeypatch, tmp_path):
     read = itertools.count()
     monkeypatch.setattr(streams, "placed_texts", lambda *_, **__: (("here", str(number)) for number in read))
     (tmp_path / "a.txt").touch()
-    results = Texts(None, tmp_path / "a.txt", None, None).run(lambda chunk: [*map(int, chunk)])
+    results = Texts(file=tmp_path / "a.txt").run(lambda chunk: [*map(int, chunk)])
     assert list(itertools.islice(results, 1000)) == [(str(number), number) for number in range(1000)]
     assert next(read) <= 1000 + jobs.CHUNK
 
@@ -132,4 +132,4 @@ def test_a_lone_surrogate_is_refused(command, folder, name):
 def test_no_text_at_all_is_an_error(tmp_path):
     (tmp_path / "a.csv").write_text("id,text\n")
     with pytest.raises(HybridError, match=r"no usable text in .*a\.csv"):
-        list(Texts(None, tmp_path / "a.csv", None, None).run(list))
+        list(Texts(file=tmp_path / "a.csv").run(list))

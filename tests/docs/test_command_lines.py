@@ -11,9 +11,9 @@ import typer
 
 from hybrid.cli import app
 from hybrid.objectives.choosing import build_objective
+from hybrid.requests.recipe import FinetuneRecipe, read_recipe
 from hybrid.settings import build, presets
 from hybrid.storage.creating import Preset
-from hybrid.training.recipe import read_recipe
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = typer.main.get_command(app)
@@ -89,9 +89,7 @@ def test_toml_is_a_preset_an_objective_or_a_recipe(page, tmp_path):
         if "objective" in values:
             build_objective(values["objective"])
         if "task" in values:
-            from hybrid.finetuning.settings import read_settings
-
-            read_settings({name: value for name, value in values.items() if name != "model"})
+            build(FinetuneRecipe, values, page.path.name)
         else:
             (tmp_path / "recipe.toml").write_text(block, encoding="utf-8")
             read_recipe(str(tmp_path / "recipe.toml"), {})

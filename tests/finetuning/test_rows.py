@@ -10,7 +10,7 @@ from hybrid import HybridError
 from hybrid.finetuning import Answer, answer, finetuning
 from hybrid.finetuning.reader import Reader
 from hybrid.finetuning.rows import LabeledRow, split
-from hybrid.finetuning.settings import Options
+from hybrid.requests.training import FinetuneRequest
 from hybrid.training.trainer import Trainer
 
 quick = settings(max_examples=60)
@@ -23,7 +23,8 @@ def read(tmp_path):
     def read(task, name, content, given=None, **options):
         (tmp_path / name).write_text(content, encoding="utf-8")
         return [
-            (row.input, row.wanted) for row in finetuning._read(tmp_path / name, Options(task, **options), given or {})
+            (row.input, row.wanted)
+            for row in finetuning._read(tmp_path / name, FinetuneRequest(task=task, **options, **given or {}))
         ]
 
     return read

@@ -47,7 +47,7 @@ def test_repeated_texts_make_fewer_groups_and_say_so(model, caplog):
         (lambda model: model.search("a", ["a", None]), "got NoneType"),
         (lambda model: model.cluster(["a", "b"], groups=3), "2 texts, too few"),
         (lambda model: model.cluster([]), "0 texts, too few"),
-        (lambda model: model.cluster(["a", "b"], groups=1.5), "groups is 1.5"),
+        (lambda model: model.cluster(["a", "b"], groups=1.5), "groups must be a whole number, not 1.5"),
     ],
 )
 def test_a_slip_is_named(model, call, message):

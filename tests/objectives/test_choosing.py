@@ -71,6 +71,13 @@ def test_a_slip_is_refused_with_its_cure(spec, message):
         build_objective(spec)
 
 
+def test_an_objective_made_in_python_is_checked_and_keeps_the_repr_that_runs_record():
+    assert repr(Span(0.3, 5)) == "Span(density=0.3, mean_span=5, whole_words=False)"
+    assert repr(build_objective("span:mean_span=5")) == "Span(density=0.15, mean_span=5.0, whole_words=False)"
+    with pytest.raises(HybridError, match=r"density is 15, but must be between 0 and 1. It is the share to hide"):
+        Span(15)
+
+
 @pytest.mark.parametrize(("objective", "longest"), [("span", 2009), ("ul2", 602)])
 def test_more_spans_than_sentinels_are_refused_before_the_run_begins(
     open_tiny, draw, texts, tmp_path, objective, longest

@@ -195,11 +195,11 @@ def test_an_unknown_name_and_an_unreachable_hub_are_told_apart(monkeypatch):
     ("options", "message"),
     [
         ({"dtype": "float16"}, "overflow float16"),
-        ({"dtype": "float8"}, "Choose from"),
+        ({"dtype": "float8"}, "dtype must be one of 'auto', 'float32'"),
         ({"device": "cuda:99"}, "finds no cuda:99"),
         ({"device": "gpu"}, "There is no device"),
         ({"backend": "flash"}, "must be one of"),
-        ({"quantize": "int4"}, "Use 'int8'"),
+        ({"quantize": "int4"}, "quantize must be one of 'auto', 'int8'"),
     ],
 )
 def test_a_wrong_option_is_named(tiny, options, message):

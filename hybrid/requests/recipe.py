@@ -2,49 +2,54 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from hybrid.errors import HybridError
-from hybrid.settings import build, read_toml, spelled, suggest
-from hybrid.training.settings import LENGTHS, Settings
+from hybrid.requests.models import Hardware
+from hybrid.requests.reading import as_paths
+from hybrid.requests.training import LENGTHS, FinetuneRequest, PretrainRequest
+from hybrid.settings import build, option, read_toml, spelled
 
 SOURCES = ("model", "encoder", "preset")
+PRESETS = (
+    "t5-tiny, t5-small, t5-base, encoder-tiny, encoder-small, encoder-base, gpt-tiny, gpt-small, gpt-base, bart-tiny, "
+    "electra-tiny"
+)
+CORPUS = "Files, folders or patterns. With none, Python's own documentation."
 
 
-@dataclass(frozen=True)
-class Start:
-    """What a stage starts from. With none of the first three it is the stage before, paired if `decoder` is given."""
+class Stage(Hardware, PretrainRequest):
+    """With no model, encoder or preset it starts from the stage before, which is paired if `decoder` is given."""
 
-    model: str | None = None
-    encoder: str | None = None
-    preset: str | None = None
-    decoder: str | None = None
-    corpus: str | tuple[str, ...] | None = None
-    device: str = "auto"
-    backend: str = "auto"
-    name: str = ""  # the stage's subfolder
+    corpus: str | tuple[str, ...] | None = option(None, CORPUS, flags=("CORPUS",))
+    model: str | None = option(None, "Train this model further: a hub name or a folder.", "Model")
+    encoder: str | None = option(None, "Pair this encoder with a decoder, and train the pair.", "Model")
+    decoder: str | None = option(None, "aligned, cross, shared, or a causal model's name.", "Model", shown="aligned")
+    preset: str | None = option(None, f"Start from scratch, from a TOML file or one of: {PRESETS}.", "Model")
+    name: str = option("", "The stage's subfolder.", flags=())
 
-    def __post_init__(self) -> None:
+    @model_validator(mode="after")
+    def _has_one_start(self) -> Self:
         if len(given := [name for name in SOURCES if getattr(self, name)]) > 1:
             raise HybridError(f"{' and '.join(given)} each say which model to start from. Give one of them.")
         if self.decoder and (self.model or self.preset):
             raise HybridError(f"decoder is for pairing, but {given[0]} is trained as it is. Give --encoder instead.")
         if not re.fullmatch(r"[\w-]*", self.name) or self.name == "model":
             raise HybridError(f"A stage can't be called '{self.name}'. Use another word, fit to name a folder.")
+        return self
 
     @property
     def paths(self) -> list[Path] | None:
-        """The corpus as paths, which can't be mistaken for texts."""
-        names = [self.corpus] if isinstance(self.corpus, str) else self.corpus
-        return None if names is None else [Path(name) for name in names]
+        if self.corpus is None:
+            return None
+        return as_paths([self.corpus] if isinstance(self.corpus, str) else list(self.corpus))
 
 
-@dataclass(frozen=True)
-class Stage:
-    start: Start
-    settings: dict[str, Any]
+class FinetuneRecipe(Hardware, FinetuneRequest):
+    model: str | None = option(None, "A hub name or a folder.", "Task", shown="the shipped pairing")
 
 
 def read_recipe(config: str | None, flags: Mapping[str, Any]) -> list[Stage]:
@@ -69,14 +74,15 @@ def read_recipe(config: str | None, flags: Mapping[str, Any]) -> list[Stage]:
         if number == 1 and pairs_later and "encoder" in values and "decoder" not in table:
             values["model"] = values.pop("encoder")
         stages.append(_stage(values, f"{where}, stage {number}"))
-    if len({stage.start.name for stage in stages} - {""}) < len(stages):
+    if len({stage.name for stage in stages} - {""}) < len(stages):
         raise HybridError(f"{where}: each stage needs a name of its own.")
     return stages
 
 
-def layered(config: str | None, flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of a recipe that has no stages, under the flags."""
-    return _layer(spelled(read_toml(config), config) if config else {}, flags)
+def read_finetune_recipe(config: str | None, flags: Mapping[str, Any]) -> FinetuneRecipe:
+    """A file's settings, under the flags."""
+    values = _layer(spelled(read_toml(config), config) if config else {}, flags)
+    return build(FinetuneRecipe, values, config or "finetune")
 
 
 def _layer(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,10 +98,6 @@ def _layer(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _stage(values: dict[str, Any], where: str) -> Stage:
-    starting, training = ([field.name for field in fields(cls)] for cls in (Start, Settings))
-    for name in values.keys() - {*starting, *training}:
-        advice = "Give it as the flag --out." if name == "out" else suggest(name, [*starting, *training])
-        raise HybridError(f"{where}: there is no setting '{name}'. {advice}")
-    settings = {name: values[name] for name in training if name in values}
-    build(Settings, settings, where)  # so that a slip in the last stage is refused before the first one runs
-    return Stage(build(Start, {name: values[name] for name in starting if name in values}, where), settings)
+    if "out" in values:
+        raise HybridError(f"{where}: there is no setting 'out'. Give it as the flag --out.")
+    return build(Stage, values, where)

@@ -1,0 +1,54 @@
+"""The settings of opening, pairing and creating a model."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from hybrid.requests.reading import CorpusReading
+from hybrid.settings import Request, option
+
+Dtype = Annotated[
+    Literal["auto", "float32", "bfloat16", "float16"], BeforeValidator(lambda name: str(name).removeprefix("torch."))
+]
+Quantize = Literal["auto", "int8", "none"]
+
+
+class Hardware(Request):
+    device: Any = option(  # a name, or whatever else torch.device takes
+        "auto",
+        "cpu, cuda, cuda:N, mps, or auto: CUDA or Apple's MPS if it agrees with the CPU on a tiny input.",
+        "Hardware",
+    )
+    backend: Literal["auto", "triton", "sdpa", "reference"] = option("auto", "Which kernels run.", "Hardware")
+
+
+class Placement(Hardware):
+    """Where a model runs, and in what precision."""
+
+    dtype: Dtype = option(
+        "auto",
+        "auto is bfloat16 on a CUDA GPU that has it, and float32 elsewhere. A T5 overflows float16, and refuses it.",
+        "Hardware",
+    )
+    quantize: Quantize = option(
+        "auto",
+        "With auto, a shipped pairing writes in int8 on a CPU, unless a dtype or a backend is named. int8 is for every "
+        "use of any model.",
+        "Hardware",
+    )
+
+
+class LoadRequest(Placement):
+    revision: str | None = option(None, "A hub model's branch, tag or commit.", "Model")
+
+
+class PairRequest(Request):
+    rank: int = option(8, "The rank of an aligned decoder's LoRA.", ge=1)
+    guided: bool | None = option(None, "Whether a causal model is mixed in by a gate.", shown="unless it is a GPT-2")
+
+
+class CreateRequest(CorpusReading):
+    seed: int = option(0, "Decides the weights.", ge=0, lt=1 << 63)
+    vocabulary: int | None = option(None, "How many tokens the vocabulary has.", shown="the preset's")
+    architecture: Mapping[str, Any] = option({}, "Changes to the preset's, in the keys of transformers' config.")
