@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hybrid.errors import HybridError
-from hybrid.telemetry import switch_off_telemetry
+from hybrid.runtime.telemetry import switch_off_telemetry
 
 if TYPE_CHECKING:
     from hybrid.api import Denoiser, Model, create, evaluate, finetune, load, pair, pretrain

@@ -25,8 +25,8 @@ from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, 
 from hybrid.runtime.turns import device_turn
 from hybrid.storage import load_bundle, pair_bundle, save_bundle
 from hybrid.storage.creating import create_bundle
-from hybrid.text.frames import rows_of
 from hybrid.text.lengths import LengthSpec
+from hybrid.text.tables import rows_of
 from hybrid.training import Run
 from hybrid.training.callbacks import Callback
 from hybrid.training.corpus import python_docs

@@ -17,8 +17,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model, model_validator
 from pydantic.fields import FieldInfo
 
-from hybrid.charset import open_text, unfenced
 from hybrid.errors import HybridError
+from hybrid.text.charset import open_text, unfenced
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from hybrid.requests.models import Hardware
 
 def doctor(hardware: Annotated[Hardware, Flags(Hardware, ("device",))]) -> None:
     """Say which device, dtype and backend will be used and why, and check the kernels. A fault gives status 1."""
-    from hybrid.diagnosis import findings
+    from hybrid.cli.diagnosis import findings
 
     faulty = False
     for finding in findings(hardware.device):

@@ -17,7 +17,7 @@ from hybrid.requests.encoders import PredictRequest
 from hybrid.settings import option
 from hybrid.text.files import placed_texts, read_records, sniffed_format
 from hybrid.text.paths import corpus_files
-from hybrid.text.row_text import RowText
+from hybrid.text.tables import RowText
 
 if TYPE_CHECKING:
     from hybrid.finetuning import Predictor, TextSpan

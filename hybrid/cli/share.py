@@ -7,7 +7,7 @@ import typer
 import hybrid
 from hybrid.cli.options import Access, Models
 from hybrid.cli.streams import show
-from hybrid.extras import imported
+from hybrid.errors import imported
 from hybrid.requests.models import Placement
 from hybrid.settings import option
 

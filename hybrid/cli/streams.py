@@ -11,14 +11,14 @@ from typing import Any, Self, TypeVar
 import typer
 from pydantic import model_validator
 
-from hybrid.charset import decoded
 from hybrid.cli.jobs import OnBroken, run_job
 from hybrid.errors import HybridError
 from hybrid.requests.reading import TextReading
 from hybrid.settings import UserPath, option
+from hybrid.text.charset import decoded
 from hybrid.text.files import Placed, placed_texts, plain_texts, sniffed_format
 from hybrid.text.paths import corpus_files
-from hybrid.text.row_text import RowText
+from hybrid.text.tables import RowText
 
 R = TypeVar("R")
 
@@ -128,5 +128,5 @@ class Notices(logging.Handler):
         message = self.format(record)
         if message not in self.warned:
             tqdm.write(printable(message), sys.stderr)
-        if record.levelno >= logging.WARNING or record.name.startswith(("hybrid.charset", "hybrid.text.")):
+        if record.levelno >= logging.WARNING or record.name.startswith("hybrid.text."):
             self.warned.add(message)

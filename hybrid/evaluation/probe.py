@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from hybrid.errors import HybridError
-from hybrid.extras import imported
+from hybrid.errors import HybridError, imported
 from hybrid.finetuning import classify
 from hybrid.finetuning.rows import read_rows
 from hybrid.inference import embed

@@ -12,8 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
-from hybrid.errors import HybridError
-from hybrid.extras import imported
+from hybrid.errors import HybridError, imported
 from hybrid.finetuning.reader import Reader
 from hybrid.finetuning.rows import Input, LabeledRow, check_known, inputs, text
 from hybrid.flags import setting

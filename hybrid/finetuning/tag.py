@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from hybrid.errors import HybridError
-from hybrid.extras import imported
+from hybrid.errors import HybridError, imported
 from hybrid.finetuning.reader import Reader, Word
 from hybrid.finetuning.rows import Input, LabeledRow, check_known, text, unpacked
 from hybrid.kinds.bundle import Bundle

@@ -1,6 +1,6 @@
 """A seed as a visitor sends it."""
 
-from hybrid.seeds import check_seed
+from hybrid.runtime.seeds import check_seed
 
 
 def visitors_seed(seed: int | None) -> int | None:

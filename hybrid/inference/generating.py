@@ -17,7 +17,7 @@ from hybrid.inference.running import check_cache, check_fit, check_texts, in_bat
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Example
 from hybrid.requests.writing import GenerateRequest
-from hybrid.seeds import sample_seeds, seeded
+from hybrid.runtime.seeds import sample_seeds, seeded
 
 NEAR_THE_LIMIT = 2 / 3  # past this share of max_tokens, a continuation stops at the end of a sentence
 SENTENCE_END = re.compile(r"(\w{3}|[^\w\s.])[.!?][\"'”’)]?$")

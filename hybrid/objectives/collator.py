@@ -15,7 +15,7 @@ from hybrid.objectives.choosing import Spec, format_for, resolve_objective
 from hybrid.objectives.examples import Example, Sampler, pack
 from hybrid.objectives.formats import BlankFormat, Detection
 from hybrid.objectives.masking import Rtd
-from hybrid.seeds import seeded
+from hybrid.runtime.seeds import seeded
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.text.unspellable import Unspellable
 

@@ -13,7 +13,7 @@ from hybrid.inference.generating import Completion, completions
 from hybrid.records import prediction_record
 from hybrid.requests.encoders import PredictRequest
 from hybrid.requests.writing import EmbedRequest, GenerateRequest
-from hybrid.seeds import sample_seeds
+from hybrid.runtime.seeds import sample_seeds
 from hybrid.serve.batching import OnPiece
 from hybrid.writing import pipeline
 

@@ -8,14 +8,24 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
-from hybrid.charset import open_text
 from hybrid.errors import HybridError
 from hybrid.flags import setting
-from hybrid.text.frames import is_frame, rows_of
+from hybrid.text.charset import open_text
 from hybrid.text.json_files import OBJECT, is_object, json_rows, start_of
 from hybrid.text.paths import corpus_files, format_of
-from hybrid.text.row_text import RowText
-from hybrid.text.tables import LONGEST_LINE, Broken, MissingColumnError, Rows, arrow_rows, csv_rows, lines, plain
+from hybrid.text.tables import (
+    LONGEST_LINE,
+    Broken,
+    MissingColumnError,
+    Rows,
+    RowText,
+    arrow_rows,
+    csv_rows,
+    is_frame,
+    lines,
+    plain,
+    rows_of,
+)
 from hybrid.text.wrapping import SAMPLE, is_wrapped, unwrapped
 
 Corpus = str | Path | Iterable[Any]

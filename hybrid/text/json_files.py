@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from hybrid.charset import FENCE, open_text, unfenced
 from hybrid.errors import HybridError
+from hybrid.text.charset import FENCE, open_text, unfenced
 from hybrid.text.tables import Broken, Rows, lines, plain
 
 LONGEST_DOCUMENT = 256_000_000  # characters; it is parsed whole

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hybrid.charset import COMPRESSED
 from hybrid.errors import HybridError
+from hybrid.text.charset import COMPRESSED
 
 FORMATS = {
     ".txt": "text",

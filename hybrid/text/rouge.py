@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from hybrid.errors import HybridError
-from hybrid.extras import imported
+from hybrid.errors import HybridError, imported
 from hybrid.text.segmentation import words
 
 KINDS = ("rouge1", "rouge2", "rougeL")

@@ -1,13 +1,13 @@
-"""The rows of a CSV, Parquet or Arrow file, one at a time."""
+"""The rows of a table: a CSV, Parquet or Arrow file, or a DataFrame."""
 
 import csv
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
-from hybrid.charset import FENCE
-from hybrid.errors import HybridError
+from hybrid.errors import HybridError, imported
+from hybrid.text.charset import FENCE
 from hybrid.text.quoting import is_quoted
 
 LONGEST_LINE = 16_000_000  # characters
@@ -24,6 +24,18 @@ class Broken(Exception):
 
 class MissingColumnError(HybridError):
     """A table, or one of its rows, lacks a column that was asked for."""
+
+
+class RowText(str):
+    """A text that remembers its row's other `columns`, for output that repeats them."""
+
+    columns: dict[str, Any]
+
+    @classmethod
+    def of(cls, text: str, row: Mapping[str, Any], *apart_from: str) -> Self:
+        made, read = cls(text), {plain(name) for name in apart_from}
+        made.columns = {name: value for name, value in row.items() if plain(name) not in read}
+        return made
 
 
 def plain(name: object) -> str:
@@ -113,15 +125,11 @@ def _distinct(header: list[str]) -> list[str]:
 
 def arrow_rows(path: Path, parquet: bool, pick: Callable[[list[str]], list[str]]) -> Rows:
     """The rows of a Parquet file or an Arrow one, with only the columns that `pick` chooses from its names."""
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise HybridError(f"Reading {path} needs pyarrow: pip install pyarrow") from None
+    pyarrow = imported("pyarrow", f"Reading {path}", "pyarrow")
     try:
         with pyarrow.OSFile(str(path)) as source:
             if parquet:
-                file = pyarrow.parquet.ParquetFile(source)
+                file = imported("pyarrow.parquet", f"Reading {path}", "pyarrow").ParquetFile(source)
                 batches = file.iter_batches(batch_size=1024, columns=pick(file.schema_arrow.names))
             else:
                 # `datasets` writes Arrow's stream format, and pandas and Polars its file format, which is Feather.
@@ -134,3 +142,18 @@ def arrow_rows(path: Path, parquet: bool, pick: Callable[[list[str]], list[str]]
                 yield f"{path}, row {number}", row
     except (pyarrow.ArrowException, OSError) as error:
         raise HybridError(f"Can't read {path} as {'Parquet' if parquet else 'an Arrow stream'}: {error}") from None
+
+
+def is_frame(data: Any) -> bool:
+    """Whether it is a table of pandas, Polars or Arrow."""
+    library = type(data).__module__.partition(".")[0]
+    return hasattr(data, "columns") and (library in ("polars", "pyarrow") or hasattr(data, "itertuples"))
+
+
+def rows_of(data: Any) -> Any:
+    """A DataFrame's rows as dicts, since iterating over one gives its columns. Anything else is left as it is."""
+    if not is_frame(data):
+        return data
+    if hasattr(data, "itertuples"):
+        return data.astype(object).where(data.notna(), None).to_dict("records")
+    return data.to_dicts() if hasattr(data, "to_dicts") else data.to_pylist()

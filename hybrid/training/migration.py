@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hybrid.charset import open_text
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import build_objective
 from hybrid.storage import load_bundle
 from hybrid.storage.atomic import settled
 from hybrid.storage.shipped import DEFAULT, shown_name
+from hybrid.text.charset import open_text
 from hybrid.text.files import Corpus, sniffed_format
 from hybrid.text.paths import corpus_files, format_of
 from hybrid.training.weights import sketch

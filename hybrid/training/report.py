@@ -13,7 +13,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from hybrid.errors import HybridError
+from hybrid.errors import imported
+from hybrid.flags import setting
 from hybrid.training.checkpoint import State
 from hybrid.training.folder import PLOT, read_losses, writing
 
@@ -96,11 +97,8 @@ class Report:
                     self.board.add_scalar(name, line[name], state.step)
 
     def open_board(self, folder: Path, step: int) -> None:
-        try:
-            from torch.utils.tensorboard import SummaryWriter
-        except ImportError:
-            raise HybridError("--tensorboard needs that package: pip install tensorboard") from None
-        self.board = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
+        tensorboard = imported("torch.utils.tensorboard", setting("tensorboard", True), "tensorboard")
+        self.board = tensorboard.SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
 
 
 def plot(folder: Path, state: State) -> None:

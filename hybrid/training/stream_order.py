@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hybrid.charset import COMPRESSED
+from hybrid.text.charset import COMPRESSED
 from hybrid.text.files import Corpus
 from hybrid.text.paths import corpus_files
 from hybrid.training.corpus import segments

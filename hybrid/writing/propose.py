@@ -9,7 +9,7 @@ import numpy as np
 
 from hybrid.kinds.bundle import Bundle
 from hybrid.requests.writing import MAX_BEAMS, FillRequest
-from hybrid.seeds import seeded
+from hybrid.runtime.seeds import seeded
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY
 from hybrid.writing.request import Draft

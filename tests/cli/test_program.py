@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import hybrid
-from hybrid import diagnosis
+from hybrid.cli import diagnosis
 
 # Importing these fails, as it does on macOS and Windows. The last two are hidden from Hybrid alone.
 WITHOUT_TRITON = """

@@ -106,7 +106,7 @@ def test_onnx_runtime_stores_a_device_id_without_hybrid(traced):
 
 
 def test_onnx_runtime_that_was_imported_first_is_told_to_report_nothing(monkeypatch):
-    from hybrid.telemetry import switch_off_telemetry
+    from hybrid.runtime.telemetry import switch_off_telemetry
 
     calls = []
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)

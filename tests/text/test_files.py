@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hybrid import charset
 from hybrid.errors import HybridError
-from hybrid.text import tables
+from hybrid.text import charset, tables
 from hybrid.text.files import placed_texts, read_lines, read_records, read_texts
 from hybrid.text.json_files import read_json
 

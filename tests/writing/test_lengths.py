@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from hybrid import HybridError
-from hybrid.seeds import sample_seeds
+from hybrid.runtime.seeds import sample_seeds
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY, SENTENCE
 from hybrid.text.sentences import ends_sentence
