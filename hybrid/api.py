@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hybrid import finetuning, inference, training
-from hybrid.arguments import listed, one_or_many
+from hybrid.arguments import listed, one_or_many, with_request
 from hybrid.errors import HybridError
 from hybrid.inference import Grouping, Hit, Score
 from hybrid.kinds.bundle import Bundle
@@ -72,8 +72,10 @@ class Model:
         return collator
 
     @one_or_many
+    @with_request
     def fill(
         self,
+        request: FillRequest,
         text: list[str],
         *,
         length: LengthSpec | Sequence[LengthSpec | None] | None = None,
@@ -102,26 +104,13 @@ class Model:
         With `markers`, `{went|has gone}` in the text gives a blank's choices, and `___(sentence)` its length. With a
         `window`, the model reads only that many characters on each side of a blank.
         """
-        request = FillRequest.of(
-            length=length,
-            top=top,
-            beams=beams,
-            min_tokens=min_tokens,
-            max_tokens=max_tokens,
-            blank=blank,
-            markers=markers,
-            window=window,
-            choices=choices,
-            rescore=rescore,
-            temperature=temperature,
-            seed=seed,
-            **others,
-        )
         return pipeline.fill(self.bundle, text, request)
 
     @one_or_many
+    @with_request
     def generate(
         self,
+        request: GenerateRequest,
         text: list[str],
         *,
         max_tokens: int | None = None,
@@ -146,30 +135,15 @@ class Model:
         `temperature=0` is greedy, and the text ends before any `stop` string. With `samples`, a text gives a list
         of that many draws. `suppress_tokens`, `begin_suppress_tokens` and `bad_words_ids` are as in transformers.
         """
-        request = GenerateRequest.of(
-            max_tokens=max_tokens,
-            min_tokens=min_tokens,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            seed=seed,
-            repetition_penalty=repetition_penalty,
-            no_repeat_ngram=no_repeat_ngram,
-            stop=stop,
-            mode=mode,
-            beams=beams,
-            length_penalty=length_penalty,
-            early_stopping=early_stopping,
-            samples=samples,
-            **others,
-        )
-        if samples is None:
+        if request.samples is None:
             return inference.generate(self.bundle, text, request)
         return inference.generate_samples(self.bundle, text, request)
 
     @one_or_many
+    @with_request
     def stream(
         self,
+        request: GenerateRequest,
         text: list[str],
         *,
         max_tokens: int | None = None,
@@ -185,19 +159,6 @@ class Model:
         **others: Any,
     ) -> list[Iterator[str]]:
         """What `generate` gives with the same settings, in pieces as they are written."""
-        request = GenerateRequest.of(
-            max_tokens=max_tokens,
-            min_tokens=min_tokens,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            seed=seed,
-            repetition_penalty=repetition_penalty,
-            no_repeat_ngram=no_repeat_ngram,
-            stop=stop,
-            mode=mode,
-            **others,
-        )
         return [inference.stream(self.bundle, each, request) for each in text]
 
     @one_or_many
@@ -359,7 +320,9 @@ def create(
 
 
 @torch.inference_mode(False)
+@with_request
 def pretrain(
+    request: PretrainRequest,
     model: Model,
     corpus: Any = None,
     *,
@@ -394,33 +357,13 @@ def pretrain(
     With `stream` the corpus is read as it is needed, and isn't cached, so it may be endless. Each of `callbacks` is
     called with a dict of metrics after every step, and stops the run by returning True.
     """
-    request = PretrainRequest.of(
-        objective=objective,
-        steps=steps,
-        minutes=minutes,
-        epochs=epochs,
-        seed=seed,
-        batch_tokens=batch_tokens,
-        max_length=max_length,
-        train=train,
-        lora_rank=lora_rank,
-        dropout=dropout,
-        lr=lr,
-        save_every=save_every,
-        eval_every=eval_every,
-        quiet=quiet,
-        eval_corpus=eval_corpus,
-        column=column,
-        stream=stream,
-        prompts=prompts,
-        callbacks=callbacks,
-        **others,
-    )
     return training.pretrain(_bundle(model, "pretrain"), corpus, out, request, partial(setattr, model, "bundle"))
 
 
 @torch.inference_mode(False)
+@with_request
 def finetune(
+    request: FinetuneRequest,
     model: Model,
     data: Any,
     task: str | None = None,
@@ -452,32 +395,12 @@ def finetune(
     as it. A text that is too long is refused, unless `keep` names the end to read or `max_length` is given. The loop's
     settings are those of `pretrain`, and any column can be named, as in `text_column="review"`.
     """
-    request = FinetuneRequest.of(
-        task=task,
-        eval_data=eval_data,
-        held_out=held_out,
-        keep=keep,
-        regression=regression,
-        steps=steps,
-        minutes=minutes,
-        epochs=epochs,
-        seed=seed,
-        batch_tokens=batch_tokens,
-        max_length=max_length,
-        train=train,
-        lora_rank=lora_rank,
-        dropout=dropout,
-        lr=lr,
-        save_every=save_every,
-        eval_every=eval_every,
-        quiet=quiet,
-        callbacks=callbacks,
-        **others,
-    )
     return Model(finetuning.finetune(_bundle(model, "finetune"), data, out, request))
 
 
+@with_request
 def evaluate(
+    request: EvaluateRequest,
     models: Name | Model | Iterable[Name | Model],
     corpus: Any = None,
     *,
@@ -498,17 +421,6 @@ def evaluate(
     """
     from hybrid.evaluation import plain_text
 
-    request = EvaluateRequest.of(
-        passages=passages,
-        seed=seed,
-        held_out=held_out,
-        column=column,
-        encoding=encoding,
-        unit=unit,
-        skip_broken=skip_broken,
-        cache=cache,
-        quiet=quiet,
-    )
     listed_models = models if isinstance(models, Iterable) and not isinstance(models, str) else [models]
     bundles = [(each if isinstance(each, Model) else load(each, quantize=None)).bundle for each in listed_models]
     return plain_text.evaluate(bundles, corpus, request)

@@ -51,7 +51,7 @@ class Requested(Exception):
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
 def test_every_keyword_reaches_its_field_with_its_default(function, monkeypatch):
-    def stop(self, /, **values):
+    def stop(values):
         raise Requested(values)
 
     request, inputs = FUNCTIONS[function]
@@ -62,8 +62,8 @@ def test_every_keyword_reaches_its_field_with_its_default(function, monkeypatch)
     for name in keywords:
         assert parameters[name].default in (None, request.model_fields[name].default), name
 
-    monkeypatch.setattr(request, "__init__", stop)
-    monkeypatch.setattr(request, "of", classmethod(stop))
+    monkeypatch.setattr(request, "__init__", lambda _, **values: stop(values))
+    monkeypatch.setattr(request, "model_validate", stop)
     given = {name: f"the {name}" for name in request.model_fields}
     with pytest.raises(Requested) as requested:
         function(

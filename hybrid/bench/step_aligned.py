@@ -17,7 +17,7 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Objective, Sampler, packed_batch, resolve_objective
 from hybrid.storage import load_bundle, pair_bundle
 from hybrid.training.cluster import Cluster
-from hybrid.training.settings import choose
+from hybrid.training.settings import Settings, choose
 from hybrid.training.trainer import Trainer
 from hybrid.training.weights import training
 from hybrid_kernels.bench.harness import Pass, relative_error
@@ -61,7 +61,7 @@ class AlignedArena:
         bundle = pair_bundle(load_bundle(self.folder)).place(self.args.device, backend=backend)
         most = max(sum(map(len, documents)) for documents in batches) + 4
         values = {"batch_tokens": most, "micro_batch": most, "dtype": self.args.dtype, "compile": compile}
-        settings = choose(bundle, values, fresh=False)
+        settings = choose(bundle, Settings.of(**values), fresh=False)
         objective = resolve_objective(None, bundle.format, settings.max_length)
         # Documents are cut to the pairing's own length, and hold no special token.
         batches = [

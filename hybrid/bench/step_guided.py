@@ -24,7 +24,7 @@ from hybrid.storage.weights import export_weights
 from hybrid.text.files import read_texts
 from hybrid.training.cluster import Cluster
 from hybrid.training.corpus import python_docs
-from hybrid.training.settings import choose
+from hybrid.training.settings import Settings, choose
 from hybrid.training.trainer import Trainer
 from hybrid.training.weights import training
 from hybrid_kernels.bench.harness import Case, Pass, Unsupported, relative_error
@@ -37,7 +37,7 @@ def guided_case(args: argparse.Namespace, cleanup: ExitStack) -> Case:
     bundle = load_bundle(args.model)
     if not bundle.causal_half():
         raise ValueError(f"--model {args.model} has no causal half. Name a guided pairing, such as shipped:base.")
-    settings = choose(bundle, {}, fresh=False)
+    settings = choose(bundle, Settings(), fresh=False)
     texts = list(read_texts(args.text)) if args.text else python_docs()
     sample = bundle.tokenizer.encode(random.Random(0).sample(texts, min(len(texts), 1000)))
     documents = [each[: settings.max_length] for each in sample if len(each) > 1]
@@ -61,7 +61,7 @@ def _batches(documents: list[list[int]], tokens: int, count: int) -> Batches:
 
 def _ours(args: argparse.Namespace, batches: Batches, dtype: str, cleanup: ExitStack) -> dict[str, Pass]:
     bundle = load_bundle(args.model).place(args.device)
-    settings = choose(bundle, {"dtype": dtype, "compile": args.compile}, fresh=False)
+    settings = choose(bundle, Settings.of(dtype=dtype, compile=args.compile), fresh=False)
     objective = resolve_objective(None, bundle.format, settings.max_length)
     cleanup.enter_context(training(bundle, settings, bundle.trained_weights(settings.train, settings.lora_rank)[1]))
     trainer = Trainer(bundle, objective, settings, Cluster(), print)
@@ -88,7 +88,7 @@ def _peft(args: argparse.Namespace, bundle: Bundle, batches: Batches) -> dict[st
         raise Unsupported("needs `pip install peft`")
     import peft
 
-    causal, settings = bundle.extra_models()["causal"], choose(bundle, {}, fresh=False)
+    causal, settings = bundle.extra_models()["causal"], choose(bundle, Settings(), fresh=False)
     dtype = torch.bfloat16 if native_bfloat16(torch.device(args.device)) else torch.float32
     config = transformers.AutoConfig.for_model(**causal.config)
     config.use_cache = False
