@@ -12,22 +12,21 @@ STEP_LIMIT := timeout 590
 GPU_PYTHON := PYTHONPATH=.:kernels:$(PYTHONPATH) HF_HUB_OFFLINE=1 PYTHONUNBUFFERED=1 $(STEP_LIMIT) $(PYTHON)
 GPU_TUNED := HYBRID_KERNELS_TILES=$$(ls $(TILES) 2>/dev/null) $(GPU_PYTHON)
 GPU_BENCH := $(GPU_TUNED) -m hybrid_kernels.bench
-GPU_STEP := $(GPU_TUNED) -m hybrid.bench.step
+GPU_STEP := $(GPU_TUNED) -m hybrid bench step
 GPU_PYTEST := OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 $(GPU_PYTHON) -m pytest -q -n auto --dist worksteal
 
 ATTENTION_TESTS := tests/kernels/attention $(wildcard tests/kernels/test_*.py)
 OP_TESTS := tests/kernels/spans tests/kernels/loss
 MODEL_TESTS := tests/training/test_on_kernels.py tests/training/test_compiled_steps.py tests/training/test_loop.py \
-	tests/objectives/test_batches.py tests/model/test_workspace.py tests/model/test_decoders.py
+	tests/objectives/test_batches.py tests/model/test_workspace.py tests/model/test_decoders.py tests/model/test_waits.py
 
 GPU_PARTS := gpu-kernels gpu-models gpu-sweep
 gpu-kernels: STEPS := gpu-report gpu-test
 gpu-models: STEPS := gpu-step gpu-decode
 gpu-sweep: STEPS := gpu-tune gpu-rotation gpu-loss gpu-spans gpu-long gpu-features
 
-GPU_COMPILES := $(foreach case,full mixed,$(foreach who,hybrid stock patched loss,gpu-compile-$(case)-$(who)))
 GPU_STEPS := gpu-report gpu-test gpu-test-attention gpu-test-ops gpu-test-model gpu-step gpu-step-full gpu-step-mixed \
-	gpu-decode gpu-tune gpu-rotation gpu-packed gpu-plain gpu-bias gpu-features gpu-long gpu-spans gpu-loss $(GPU_COMPILES)
+	gpu-decode gpu-tune gpu-rotation gpu-packed gpu-plain gpu-bias gpu-features gpu-long gpu-spans gpu-loss
 
 .PHONY: gpu gpu-present $(GPU_PARTS) $(GPU_STEPS)
 
@@ -67,10 +66,6 @@ gpu-step:
 
 gpu-step-full gpu-step-mixed: gpu-step-%:
 	$(GPU_STEP) --cases $* --out $(RECORDS)/step-$*-cuda.json
-
-# These only fill the compilers' caches, which the steps above do for themselves.
-$(GPU_COMPILES): gpu-compile-%:
-	$(GPU_STEP) --cases $(word 1,$(subst -, ,$*)) --only $(word 2,$(subst -, ,$*)) --rounds 1 --out $$(mktemp -d)/step.json
 
 gpu-decode:
 	$(GPU_TUNED) -m hybrid bench decode --models random:t5-small random:bart-base random:gpt2 --jobs 3 --patience 150 \

@@ -1,229 +1,176 @@
-"""`hybrid bench decode`: generation beside transformers and CTranslate2, with the same threads, texts and lengths."""
+"""Generation beside transformers and CTranslate2, with the same threads, texts and lengths."""
 
 import argparse
 import importlib.util
-import multiprocessing
-import os
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, wait
-from contextlib import ExitStack, suppress
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import cache, partial
 from itertools import product
-from pathlib import Path
 from pydoc_data.topics import topics
 
-import psutil
 import torch
 import transformers
 
 import hybrid
-from hybrid.bench import decode_contenders, random_models
+from hybrid.bench import stock
 from hybrid.bench.decode_contenders import COMPILED, EAGER, INT8, LLAMA_CPP, PEERS, SHIPPED, Entry, Result, run, warm_up
+from hybrid.bench.random_models import SIZES, random_checkpoint
+from hybrid.bench.watched import WatchedWorker
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.linear import Linear
 from hybrid.runtime.threads import thread_count
-from hybrid_kernels.bench import command, harness
-from hybrid_kernels.bench.command import positive
-from hybrid_kernels.bench.harness import Case, Pass, Unsupported, chosen, peak_tflops, reason, relative_error
-from hybrid_kernels.bench.records import OURS, table
+from hybrid_kernels.bench.command import DEVICE, Benchmark, ByDevice, Option, record_options
+from hybrid_kernels.bench.harness import Case, Contender, Pass, Unsupported, milliseconds, relative_error
+from hybrid_kernels.bench.records import OURS
 
 WORDS = 20
 SETTLE = 0.3  # seconds for the last contender's threads to stop spinning
 CHECKED = 8  # steps whose logits are compared with transformers'
 TOLERANCE = {"cpu": 1e-3, "cuda": 0.1}  # for float32 and bfloat16
+RANDOM = {f"random:{name}": name for name in SIZES if "modernbert" not in name}
+MODELS_HELP = f"T5s, BARTs or causal models. '{SHIPPED}' is the default model, and {', '.join(RANDOM)} need no download"
+VARIANTS_HELP = "the cases of each model in which transformers also runs with eager attention, and compiled"
 
 
-def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser("hybrid bench decode", description=__doc__)
-    add = parser.add_argument
-    models = ["google-t5/t5-small", "facebook/bart-base", *PEERS]
-    kinds = f"T5s, BARTs or causal models; '{SHIPPED}' is the default model, and shipped:small is timed beside GPT-2"
-    add("--models", nargs="+", default=models, help=f"{kinds}; {', '.join(random_models.NAMES)} need no download")
-    add("--batches", nargs="+", type=positive, default=[1, 16], help="texts at once (default: %(default)s)")
-    add("--beams", nargs="+", type=positive, default=[1, 4], help="(default: %(default)s)")
-    add("--tokens", type=positive, default=64, help="tokens that each text gets (default: %(default)s)")
-    add("--threads", type=positive, default=thread_count(), help="(default: %(default)s)")
-    add(
-        "--variants",
-        choices=["none", "first", "all"],
-        help="the cases of each model in which transformers also runs with eager attention, and compiled with a static "
-        "cache (default: first on a GPU, none on a CPU)",
+class Decode(Benchmark):
+    size = "batch"
+    options = (
+        Option("--models", ["google-t5/t5-small", "facebook/bart-base", *PEERS], MODELS_HELP),
+        Option("--batches", [1, 16], "texts at once"),
+        Option("--beams", [1, 4]),
+        Option("--tokens", 64, "tokens that each text gets"),
+        Option("--threads", thread_count()),
+        Option("--variants", ByDevice("first", "none"), VARIANTS_HELP, choices=["none", "first", "all"]),
+        Option("--gguf", help=f"the causal half of '{SHIPPED}' as a GGUF file, to time llama-bench beside it"),
+        Option("--patience", 600, "seconds allowed for loading and compiling"),
+        Option("--jobs", 1, "models that load and compile at once, before any is timed"),
+        DEVICE,
+        *record_options(rounds=3),
     )
-    add("--gguf", help=f"the causal half of '{SHIPPED}' as a GGUF file, to time llama.cpp's llama-bench beside it")
-    add("--patience", type=positive, default=600, help="seconds allowed for loading and compiling (default: 600)")
-    add("--jobs", type=positive, default=1, help="models that load and compile at once, before any is timed")
-    add("--device", choices=["cuda", "cpu"], help="default: the GPU, if there is one")
-    command.add_record_options(parser)
-    parser.set_defaults(rounds=3, dtype=None)
-    args = parser.parse_args(argv)
-    for model in args.models:
-        if model.startswith(random_models.PREFIX) and model not in random_models.NAMES:
-            parser.error(f"there is no {model}; choose from {', '.join(random_models.NAMES)}")
-    with command.plain_errors():
-        command.settle_device(args)
-        command.defaults(args, variants=("first", "none"))
-        out = command.record_path("decode", args)
 
-    torch.set_num_threads(args.threads)
-    record = command.new_record("decode", "batch", args)
-    record.machine["peak_tflops"] = peak_tflops(torch.device(args.device), getattr(torch, args.dtype))
-    for first in range(0, len(args.models), args.jobs):
-        with ExitStack() as stack:
-            for benchmark in _prepare(args.models[first : first + args.jobs], args, stack):
-                for case in benchmark.cases():
-                    command.add_case(record, case, args, out)
-    print(table(record))
-    print(f"Wrote {out}", file=sys.stderr)
+    def cases(self) -> Iterator[Case]:
+        args = self.args
+        if unknown := [name for name in args.models if name.startswith("random:") and name not in RANDOM]:
+            raise ValueError(f"there is no {unknown[0]}; choose from {', '.join(RANDOM)}")
+        torch.set_num_threads(args.threads)
+        for first in range(0, len(args.models), args.jobs):
+            with ExitStack() as cleanup:
+                # They load, compile and are checked side by side. All of it is over before anything is timed.
+                models = [_Model(name, args, self.chooses, cleanup) for name in args.models[first : first + args.jobs]]
+                for model in models:
+                    if model.checked:
+                        with suppress(Exception):  # its row will give the reason
+                            model.error()
+                for model in models:
+                    model.finish_warming()
+                for model in models:
+                    yield from model.cases()
 
 
-class _Worker:
-    """A contender's process. Once a call has failed, `problem` says why."""
+class _Model:
+    """One model's cases, and a worker for each of its contenders. They begin to warm up at once."""
 
-    def __init__(self, entry: Entry, args: argparse.Namespace) -> None:
-        self.entry, self.args, self.problem = entry, args, ""
-        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self.pid = self.pool.submit(os.getpid)
-        self.pool.submit(decode_contenders.configure, args.threads)  # so that its imports begin at once
-
-    def start(self, call: Callable[..., Result], texts: list[str], beams: int, tokens: int) -> None:
-        self.deadline = time.monotonic() + self.args.patience
-        self.call = self.pool.submit(call, self.entry, self.args.threads, texts, beams, tokens)
-
-    def finish(self) -> Result | None:
-        """The result, with the most memory that the process was seen to hold."""
-        call, peak = self.call, 0
-        try:
-            process = psutil.Process(self.pid.result())
-            while wait([call], timeout=0.1).not_done:
-                if time.monotonic() > self.deadline:
-                    self.problem = f"a call took over {self.args.patience} s; see --patience"
-                    for each in [*process.children(recursive=True), process]:  # a compiler has helpers
-                        with suppress(psutil.NoSuchProcess):
-                            each.kill()
-                    return None
-                if self.entry.device == "cpu":
-                    peak = max(peak, process.memory_info().rss)
-            return call.result()._replace(resident=max(peak, call.result().resident))
-        except Exception as error:
-            self.problem = reason(error)
-            return None
-
-    def check(self) -> None:
-        """Takes the place of the harness's warm-up run, since `warm_up` has been called."""
-        if self.problem:
-            raise Unsupported(self.problem)
-
-    def clock(self, texts: list[str], beams: int, tokens: int, results: list[Result]) -> float:
-        """The milliseconds of one run, whose result is added to `results`."""
-        self.check()  # its other pass may have failed
-        time.sleep(SETTLE if self.entry.device == "cpu" else 0)
-        self.start(run, texts, beams, tokens)
-        if not (result := self.finish()):
-            raise Unsupported(self.problem)
-        results.append(result)
-        return 1e3 * result.seconds
-
-
-def _entries(model: str, args: argparse.Namespace) -> list[Entry]:
-    libraries = [OURS] + ["CTranslate2"] * (model not in PEERS and bool(importlib.util.find_spec("ctranslate2")))
-    precisions = ["", INT8] if args.device == "cpu" else [""]
-    variants = [""] if args.variants == "none" else ["", EAGER, COMPILED]
-    entries = [Entry(library, model, args.device, precision) for library in libraries for precision in precisions]
-    entries += [Entry("transformers", PEERS.get(model, model), args.device, each) for each in variants]
-    entries += [Entry(LLAMA_CPP, args.gguf, args.device)] if args.gguf and model == SHIPPED else []
-    names = chosen([entry.name for entry in entries], args.only, args.skip)
-    return [entry for entry in entries if entry.name in names]
-
-
-class _Benchmark:
-    """One model's contenders and cases."""
-
-    def __init__(self, name: str, args: argparse.Namespace, stack: ExitStack) -> None:
-        self.name, self.args = name, args
-        self.model = stack.enter_context(tempfile.TemporaryDirectory()) if name in random_models.NAMES else name
+    def __init__(self, name: str, args: argparse.Namespace, chooses: Callable[[str], bool], cleanup: ExitStack) -> None:
+        self.name, self.path, self.args = name, name, args
+        if name in RANDOM:
+            texts = _sources(name, max(args.batches))
+            self.path = cleanup.enter_context(random_checkpoint(RANDOM[name], torch.device("cpu"), texts))
         self.shapes = [(1, 1)] if name in PEERS else list(product(args.batches, args.beams))
-        self.workers = [_Worker(entry, args) for entry in _entries(self.model, args)]
-        for worker in self.workers:
-            stack.callback(worker.pool.shutdown, wait=False)  # each takes a second or two to exit
-        self.error: float | None = None
+        self.checked = name not in PEERS and chooses(OURS)
+        self.error = cache(partial(_logit_error, self.path, _sources(name, 1)[0], args.device))
+        self.workers = {
+            entry: cleanup.enter_context(closing(WatchedWorker(lambda process: process.memory_info().rss)))
+            for entry in _entries(self.path, args)
+            if chooses(entry.name)
+        }
+        self.start_warming(*self.shapes[0])
 
     def start_warming(self, batch: int, beams: int) -> None:
-        for worker in self.workers:
-            worker.start(warm_up, _sources(self.name, batch), beams, self.args.tokens)
+        texts = _sources(self.name, batch)
+        for entry, worker in self.workers.items():
+            worker.start(warm_up, entry, texts, beams, self.args.tokens, seconds=self.args.patience)
 
     def finish_warming(self) -> None:
-        for worker in self.workers:
-            worker.finish()
-
-    def inspect(self) -> None:
-        """The work that isn't timed, and so may run beside the warm-up."""
-        self.weights = _weights_a_token(self.model)
-        for worker in self.workers:
-            if worker.entry.name == OURS and self.name not in PEERS:
-                try:
-                    self.error = _logit_error(self.model, _sources(self.name, 1)[0], self.args.device)
-                except Exception as error:
-                    worker.problem = f"its logits couldn't be checked: {reason(error)}"
+        for worker in self.workers.values():
+            with suppress(Exception):  # its next call will raise the same
+                worker.finish()
 
     def cases(self) -> Iterator[Case]:
         """Each is warm when it is given. A contender that has failed one is left out of the rest."""
         for index, (batch, beams) in enumerate(self.shapes):
-            if index:  # `_prepare` warmed the first
+            if index:
                 self.start_warming(batch, beams)
                 self.finish_warming()
-            texts = _sources(self.name, batch)
-            results: dict[Entry, list[Result]] = {}
-            contenders: dict[str, harness.Contender] = {
-                worker.entry.name: partial(self._passes, worker, texts, beams, results) for worker in self.workers
+            texts, written = _sources(self.name, batch), dict[Entry, list[Result]]()
+            contenders: dict[str, Contender] = {
+                entry.name: partial(self._passes, entry, texts, beams, written) for entry in self.workers
             }
             if batch == beams == 1:
-                contenders["memory's limit"] = partial(_memory_limit, self.weights, self.args)
+                contenders["memory's limit"] = self._memory_limit
             search = "default settings" if self.name in PEERS else "greedy" if beams == 1 else f"{beams} beams"
             yield Case(f"{self.name}, {search}", batch, contenders, TOLERANCE[self.args.device], wall_clock=True)
-            self.workers = [worker for worker in self.workers if not worker.problem]
-            if self.args.variants == "first":
-                self.workers = [worker for worker in self.workers if worker.entry.variant not in (EAGER, COMPILED)]
+            for entry, worker in list(self.workers.items()):
+                if worker.error or (self.args.variants == "first" and entry.variant in (EAGER, COMPILED)):
+                    del self.workers[entry]
 
     def _passes(
-        self, worker: _Worker, texts: list[str], beams: int, results: dict[Entry, list[Result]]
+        self, entry: Entry, texts: list[str], beams: int, written: dict[Entry, list[Result]]
     ) -> dict[str, Pass]:
-        """The whole texts, and their first token alone. `results` gathers every contender's whole texts."""
-        entry, tokens, error = worker.entry, self.args.tokens, self.error
-        own = results[entry] = []
+        """The whole texts, and their first token alone. `written` gathers every contender's whole texts."""
+        worker, tokens = self.workers[entry], self.args.tokens
+        own = written[entry] = []
+        worker.peak = 0
+
+        def one_round(length: int) -> float:
+            time.sleep(SETTLE if entry.device == "cpu" else 0)
+            try:
+                result = worker.call(run, entry, texts, beams, length, seconds=self.args.patience)
+            except TimeoutError:
+                raise Unsupported(f"a call took over {self.args.patience} s; see --patience") from None
+            if length == tokens:
+                own.append(result)
+            return 1e3 * result.seconds
 
         def note() -> str | None:
-            peer = results.get(Entry("transformers", entry.model, entry.device)) or own
+            peer = written.get(entry._replace(library="transformers", variant="")) or own
             differing = sum(a.split() != b.split() for a, b in zip(own[0].texts, peer[0].texts, strict=True))
             return f"{differing} of {len(texts)} texts differ from transformers'" if differing else None
 
-        checked = (lambda: error) if entry.name == OURS and error is not None else None
-        first = Pass(worker.check, checked, clock=partial(worker.clock, texts, beams, 1, []))
-        whole = Pass(
-            worker.check,
-            checked,
-            clock=partial(worker.clock, texts, beams, tokens, own),
-            tokens=tokens * len(texts),
-            note=note,
-            memory=lambda: max(result.resident for result in own),
-        )
+        def memory() -> int:
+            worker.watch()
+            return worker.peak if entry.device == "cpu" else max(result.gpu_bytes for result in own)
+
+        error = self.error if self.checked and entry.name == OURS else None
+        first = Pass(partial(one_round, 1), error, times_itself=True)
+        whole = replace(first, run=partial(one_round, tokens), tokens=tokens * len(texts), note=note, memory=memory)
         return {f"{tokens} tokens": whole, "first token": first} if tokens > 1 else {"first token": first}
 
+    def _memory_limit(self) -> dict[str, Pass]:
+        """The time just to read, unquantised and once for each token, the matrices that a token passes through."""
+        args, bundle = self.args, hybrid.load(None if self.path == SHIPPED else self.path, "cpu").bundle
+        count = sum(
+            module.weight.numel()
+            for name, module in (bundle.causal_half() or bundle).network.named_modules()
+            if isinstance(module, Linear) and not name.startswith("encoder") and "cross.kv" not in name
+        )
+        weights = torch.ones(count, dtype=getattr(torch, args.dtype), device=args.device)
 
-def _prepare(names: Sequence[str], args: argparse.Namespace, stack: ExitStack) -> list[_Benchmark]:
-    """Load, compile and check side by side. All of it is over before anything is timed."""
-    benchmarks = [_Benchmark(name, args, stack) for name in names]
-    for each in benchmarks:
-        if each.name in random_models.NAMES:
-            random_models.save_random(each.name, _sources(each.name, max(args.batches)), Path(each.model))
-        each.start_warming(*each.shapes[0])
-    for each in benchmarks:
-        each.inspect()
-    for each in benchmarks:
-        each.finish_warming()
-    return benchmarks
+        def one_round() -> float:
+            return args.tokens * min(milliseconds(weights.sum, weights.device) for _ in range(5))
+
+        return {f"{args.tokens} tokens": Pass(one_round, tokens=args.tokens, times_itself=True)}
+
+
+def _entries(model: str, args: argparse.Namespace) -> list[Entry]:
+    entry = partial(Entry, device=args.device, threads=args.threads)
+    libraries = [OURS] + ["CTranslate2"] * (model not in PEERS and bool(importlib.util.find_spec("ctranslate2")))
+    precisions = ["", INT8] if args.device == "cpu" else [""]
+    variants = [""] if args.variants == "none" else ["", EAGER, COMPILED]
+    entries = [entry(library, model, precision) for library in libraries for precision in precisions]
+    entries += [entry("transformers", PEERS.get(model, model), variant) for variant in variants]
+    return entries + ([entry(LLAMA_CPP, args.gguf, "")] if args.gguf and model == SHIPPED else [])
 
 
 def _sources(model: str, count: int) -> list[str]:
@@ -240,16 +187,15 @@ def _sources(model: str, count: int) -> list[str]:
 @torch.no_grad()
 def _logit_error(model: str, text: str, device: str) -> float:
     """How far our cached steps are from transformers' float32 pass on the CPU. Texts alone part ways at a near tie."""
-    transformers.logging.disable_progress_bar()
     bundle = hybrid.load(model, device).bundle
-    stock = decode_contenders.stock_model(model, dtype=torch.float32)
+    reference = stock.load(model, "cpu", dtype=torch.float32)
     source = transformers.AutoTokenizer.from_pretrained(model)(text).input_ids
     target = source[1:CHECKED]
     if bundle.cross_attends:
-        written = torch.tensor([[stock.config.decoder_start_token_id, *target]])
-        expected = stock(torch.tensor([source]), decoder_input_ids=written).logits[0]
+        written = torch.tensor([[reference.config.decoder_start_token_id, *target]])
+        expected = reference(torch.tensor([source]), decoder_input_ids=written).logits[0]
     else:
-        expected = stock(torch.tensor([source + target])).logits[0, len(source) - 1 :]
+        expected = reference(torch.tensor([source + target])).logits[0, len(source) - 1 :]
     # The second session reuses the first one's cache and CUDA graph.
     return relative_error([_forced_logits(bundle, source, target) for _ in range(2)], [expected] * 2)
 
@@ -260,24 +206,3 @@ def _forced_logits(bundle: Bundle, source: list[int], target: list[int]) -> torc
     session = bundle.start(bundle.runtime(), [read], [prefix], 1, len(target) + 1)
     steps = [None, *torch.tensor(target, device=bundle.device)[:, None]]
     return torch.cat([session.step(tokens) for tokens in steps]).cpu()
-
-
-def _weights_a_token(model: str) -> int:
-    """The size of the matrices that one token passes through."""
-    bundle = hybrid.load(None if model == SHIPPED else model, "cpu").bundle
-    network = (bundle.causal_half() or bundle).network
-    return sum(
-        module.weight.numel()
-        for name, module in network.named_modules()
-        if isinstance(module, Linear) and not name.startswith("encoder") and "cross.kv" not in name
-    )
-
-
-def _memory_limit(count: int, args: argparse.Namespace) -> dict[str, Pass]:
-    """The time just to read so many weights, unquantised, once for each token."""
-    weights = torch.ones(count, dtype=getattr(torch, args.dtype), device=args.device)
-
-    def clock() -> float:
-        return args.tokens * min(harness.milliseconds(weights.sum, weights.device) for _ in range(5))
-
-    return {f"{args.tokens} tokens": Pass(weights.sum, clock=clock, tokens=args.tokens)}

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-import psutil
 import torch
 import transformers
 
 import hybrid
+from hybrid.bench import stock
 from hybrid.storage.shipped import SMALL
 from hybrid_kernels.bench.records import OURS
 
@@ -28,8 +28,9 @@ Generate = Callable[[list[str], int, int], list[str]]  # texts, beams, tokens to
 class Entry(NamedTuple):
     library: str
     model: str
+    variant: str  # "", INT8, or for transformers EAGER or COMPILED
     device: str
-    variant: str = ""  # INT8, or for transformers EAGER or COMPILED
+    threads: int
 
     @property
     def name(self) -> str:
@@ -39,48 +40,38 @@ class Entry(NamedTuple):
 class Result(NamedTuple):
     seconds: float
     texts: list[str]
-    resident: int  # bytes that the process holds afterwards, or on a GPU the most that it held there
+    gpu_bytes: int = 0  # the most that the process held on a GPU
 
 
-def configure(threads: int) -> None:
-    torch.set_num_threads(threads)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-
-
-def warm_up(entry: Entry, threads: int, texts: list[str], beams: int, tokens: int) -> Result:
+def warm_up(entry: Entry, texts: list[str], beams: int, tokens: int) -> Result:
     """A CUDA graph is captured only after its step has run, and each length has its own."""
     if entry.device == "cuda" and (entry.library == OURS or entry.variant == COMPILED):
         for length in (tokens, 1, tokens, 1):
-            run(entry, threads, texts, beams, length)
-    return run(entry, threads, texts, beams, tokens)
+            run(entry, texts, beams, length)
+    return run(entry, texts, beams, tokens)
 
 
-def run(entry: Entry, threads: int, texts: list[str], beams: int, tokens: int) -> Result:
+def run(entry: Entry, texts: list[str], beams: int, tokens: int) -> Result:
     if entry.library == LLAMA_CPP:
-        return _llama_bench(entry.model, threads, texts, tokens)
-    generate = _open(entry, threads)
+        return _llama_bench(entry.model, entry.threads, texts, tokens)
+    generate = _open(entry)
     start = time.perf_counter()
     written = generate(texts, beams, tokens)  # text, so the device has finished
     seconds = time.perf_counter() - start
     if entry.device == "cpu":
-        return Result(seconds, written, psutil.Process().memory_info().rss)
+        return Result(seconds, written)
     peak = torch.cuda.max_memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     return Result(seconds, written, peak)
 
 
-def stock_model(name: str, **options: Any) -> Any:
-    seq2seq = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
-    auto = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-    return auto.from_pretrained(name, **options).eval()
-
-
 @cache
-def _open(entry: Entry, threads: int) -> Generate:
+def _open(entry: Entry) -> Generate:
+    torch.set_num_threads(entry.threads)
+    stock.silence()
     if entry.library == OURS:
         return _ours(entry)
-    return _transformers(entry) if entry.library == "transformers" else _ctranslate2(entry, threads)
+    return _transformers(entry) if entry.library == "transformers" else _ctranslate2(entry)
 
 
 def _ours(entry: Entry) -> Generate:
@@ -101,15 +92,13 @@ def _llama_bench(file: str, threads: int, texts: list[str], tokens: int) -> Resu
     sizes = {"-p": 0, "-n": 0, "-pg": f"{len(texts[0].split())},{tokens}", "-t": threads, "-r": 1, "-o": "json"}
     options = [str(word) for option in sizes.items() for word in option]
     [record] = json.loads(subprocess.run(["llama-bench", "-m", file, *options], capture_output=True, check=True).stdout)
-    return Result(record["avg_ns"] / 1e9, texts, 0)
+    return Result(record["avg_ns"] / 1e9, texts)
 
 
 def _transformers(entry: Entry) -> Generate:
     dtype = torch.float32 if entry.device == "cpu" else torch.bfloat16
     attention = "eager" if entry.variant == EAGER else None
-    model = stock_model(entry.model, dtype=dtype, attn_implementation=attention).to(entry.device)
-    for weight in model.parameters():  # aligned in memory, as ours are; a mapped file's may not be
-        weight.data = weight.data.clone()
+    model = stock.load(entry.model, entry.device, dtype=dtype, attn_implementation=attention)
     seq2seq = model.config.is_encoder_decoder
     tokenizer = transformers.AutoTokenizer.from_pretrained(entry.model, padding_side="right" if seq2seq else "left")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
@@ -138,14 +127,14 @@ def _transformers(entry: Entry) -> Generate:
     return generate
 
 
-def _ctranslate2(entry: Entry, threads: int) -> Generate:
+def _ctranslate2(entry: Entry) -> Generate:
     import ctranslate2
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(entry.model)
     precision = entry.variant or ("float32" if entry.device == "cpu" else "bfloat16")
     with tempfile.TemporaryDirectory() as folder:
         ctranslate2.converters.TransformersConverter(entry.model).convert(folder, force=True)
-        translator = ctranslate2.Translator(folder, entry.device, compute_type=precision, intra_threads=threads)
+        translator = ctranslate2.Translator(folder, entry.device, compute_type=precision, intra_threads=entry.threads)
 
     def generate(texts: list[str], beams: int, tokens: int) -> list[str]:
         sources = [tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(texts).input_ids]

@@ -1,10 +1,9 @@
 """Time embedding beside sentence-transformers, and scoring beside a batched transformers loop."""
 
-import argparse
 import importlib.util
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,11 @@ import transformers
 from torch import Tensor, nn
 
 import hybrid
+from hybrid.bench import stock
 from hybrid.inference.embedding import Embedder
 from hybrid.text.files import read_texts
 from hybrid.training.corpus import python_docs
-from hybrid_kernels.bench import command
-from hybrid_kernels.bench.command import positive
+from hybrid_kernels.bench.command import DEVICE, DTYPE, Benchmark, ByDevice, Option, record_options
 from hybrid_kernels.bench.harness import TOLERANCES, Case, Pass, milliseconds, relative_error
 from hybrid_kernels.bench.records import OURS
 
@@ -32,51 +31,72 @@ SCORED_WORDS = range(5, 21)
 Run = Callable[[list[str], int], Tensor]  # texts and a batch size → a vector or a score for each
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("hybrid bench encode", description=__doc__)
-    add = parser.add_argument
-    add("--cases", nargs="+", choices=["embed", "score"], default=["embed", "score"], help="default: both")
-    add("--text", nargs="+", type=Path, help="a case of embedding for each file (default: Python's documentation)")
-    add("--column", help="the column that holds a table's text")
-    add("--texts", type=positive, help="drawn from each file (default: 4096 on a GPU, 96 on a CPU)")
-    add("--sentences", type=positive, help="to score, drawn from them all (default: 256 on a GPU, 6 on a CPU)")
-    add("--embedder", default="sentence-transformers/all-MiniLM-L6-v2", help="default: %(default)s")
-    add("--scorer", default="google-bert/bert-base-cased", help="default: %(default)s")
-    command.add_options(parser)
-    parser.set_defaults(rounds=3)
-    args = parser.parse_args(argv)
+class Encode(Benchmark):
+    size = "texts"
+    options = (
+        Option("--cases", ["embed", "score"], choices=["embed", "score"]),
+        Option("--text", [], "a case of embedding for each file (default: Python's documentation)", type=Path),
+        Option("--column", help="the column that holds a table's text"),
+        Option("--texts", ByDevice(4096, 96), "drawn from each file"),
+        Option("--sentences", ByDevice(256, 6), "to score, drawn from them all"),
+        Option("--embedder", "sentence-transformers/all-MiniLM-L6-v2"),
+        Option("--scorer", "google-bert/bert-base-cased"),
+        *(DEVICE, DTYPE, *record_options(rounds=3)),
+    )
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    with command.plain_errors():
-        command.settle_device(args)
-        if "embed" in args.cases and not importlib.util.find_spec("sentence_transformers"):
-            raise ValueError("The peer isn't installed: pip install sentence-transformers, or give --cases score.")
-        command.defaults(args, texts=(4096, 96), sentences=(256, 6))
-        corpora = {path.name: list(read_texts(path, column=args.column)) for path in args.text or ()}
-        args.text = list(corpora)  # the record keeps no folder's name
-        command.report("encode", "texts", _cases(corpora or {"Python's documentation": python_docs()}, args), args)
+    def cases(self) -> Iterator[Case]:
+        args = self.args
+        corpora = {path.name: list(read_texts(path, column=args.column)) for path in args.text}
+        corpora = corpora or {"Python's documentation": python_docs()}
+        if "embed" in args.cases:
+            if not importlib.util.find_spec("sentence_transformers"):
+                raise ValueError("The peer isn't installed: pip install sentence-transformers, or give --cases score.")
+            embedder = Embedder(hybrid.load(args.embedder, args.device, args.dtype).bundle)
 
+            def vectors(texts: list[str]) -> Tensor:
+                return torch.stack(embedder(texts))  # `embed`, less a warning of cut texts at every round
 
-def _cases(corpora: dict[str, list[str]], args: argparse.Namespace) -> Iterator[Case]:
-    if "embed" in args.cases:
-        embedder = Embedder(hybrid.load(args.embedder, args.device, args.dtype).bundle)
+            for name, texts in corpora.items():
+                peer = "sentence-transformers", _sentence_transformer
+                yield self._case(args.embedder, f"embeds {name}", _draw(texts, args.texts), vectors, *peer)
+        if "score" in args.cases:
+            model = hybrid.load(args.scorer, args.device, args.dtype)
+            parts = (part for texts in corpora.values() for text in texts for part in re.split(r"(?<=[.?!])\s+", text))
+            sentences = _draw([part for part in parts if len(part.split()) in SCORED_WORDS], args.sentences)
 
-        def vectors(texts: list[str]) -> Tensor:
-            return torch.stack(embedder(texts))  # `embed`, less a warning of cut texts at every round
+            def scores(texts: list[str]) -> Tensor:
+                return torch.tensor([score.logprob for score in model.score(texts)])
 
-        for name, texts in corpora.items():
-            peer = "sentence-transformers", partial(_sentence_transformer, args)
-            yield _case(f"{args.embedder} embeds {name}", _draw(texts, args.texts), vectors, *peer, args)
-    if "score" in args.cases:
-        model = hybrid.load(args.scorer, args.device, args.dtype)
-        parts = (part for texts in corpora.values() for text in texts for part in re.split(r"(?<=[.?!])\s+", text))
-        sentences = _draw([part for part in parts if len(part.split()) in SCORED_WORDS], args.sentences)
+            yield self._case(args.scorer, "scores sentences", sentences, scores, "transformers", _loop)
 
-        def scores(texts: list[str]) -> Tensor:
-            return torch.tensor([score.logprob for score in model.score(texts)])
+    def _case(
+        self, model: str, task: str, texts: list[str], ours: Callable[..., Tensor], peer: str, load: Callable[..., Run]
+    ) -> Case:
+        """Everyone tokenises within the timing, and is checked against the stock peer's answer."""
+        sizes = BATCH_SIZES[peer][self.args.device]
+        open_peer = cache(lambda patched: load(model, partial(self._readied, patched=patched)))
+        expected = cache(lambda: open_peer(False)(texts, sizes[1]).double())
 
-        yield _case(f"{args.scorer} scores sentences", sentences, scores, "transformers", partial(_loop, args), args)
+        def passes(run: Callable[[], Tensor], note: Callable[[], str] | None = None) -> dict[str, Pass]:
+            return {"all texts": Pass(run, lambda: relative_error([run()], [expected()]), note=note)}
+
+        def theirs(patched: bool) -> dict[str, Pass]:
+            runs = {size: partial(open_peer(patched), texts, size) for size in sizes}
+            expected()  # which also warms up
+            best = min(runs, key=lambda size: milliseconds(runs[size], self.device, wall_clock=True))
+            return passes(runs[best], lambda: f"in batches of {best}, its best of {', '.join(map(str, runs))}")
+
+        contenders = {OURS: partial(passes, partial(ours, texts)), peer: partial(theirs, False)}
+        if (self.args.device, self.args.dtype) == ("cpu", "float32") and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+            contenders[f"{peer} with oneDNN"] = partial(theirs, True)
+        return Case(f"{model} {task}", len(texts), contenders, TOLERANCES[self.dtype], wall_clock=True)
+
+    def _readied(self, model: Any, patched: bool) -> Any:
+        """A `patched` peer multiplies with oneDNN, as MKL is slow on AMD's processors. PyTorch has no public way to."""
+        for module in model.modules():
+            if patched and isinstance(module, nn.Linear):
+                vars(module)["forward"] = partial(_onednn_linear, module)
+        return stock.aligned(model.to(self.device, self.dtype))
 
 
 def _draw(texts: list[str], count: int) -> list[str]:
@@ -85,44 +105,17 @@ def _draw(texts: list[str], count: int) -> list[str]:
     return random.Random(0).sample(texts, min(count, len(texts)))
 
 
-def _case(
-    name: str,
-    texts: list[str],
-    ours: Callable[[list[str]], Tensor],
-    peer: str,
-    open_peer: Callable[[bool], Run],
-    args: argparse.Namespace,
-) -> Case:
-    """Everyone tokenises within the timing, and is checked against the stock peer's answer."""
-    device, open_peer, sizes = torch.device(args.device), cache(open_peer), BATCH_SIZES[peer][args.device]
-    expected = cache(lambda: open_peer(False)(texts, sizes[1]).double())
-
-    def passes(run: Callable[[], Tensor], note: Callable[[], str] | None = None) -> dict[str, Pass]:
-        return {"all texts": Pass(run, lambda: relative_error([run()], [expected()]), note=note)}
-
-    def theirs(patched: bool) -> dict[str, Pass]:
-        runs = {size: partial(open_peer(patched), texts, size) for size in sizes}
-        expected()  # which also warms up
-        best = min(runs, key=lambda size: milliseconds(runs[size], device, wall_clock=True))
-        return passes(runs[best], lambda: f"in batches of {best}, its best of {', '.join(map(str, runs))}")
-
-    contenders = {OURS: partial(passes, partial(ours, texts)), peer: partial(theirs, False)}
-    if (args.device, args.dtype) == ("cpu", "float32") and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        contenders[f"{peer} with oneDNN"] = partial(theirs, True)
-    return Case(name, len(texts), contenders, TOLERANCES[getattr(torch, args.dtype)], wall_clock=True)
-
-
-def _sentence_transformer(args: argparse.Namespace, patched: bool) -> Run:
+def _sentence_transformer(name: str, readied: Callable[[Any], Any]) -> Run:
     from sentence_transformers import SentenceTransformer
 
-    model = _readied(SentenceTransformer(args.embedder, device=args.device), args, patched)
+    model = readied(SentenceTransformer(name, device="cpu"))
     return lambda texts, size: model.encode(texts, batch_size=size, convert_to_tensor=True).cpu()
 
 
-def _loop(args: argparse.Namespace, patched: bool) -> Run:
+def _loop(name: str, readied: Callable[[Any], Any]) -> Run:
     """As good a loop as one would write: masked copies sorted by length, and the head only where the mask is."""
-    model = _readied(transformers.AutoModelForMaskedLM.from_pretrained(args.scorer), args, patched)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(args.scorer)
+    model = readied(transformers.AutoModelForMaskedLM.from_pretrained(name))
+    tokenizer, device = transformers.AutoTokenizer.from_pretrained(name), model.device
 
     def narrow(masked: tuple[list[int], list[int]], _: nn.Module, __: Any, output: Any) -> None:
         output.last_hidden_state = output.last_hidden_state[masked][:, None]
@@ -131,10 +124,10 @@ def _loop(args: argparse.Namespace, patched: bool) -> Run:
     def run(texts: list[str], size: int) -> Tensor:
         encoded = enumerate(tokenizer(texts).input_ids)
         copies = sorted((len(ids), text, at, ids) for text, ids in encoded for at in range(1, len(ids) - 1))
-        totals = torch.zeros(len(texts), device=args.device)
+        totals = torch.zeros(len(texts), device=device)
         for start in range(0, len(copies), size):
             _, owners, places, rows = zip(*copies[start : start + size], strict=True)
-            inputs = tokenizer.pad({"input_ids": list(rows)}, return_tensors="pt").to(args.device)
+            inputs = tokenizer.pad({"input_ids": list(rows)}, return_tensors="pt").to(device)
             masked = list(range(len(rows))), list(places)
             true = inputs.input_ids[masked]
             inputs.input_ids[masked] = tokenizer.mask_token_id
@@ -146,20 +139,5 @@ def _loop(args: argparse.Namespace, patched: bool) -> Run:
     return run
 
 
-def _readied(model: Any, args: argparse.Namespace, patched: bool) -> Any:
-    """A `patched` peer multiplies with oneDNN, as MKL is slow on AMD's processors. PyTorch has no public way to."""
-    model = model.to(args.device, getattr(torch, args.dtype)).eval()
-    for weight in model.parameters():  # aligned in memory, as ours are; a mapped file's may not be
-        weight.data = weight.data.clone()
-    for module in model.modules():
-        if patched and isinstance(module, nn.Linear):
-            vars(module)["forward"] = partial(_onednn_linear, module)
-    return model
-
-
 def _onednn_linear(linear: nn.Linear, x: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise.default(x, linear.weight, linear.bias, "none", [], "")
-
-
-if __name__ == "__main__":
-    main()

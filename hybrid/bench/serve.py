@@ -1,6 +1,5 @@
 """How many requests a second `hybrid serve` answers, for one client and for several at once."""
 
-import argparse
 import json
 import statistics
 import time
@@ -12,42 +11,40 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import psutil
-import torch
 
 from hybrid.errors import HybridError
 from hybrid.serve import build_app
 from hybrid.serve.server import in_background
 from hybrid.training.corpus import python_docs
-from hybrid_kernels.bench.command import positive
-from hybrid_kernels.bench.records import describe_machine
+from hybrid_kernels.bench.command import Command, Option
+from hybrid_kernels.bench.records import describe_machine, markdown_table
 
-ROUTES = ("generate", "fill", "embed", "score")
 WORDS, NEW_TOKENS = 12, 24
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("hybrid bench serve", description=__doc__)
-    add = parser.add_argument
-    add("--model", help="default: the shipped pairing")
-    add("--routes", nargs="+", choices=ROUTES, default=["generate"], help="default: generate")
-    add("--clients", type=positive, nargs="+", default=[1, 8], help="default: 1 8")
-    add("--requests", type=positive, default=4, help="that each client sends in turn (default: %(default)s)")
-    add("--device", default="auto", help="default: %(default)s")
-    args = parser.parse_args(argv)
+class Serve(Command):
+    options = (
+        Option("--model", help="default: the shipped pairing"),
+        Option("--routes", ["generate"], choices=["generate", "fill", "embed", "score"]),
+        Option("--clients", [1, 8]),
+        Option("--requests", 4, "that each client sends in turn"),
+        Option("--device", "auto"),
+    )
 
-    cpu = describe_machine(torch.device("cpu"), None)["cpu"]
-    print(f"{args.model or 'The shipped pairing'}, on {cpu} with {torch.get_num_threads()} threads\n")
-    print("| route | clients | requests a second | against the first | median wait | memory |\n" + "| --- " * 6 + "|")
-    with in_background(build_app([args.model] if args.model else [], device=args.device)) as address:
-        for route in args.routes:
-            _send(address, route, _bodies(route, 1))  # the first call makes what later ones reuse
-            first = None
-            for clients in args.clients:
-                rate, wait = _measure(address, route, clients, args.requests)
-                first, megabytes = first or rate, psutil.Process().memory_info().rss / 1e6
-                print(
-                    f"| /{route} | {clients} | {rate:.2f} | {rate / first:.1f}× | {wait:.2f} s | {megabytes:,.0f} MB |"
-                )
+    def run(self) -> None:
+        args, machine = self.args, describe_machine()
+        print(f"{args.model or 'The shipped pairing'}, on {machine['cpu']} with {machine['threads']} threads\n")
+        rows = [["route", "clients", "requests a second", "against the first", "median wait", "memory"]]
+        with in_background(build_app([args.model] if args.model else [], device=args.device)) as address:
+            for route in args.routes:
+                _send(address, route, _bodies(route, 1))  # the first call makes what later ones reuse
+                first = None
+                for clients in args.clients:
+                    rate, wait = _measure(address, route, clients, args.requests)
+                    first, megabytes = first or rate, psutil.Process().memory_info().rss / 1e6
+                    figures = f"{rate:.2f}", f"{rate / first:.1f}×", f"{wait:.2f} s", f"{megabytes:,.0f} MB"
+                    rows.append([f"/{route}", str(clients), *figures])
+        print(markdown_table(rows, text_columns=1))
 
 
 def _measure(address: str, route: str, clients: int, requests: int) -> tuple[float, float]:

@@ -1,23 +1,67 @@
-"""Training steps as something that the harness can time, and our trainer's steps as such."""
+"""What the contenders of `hybrid bench step` share, and their steps as something that the harness can time."""
 
-import functools
+import argparse
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
 
+from hybrid.bench.random_models import random_checkpoint
 from hybrid.training.order import Batch, derive
 from hybrid.training.trainer import Trainer
-from hybrid_kernels.bench.harness import Pass
+from hybrid_kernels.bench.harness import Pass, peak_bytes
 
 LR = 1e-4
 
 Document = list[int]
 Batches = list[list[Document]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A contender, in a form that can be sent to another process.
+
+    Two that differ only in their batches, or in using CUDA graphs, are equal. They are compiled once, and share a
+    model and its optimizer, so that all fit on one GPU.
+    """
+
+    passes: Callable[["Arena", "Entry"], dict[str, Pass]]
+    batches: Batches = field(compare=False)
+    attention: str  # our backend; or for transformers "eager", "sdpa", or "patched" with our kernels
+    compile: bool
+    our_loss: bool = False
+    graph: bool = field(default=False, compare=False)  # each batch's whole step as a CUDA graph
+
+    def enter(self, arena: "Arena") -> dict[str, Pass]:
+        return self.passes(arena, self)
+
+
+class Arena(ExitStack):
+    """A case's random starting weights, and the models that its contenders share, for as long as the `with` block."""
+
+    def __init__(self, model: str, args: argparse.Namespace, layers: int | None = None) -> None:
+        super().__init__()
+        self.args, self.device = args, torch.device(args.device)
+        self.shared: dict[object, Any] = {}
+        self.callback(self.shared.clear)
+        config = {"dropout_rate": args.dropout} if model.startswith("t5") else {}
+        self.folder = self.enter_context(random_checkpoint(model, self.device, layers=layers, **config))
+
+
+def whole_batches(entry: Entry, dtype: str) -> dict[str, Any]:
+    """The trainer's settings for taking each batch in one pass."""
+    most = max(sum(map(len, documents)) for documents in entry.batches) + 4
+    return {"batch_tokens": most, "micro_batch": most, "dtype": dtype, "compile": entry.compile}
+
+
+def adamw(model: Any) -> torch.optim.Optimizer:
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    return torch.optim.AdamW(trained, LR, weight_decay=0, fused=True, capturable=trained[0].is_cuda)
 
 
 def step_passes(
@@ -39,10 +83,11 @@ def step_passes(
             return error()
 
     tokens = sum(len(document) for documents in batches for document in documents)
-    sample = None if compiled else steps[0]  # a compiler should meet every shape before the timing
-    if held:
-        sample = _counting_graphs(run, held)
-    timed = Pass(run, uncompiled_error, _never_uncompiled, tokens=tokens, sample=sample, note=note)
+    # A compiler should meet every shape before the timing, and a shape is captured when it comes up a second time.
+    sample = (lambda: (run(), run())) if held else None if compiled else steps[0]
+    # A replay never asks the allocator for its memory.
+    memory = (lambda: held() + peak_bytes(run, torch.device("cuda"))) if held else None
+    timed = Pass(run, uncompiled_error, _never_uncompiled, tokens, sample=sample, note=note, memory=memory)
     return {f"{len(steps)} step{'s' * (len(steps) > 1)}": timed}
 
 
@@ -72,27 +117,6 @@ def trainer_passes(trainer: Trainer, batches: Batches, error: Callable[[], float
 def pool_bytes(pool: Any) -> int:
     """The memory that a pool of CUDA graphs has taken."""
     return sum(segment["total_size"] for segment in torch.cuda.memory_snapshot() if segment["segment_pool_id"] == pool)
-
-
-def _counting_graphs(run: Callable[[], None], held: Callable[[], int]) -> Callable[[], None]:
-    """`run` as the harness should see it when it takes the peak memory, which a replay never asks the allocator for."""
-
-    @functools.cache
-    def size() -> int:
-        for _ in range(2):  # a shape is captured when it comes up a second time
-            run()
-        return held()
-
-    def sample() -> None:
-        ballast = torch.empty(size(), dtype=torch.uint8, device="cuda")
-        run()
-        del ballast
-
-    return sample
-
-
-def autocast(device: str, dtype: str) -> torch.autocast:
-    return torch.autocast(device, torch.bfloat16, enabled=dtype == "bfloat16")
 
 
 def _never_uncompiled() -> AbstractContextManager:

@@ -13,7 +13,4 @@ Benchmark = StrEnum("Benchmark", "report attention spans loss host step fill dec
 
 def bench(context: typer.Context, name: Annotated[Benchmark, typer.Argument(help="Add --help for its flags.")]) -> None:
     """Report on this machine; measure kernels, training, inference, pairing or serving; or show a record."""
-    if name in KERNELS:
-        import_module("hybrid_kernels.bench").main([name.value, *context.args])
-    else:
-        import_module(f"hybrid.bench.{name}").main(context.args)
+    import_module("hybrid_kernels.bench" if name in KERNELS else "hybrid.bench").main([name.value, *context.args])

@@ -1,9 +1,15 @@
-import argparse
+import os
+import time
 from concurrent.futures import Executor, Future
+from contextlib import suppress
+from unittest.mock import Mock
 
+import psutil
 import pytest
 
-from hybrid.bench import decode, decode_contenders
+from hybrid.bench import decode, decode_contenders, main, random_models
+from hybrid.bench.watched import WatchedWorker
+from hybrid_kernels.bench import workers
 from hybrid_kernels.bench.records import Record
 
 QUICK = ["--batches", "2", "--beams", "1", "--tokens", "3", "--rounds", "1", "--threads", "1", "--device", "cpu"]
@@ -24,13 +30,13 @@ class Inline(Executor):
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     """Gives the rows of whole texts by contender."""
-    monkeypatch.setattr(decode, "ProcessPoolExecutor", lambda *_: Inline())
-    monkeypatch.setattr(decode, "peak_tflops", lambda *_: 1.0)
+    monkeypatch.setattr(workers, "ProcessPoolExecutor", lambda *_: Inline())
+    monkeypatch.setitem(random_models.SIZES, "t5-tiny", (32, 1))
     monkeypatch.setattr(decode, "SETTLE", 0)
 
     def run(model, *options):
         out = tmp_path / "decode.json"
-        decode.main(["--models", model, *QUICK, "--out", str(out), *options])
+        main(["decode", "--models", model, *QUICK, "--out", str(out), *options])
         return {row.contender: row for row in Record.load(out).rows if row.timed == "3 tokens"}
 
     return run
@@ -45,7 +51,7 @@ def test_random_models_decode_as_transformers_does(family, bench):
 
 
 def test_one_text_is_timed_whole_and_to_its_first_token_beside_the_limit(bench, tmp_path):
-    rows = bench("random:t5-tiny", "--batches", "1", "--only", "hybrid", "--skip", "int8")
+    rows = bench("random:t5-tiny", "--batches", "1", "--only", "hybrid", "limit", "--skip", "int8")
     assert list(rows) == ["hybrid", "memory's limit"]
     assert all(row.tokens_per_second == pytest.approx(3e3 / row.ms) for row in rows.values())
     assert rows["hybrid"].memory_mb > 10
@@ -71,14 +77,16 @@ def test_a_contender_that_fails_while_timed_is_left_out_of_later_cases(bench, mo
     assert "no memory" in rows["transformers"].problem and rows["hybrid"].ms
 
 
-def test_a_failure_and_a_wrong_answer_are_reported(bench, monkeypatch):
+def test_a_failure_and_a_wrong_answer_are_reported(bench, monkeypatch, tmp_path):
     def broken(entry):
         raise RuntimeError("no compiler")
 
     forced = decode._forced_logits
     monkeypatch.setattr(decode_contenders, "_transformers", broken)
     monkeypatch.setattr(decode, "_forced_logits", lambda *arguments: forced(*arguments).flip(0))
-    rows = bench("random:t5-tiny", "--variants", "all", "--only", "hybrid", "compiled", "--skip", "int8")
+    with pytest.raises(SystemExit, match="hybrid itself failed"):
+        bench("random:t5-tiny", "--variants", "all", "--only", "hybrid", "compiled", "--skip", "int8")
+    rows = {row.contender: row for row in Record.load(tmp_path / "decode.json").rows}
     assert "no compiler" in rows["transformers compiled"].problem
     assert "wrong answer" in rows["hybrid"].problem
 
@@ -101,13 +109,23 @@ def test_an_interrupted_run_keeps_every_turn_that_was_timed(bench, monkeypatch, 
     ]
 
 
-def test_a_contender_that_takes_too_long_is_stopped():
-    entry = decode_contenders.Entry("hybrid", "unused", "cpu")
-    worker = decode._Worker(entry, argparse.Namespace(threads=1, patience=0))
-    with worker.pool:
-        worker.start(decode_contenders.warm_up, ["A text"], 1, 1)
-        assert worker.finish() is None
-    assert "--patience" in worker.problem
+def test_a_call_that_takes_too_long_is_stopped_with_its_helpers():
+    worker = WatchedWorker(lambda process: process.memory_info().rss)
+    helper = psutil.Process(worker.call(os.spawnlp, os.P_NOWAIT, "sleep", "sleep", "600"))
+    processes = [psutil.Process(worker.pid.result()), helper]
+    with pytest.raises(TimeoutError):
+        worker.call(time.sleep, 600, seconds=0)
+    worker.close(wait=True)
+    assert worker.peak > 1e6
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            assert process.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_contender_that_takes_too_long_is_pointed_to_patience(bench, monkeypatch):
+    monkeypatch.setattr(decode, "warm_up", Mock(side_effect=TimeoutError))
+    rows = bench("random:t5-tiny", "--only", "transformers")
+    assert "--patience" in rows["transformers"].problem
 
 
 def test_an_unknown_random_model_is_refused(bench, capsys):

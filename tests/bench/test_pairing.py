@@ -1,20 +1,20 @@
 import pytest
 
 import hybrid
-from hybrid.bench import pairing
+from hybrid.bench import main, pairing
 from hybrid.objectives import Example
 
 
 def losses(capsys):
     """Each model's lowest held-out loss."""
-    rows = [line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
+    rows = [list(map(str.strip, line.split("|")[1:-1])) for line in capsys.readouterr().out.splitlines()[2:]]
     return {name: min(float(row[2]) for row in rows if row[0] == name) for name, *_ in rows}
 
 
 def test_each_decoder_meets_its_peer_once(tiny, capsys):
     encoder, gpt2 = str(tiny("roberta")), str(tiny("gpt2"))
     sizes = ["--steps", "2", "--documents", "3", "--held-out", "1", "--lr", "1e-3"]
-    pairing.main(["--encoder", encoder, "--decoders", "cross", "shared", gpt2, *sizes])
+    main(["pairing", "--encoder", encoder, "--decoders", "cross", "shared", gpt2, *sizes])
     ours, theirs = "Hybrid, {}".format, "transformers, {}".format
     assert list(losses(capsys)) == [ours("cross"), theirs(encoder), ours("shared"), ours(gpt2), theirs(gpt2)]
 
@@ -31,6 +31,6 @@ def test_with_the_same_weights_both_have_the_same_loss(tiny, tmp_path):
 @pytest.mark.hub
 @pytest.mark.slow
 def test_a_cross_pairing_learns_sooner_than_an_encoder_decoder_model(capsys):
-    pairing.main(["--decoders", "cross", "--lr", "3e-4"])
+    main(["pairing", "--decoders", "cross", "--lr", "3e-4"])
     ours, theirs = losses(capsys).values()
     assert ours < theirs

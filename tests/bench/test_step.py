@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounter
 from transformers import T5Tokenizer
 
-from hybrid.bench import step, step_aligned, step_contenders
+from hybrid.bench import main, random_models, step
 from hybrid_kernels.bench import Record, harness
 
 SMALL = ["--length", "24", "--rows", "2", "--documents", "2", "--steps", "2", "--rounds", "1", "--no-compile"]
@@ -15,15 +15,14 @@ SMALL = ["--length", "24", "--rows", "2", "--documents", "2", "--steps", "2", "-
 
 @pytest.fixture(autouse=True)
 def small_model(monkeypatch, tmp_path):
-    monkeypatch.setitem(step_contenders.SIZES, "tiny", (8, 1))
-    monkeypatch.setitem(step_aligned.SIZES, "tiny", (16, 2))
+    monkeypatch.setitem(random_models.SIZES, "t5-tiny", (8, 1))
+    monkeypatch.setitem(random_models.SIZES, "modernbert-tiny", (16, 2))
     monkeypatch.setattr(harness, "ROUND_MS", 1e-6)
-    monkeypatch.setattr("hybrid_kernels.bench.command.peak_tflops", lambda device, dtype: 1.0)
     monkeypatch.chdir(tmp_path)
 
 
 def bench(*options):
-    step.main([*SMALL, "--size", "tiny", "--dtype", "float32", "--out", "step.json", *options])
+    main(["step", *SMALL, "--size", "tiny", "--dtype", "float32", "--out", "step.json", *options])
     return Record.load("step.json").rows
 
 
@@ -49,7 +48,7 @@ def test_a_step_with_another_loss_is_not_timed(monkeypatch):
 
 
 def test_stock_t5_is_shown_under_both_attentions_and_sdpa_gets_a_bias_that_fused_kernels_take(monkeypatch):
-    monkeypatch.setitem(step_contenders.SIZES, "tiny", (128, 1))  # two heads
+    monkeypatch.setitem(random_models.SIZES, "t5-tiny", (128, 1))  # two heads
     strides, sdpa = [], F.scaled_dot_product_attention
 
     def spy(*args, attn_mask, **kwargs):
@@ -63,7 +62,7 @@ def test_stock_t5_is_shown_under_both_attentions_and_sdpa_gets_a_bias_that_fused
 
 
 def test_a_stacks_blocks_share_one_compiled_graph_over_all_batches(monkeypatch):
-    monkeypatch.setitem(step_contenders.SIZES, "tiny", (8, 3))
+    monkeypatch.setitem(random_models.SIZES, "t5-tiny", (8, 3))
     counter = CompileCounter()
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter))
     [row] = bench("--cases", "mixed", "--only", "stock", "--attention", "eager", "--length", "200", "--compile")
@@ -93,15 +92,9 @@ def test_steps_that_are_replayed_as_cuda_graphs_count_their_memory():
 
 
 def test_compiling_ahead_has_one_job_for_each_kind_of_step_and_they_pickle(monkeypatch):
-    jobs, cases = [], step._cases
-    monkeypatch.setattr(step, "warm", lambda given, seconds: jobs.extend(given))
-
-    def warming(args):
-        step._warm({"mixed": step._entries("mixed", step._generate(100), args)}, args)
-        return cases(args)
-
-    monkeypatch.setattr(step, "_cases", warming)
-    bench("--cases", "mixed", "--attention", "eager", "--skip", "patched", "loss", "--device", "cpu")
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    flags = ["--cases", "mixed", "--attention", "eager", "--skip", "patched", "loss", "--device", "cpu", "--compile"]
+    jobs = step.Step.with_flags(*SMALL, *flags).rehearsals()
     assert len(jobs) == 3  # our step and its check, and one for stock and length-grouped T5
     for job in jobs:
         pickle.loads(pickle.dumps(job))()

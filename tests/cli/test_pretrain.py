@@ -7,7 +7,6 @@ from typer.testing import CliRunner
 
 import hybrid
 from hybrid import HybridError
-from hybrid.bench import prepare as bench
 from hybrid.cli import app
 from hybrid.requests.recipe import read_recipe
 from hybrid.training import corpus
@@ -148,10 +147,3 @@ def test_a_slip_is_refused_before_anything_runs(folder, text, flags, message):
     with pytest.raises(HybridError, match=message):
         run("pretrain", "--config", recipe(folder, text), "--out", "run", *flags)
     assert not (folder / "run").exists()
-
-
-@pytest.mark.slow
-def test_the_preparation_benchmark_gives_a_row_for_each_size(tiny, capsys):
-    bench.main(["--megabytes", "0.1", "0.3", "--model", str(tiny("t5"))])
-    small, large = (int(row.split("|")[2].replace(",", "")) for row in capsys.readouterr().out.splitlines()[-2:])
-    assert large / small == pytest.approx(3, rel=0.1)

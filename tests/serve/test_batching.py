@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from hybrid.bench import serve as bench
 from hybrid.hosting import limits
 from hybrid.serve import operations
 from hybrid.serve.batching import Job
@@ -116,17 +115,3 @@ def test_twenty_clients_each_get_their_own_answers_and_memory_stays_flat(served,
     if requests > 5:
         gc.collect()
         assert sum(type(each) is Job for each in gc.get_objects()) <= 20
-
-
-def test_the_benchmark_measures_each_route_and_number_of_clients(served, capsys):
-    bench.main(
-        ["--model", served.names.pairing, "--routes", "generate", "embed", "--clients", "1", "2", "--requests", "1"]
-    )
-    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if line.startswith("| /")]
-    assert [row[:2] for row in rows] == [
-        ["| /generate", "1"],
-        ["| /generate", "2"],
-        ["| /embed", "1"],
-        ["| /embed", "2"],
-    ]
-    assert all(float(row[2]) > 0 for row in rows)

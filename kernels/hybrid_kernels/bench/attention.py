@@ -1,15 +1,15 @@
 """Attention with masks and T5's bias, beside eager PyTorch, SDPA, FlexAttention, FlashAttention and TurboT5."""
 
 import argparse
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from hybrid_kernels.attention import attention, prepare_bias, prepare_mask, tiles
-from hybrid_kernels.bench.command import defaults, positive, report, share, users_functions, warmed
+from hybrid_kernels.bench.command import Benchmark, ByDevice, Option, kernel_options, positive, share, users_functions
 from hybrid_kernels.bench.harness import (
     FORWARD,
     TOLERANCES,
@@ -25,88 +25,78 @@ from hybrid_kernels.bench.problem import FEATURES, MASKS, Problem, parse_feature
 from hybrid_kernels.bench.records import OURS
 from hybrid_kernels.bench.tune import tune
 
-SIGNATURE = "function(q, k, v, mask=, bias=, dropout=), like hybrid_kernels.attention"
-SIZE = "length"
-COMPILING = (FLEX, OURS)
+LENGTHS = ByDevice([512, 1024, 2048, 4096, 8192], [512, 2048])
 NEW_MASK = "new mask, forward+backward"
 
+_problem = lru_cache(maxsize=1)(Problem)  # a case's contenders share it
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--masks",
-        nargs="+",
-        default=["none", "packed+bias"],
-        help=f"cases, each joining any of none, {', '.join(FEATURES)} with '+' (default: none packed+bias)",
+
+class Attention(Benchmark):
+    size, counts_flops, compiling = "length", True, (FLEX, OURS)
+    options = (
+        Option("--masks", ["none", "packed+bias"], f"cases, each joining any of none, {', '.join(FEATURES)} with '+'"),
+        Option("--lengths", LENGTHS, "keys a row; with --tune, the default is 2048"),
+        Option("--queries", help="queries a row, as in decoding (default: as many as keys)", type=positive),
+        Option("--tokens", ByDevice(16384, 2048), "keys a batch"),
+        Option("--heads", ByDevice(12, 4)),
+        Option("--head-size", 64),
+        Option("--dropout", 0.0, "in every case (default: 0.1 where a case's name has dropout)", type=share),
+        Option("--document", 256, "mean length of a packed document"),
+        Option("--tune", help="find this GPU's tile sizes", type=Path, nargs="?", const="tiles.json", metavar="FILE"),
+        Option("--tune-minutes", 6, "when the search stops"),
+        *kernel_options("function(q, k, v, mask=, bias=, dropout=), like hybrid_kernels.attention"),
     )
-    add("--lengths", type=positive, nargs="+", help="keys a row (default: 512 to 8192 on a GPU; 512 and 2048 on a CPU)")
-    add("--queries", type=positive, help="queries a row, for cross-attention or decoding (default: as many as keys)")
-    add("--tokens", type=positive, help="keys a batch (default: 16384 on a GPU, 2048 on a CPU)")
-    add("--heads", type=positive, help="default: 12 on a GPU, 4 on a CPU")
-    add("--head-size", type=positive, default=64, help="default: %(default)s")
-    add("--dropout", type=share, default=0.0, help="in every case (default: 0.1 where a case's name has dropout)")
-    add("--document", type=positive, default=256, help="mean length of a packed document (default: %(default)s)")
-    add("--tune", type=Path, nargs="?", const=Path("tiles.json"), metavar="FILE", help="find tile sizes for this GPU")
-    add("--tune-minutes", type=positive, default=6, help="when the search stops (default: %(default)s)")
 
+    def __init__(self, args: argparse.Namespace) -> None:
+        if args.tune and args.lengths is LENGTHS:
+            args.lengths = [2048]
+        super().__init__(args)
+        for name in args.masks:
+            parse_features(name)
+        if args.queries and args.queries > min(args.lengths):
+            raise ValueError(f"--queries can't be more than the shortest of --lengths, {min(args.lengths)}")
+        if ours_backend(self.device) == "triton":  # for the record, as a file of tuned sizes may be in use
+            where = self.device, self.dtype, args.head_size
+            entries = [tiles.entry(kernel, *where, masked) for masked in (False, True) for kernel in tiles.KERNELS]
+            args.tiles = {entry: tiles.lookup(entry) for entry in entries}
 
-def run(args: argparse.Namespace) -> None:
-    makers = cases(args)
-    if args.tune:
-        _tune(args)
-    else:
-        report("attention", SIZE, warmed(makers, COMPILING, args), args)
+    def cases(self) -> Iterator[Case]:
+        others = {label: partial(_like_ours, each) for label, each in users_functions(self.args.against).items()}
+        ways = {OURS: ours, **peers(self.device), **others}
+        for name in self.args.masks:
+            for length in self.args.lengths:
+                contenders = {label: partial(self._passes, name, length, way) for label, way in ways.items()}
+                yield Case(name, length, contenders, TOLERANCES[self.dtype])
 
+    def _problem(self, name: str, length: int) -> Problem:
+        args = self.args
+        shape = max(args.tokens // length, 1), args.heads, args.queries or length, length, args.head_size
+        return _problem(name, shape, args.document, self.dtype, self.device)
 
-def cases(args: argparse.Namespace) -> list[Callable[[], Case]]:
-    """Settle the options, and give a function for each case that builds it, in this process or another."""
-    lengths = [2048] if args.tune else [512, 1024, 2048, 4096, 8192]
-    defaults(args, lengths=(lengths, [512, 2048]), tokens=(16384, 2048), heads=(12, 4))
-    for name in args.masks:
-        parse_features(name)
-    if args.queries and args.queries > min(args.lengths):
-        raise ValueError(f"--queries can't be more than the shortest of --lengths, {min(args.lengths)}")
-    users_functions(args.against)
-    if ours_backend(torch.device(args.device)) == "triton":  # for the record, as a file of tuned sizes may be in use
-        where = torch.device(args.device), getattr(torch, args.dtype), args.head_size
-        entries = [tiles.entry(kernel, *where, masked) for masked in (False, True) for kernel in tiles.KERNELS]
-        args.tiles = {entry: tiles.lookup(entry) for entry in entries}
-    return [partial(_case, name, length, args) for name in args.masks for length in args.lengths]
+    def _passes(self, name: str, length: int, way: Callable[[Problem], Attend]) -> dict[str, Pass]:
+        return passes(self._problem(name, length), way, self.args.dropout)
 
+    def run(self) -> None:
+        if self.args.tune:
+            self._tune(self.args.tune, self.args.lengths)
+        else:
+            super().run()
 
-def _tune(args: argparse.Namespace) -> None:
-    if args.device != "cuda":
-        raise ValueError("--tune times the Triton kernels, so it needs a GPU")
-    groups: dict[bool, list[str]] = {}  # calls with a mask have entries of their own
-    for name in args.masks:
-        groups.setdefault(not parse_features(name).isdisjoint(MASKS), []).append(name)
-    best: dict[str, tiles.Tile] = {}
-    for masked, names in groups.items():
-        q = _problem(names[0], args.lengths[0], args).q
-        problems = [_our_passes(name, length, args) for name in names for length in args.lengths]
-        makers = [partial(_our_passes, name, args.lengths[0], args) for name in names]
-        best |= tune(problems, q, 60 * args.tune_minutes / len(groups), masked, makers)
-    args.tune.parent.mkdir(parents=True, exist_ok=True)
-    tiles.save(args.tune, best)
-    print(f"Wrote {args.tune}. To use these sizes, set {tiles.VARIABLE}={args.tune.resolve()}")
-
-
-def _our_passes(name: str, length: int, args: argparse.Namespace) -> dict[str, Pass]:
-    return passes(_problem(name, length, args), ours, args.dropout)
-
-
-def _problem(name: str, length: int, args: argparse.Namespace) -> Problem:
-    shape = max(args.tokens // length, 1), args.heads, args.queries or length, length, args.head_size
-    return Problem(name, shape, args.document, getattr(torch, args.dtype), torch.device(args.device))
-
-
-def _case(name: str, length: int, args: argparse.Namespace) -> Case:
-    problem = _problem(name, length, args)
-    others = {label: partial(_like_ours, function) for label, function in users_functions(args.against).items()}
-    ways: dict[str, Callable[[Problem], Attend]] = {OURS: ours, **peers(problem.device), **others}
-    contenders = {label: partial(passes, problem, way, args.dropout) for label, way in ways.items()}
-    forward = 4.0 * problem.visible_pairs * problem.size
-    return Case(name, length, contenders, TOLERANCES[problem.q.dtype], {FORWARD: forward, TRAINING: 3.5 * forward})
+    def _tune(self, out: Path, lengths: list[int]) -> None:
+        if self.device.type != "cuda":
+            raise ValueError("--tune times the Triton kernels, so it needs a GPU")
+        groups: dict[bool, list[str]] = {}  # calls with a mask have entries of their own
+        for name in self.args.masks:
+            groups.setdefault(not parse_features(name).isdisjoint(MASKS), []).append(name)
+        best: dict[str, tiles.Tile] = {}
+        for masked, names in groups.items():
+            q = self._problem(names[0], lengths[0]).q
+            problems = [self._passes(name, length, ours) for name in names for length in lengths]
+            makers = [partial(self._passes, name, lengths[0], ours) for name in names]
+            best |= tune(problems, q, 60 * self.args.tune_minutes / len(groups), masked, makers)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tiles.save(out, best)
+        print(f"Wrote {out}. To use these sizes, set {tiles.VARIABLE}={out.resolve()}")
 
 
 def _like_ours(function: Callable[..., Tensor], problem: Problem) -> Attend:
@@ -158,9 +148,10 @@ def passes(problem: Problem, way: Callable[[Problem], Attend], dropout: float) -
             [results[-1]] = torch.autograd.grad(attend.bias, problem.leaves[-1], results[-1], retain_graph=True)
         return relative_error((x[:, -1:] for x in results), problem.exact[: len(results)])
 
+    flops = 4.0 * problem.visible_pairs * problem.size
     timed = {
-        name: Pass(partial(compute, dropout), partial(error, compute), attend.setting)
-        for name, compute in ((FORWARD, forward), (TRAINING, train))
+        FORWARD: Pass(partial(forward, dropout), partial(error, forward), attend.setting, flops=flops),
+        TRAINING: Pass(partial(train, dropout), partial(error, train), attend.setting, flops=3.5 * flops),
     }
     if attend.prepare or attend.call_anew:
         timed[NEW_MASK] = Pass(train_anew, partial(error, train), attend.setting, capturable=False)

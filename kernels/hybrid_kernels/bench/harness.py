@@ -6,10 +6,11 @@ import math
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,15 +33,16 @@ class Unsupported(Exception):
 class Pass:
     """One thing to time."""
 
-    run: Callable[[], object]
+    run: Callable[[], Any]
     error: Callable[[], float] | None = None  # how far its answer is from the right one
     setting: Callable[[], AbstractContextManager] = nullcontext  # entered outside the timing
     tokens: int | None = None  # real tokens in one run
+    flops: float | None = None  # the operations that the problem needs
     sample: Callable[[], object] | None = None  # a long run's hungriest part: enough to warm up and to take memory
     note: Callable[[], str | None] | None = None  # asked after the timing
     capturable: bool = True  # whether to time it as a CUDA graph too
-    clock: Callable[[], float] | None = None  # one round's milliseconds, for work that another process times
-    memory: Callable[[], int] | None = None  # that process's peak bytes, asked after the timing
+    times_itself: bool = False  # `run` is then a round, most often in another process, and gives its milliseconds
+    memory: Callable[[], int] | None = None  # its peak bytes, if the allocator here can't tell; asked after the timing
 
 
 Contender = Callable[[], Mapping[str, Pass]]
@@ -49,29 +51,16 @@ Contender = Callable[[], Mapping[str, Pass]]
 
 @dataclass(frozen=True)
 class Case:
-    """One problem at one size. `flops` is by pass. With `wall_clock` each run is waited for, and none is captured."""
+    """One problem at one size. With `wall_clock` each run is waited for, and none is captured."""
 
     name: str
     size: int
     contenders: Mapping[str, Contender]
-    tolerance: float
-    flops: Mapping[str, float] = field(default_factory=dict)
+    tolerance: float = 0
     wall_clock: bool = False
 
-    def among(self, only: Sequence[str], skip: Sequence[str]) -> "Case":
-        """The case for the contenders whose names have one of the words in `only`, if any, and none in `skip`."""
-
-        kept = chosen(self.contenders, only, skip)
-        if not kept:
-            raise ValueError(f"--only and --skip leave none of the contenders: {'; '.join(self.contenders)}")
-        return replace(self, contenders={name: self.contenders[name] for name in kept})
-
-
-def chosen(names: Iterable[str], only: Sequence[str], skip: Sequence[str]) -> list[str]:
-    def has(name: str, words: Sequence[str]) -> bool:
-        return any(word.lower() in name.lower() for word in words)
-
-    return [name for name in names if (has(name, only) or not only) and not has(name, skip)]
+    def among(self, keep: Callable[[str], bool]) -> "Case":
+        return replace(self, contenders={name: each for name, each in self.contenders.items() if keep(name)})
 
 
 def ours_backend(device: torch.device) -> str:
@@ -86,11 +75,9 @@ def relative_error(got: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
 
 
 def milliseconds(run: Callable[[], object], device: torch.device, wall_clock: bool = False) -> float:
-    """One round: the median of as many runs as fit in it. On a GPU, launches count only with `wall_clock`."""
+    """One round: the median of as many runs as fit in it. A GPU's runs are queued back to back, unless `wall_clock`."""
     if device.type == "cuda" and not wall_clock:
-        from triton.testing import do_bench  # times with events, and empties the L2 cache between runs
-
-        return do_bench(run, warmup=10, rep=ROUND_MS, return_mode="median")
+        return back_to_back(run, device)
     times: list[float] = []
     while sum(times) < ROUND_MS:
         _wait(device)
@@ -162,67 +149,60 @@ def reason(error: Exception) -> str:
     return f"failed with {type(error).__name__}: {first_line[:200]}"
 
 
-def _qualify(row: Row, timed: Pass, case: Case, device: torch.device) -> None:
-    """Check the answer, warm up, and take the peak memory."""
-    with timed.setting():
-        if timed.error:
-            row.error = timed.error()
-            if not row.error <= case.tolerance:
-                error, row.error = row.error, None  # JSON has no NaN
-                raise Unsupported(f"wrong answer, off by {error:.1e} where {case.tolerance:.0e} is allowed")
-        run = timed.sample or timed.run
-        run()
-        if not timed.clock:
-            row.memory_mb = peak_bytes(run, device) / 1e6 or None
-
-
 @dataclass
 class _Entry:
     """A pass that gave the right answer, and its rounds so far."""
 
     row: Row
     timed: Pass
-    times: list[float] = field(default_factory=list)
+    times: list[float]
 
 
 def measure(
-    case: Case, device: torch.device, rounds: int, peak: float | None, save: Callable[[list[Row]], object] | None = None
-) -> list[Row]:
-    """A row for each pass of each contender, grouped by pass. Whoever fails is given a reason and no figures.
+    case: Case, device: torch.device, rounds: int, peak: float | None, save: Callable[[list[Row]], object]
+) -> None:
+    """Make a row for each pass of each contender. Whoever fails is given a reason and no figures.
 
-    `save` is given the rows so far after each contender, so that a run which is cut short keeps what it has.
+    `save` is given the rows so far, grouped by pass, after each contender. A run that is cut short keeps what it has.
     """
     torch.compiler.reset()  # or the compiled contenders would reach the limit on recompiling, and run uncompiled
     gc.collect()
     rows: list[Row] = []
     entries: list[_Entry] = []
 
-    def publish() -> list[Row]:
+    def publish() -> None:
         order = list(dict.fromkeys(row.timed for row in rows))
-        grouped = sorted(rows, key=lambda row: order.index(row.timed))
-        if save:
-            save(grouped)
-        return grouped
+        save(sorted(rows, key=lambda row: order.index(row.timed)))
 
     with nullcontext() if case.wall_clock else side_stream(device):
         for name in case.contenders:
             entries += _enter(case, name, device, rows)
             publish()
-        for turn in range(rounds):
-            for entry in entries:
-                if len(entry.times) == turn:
-                    _take_turn(entry, case, device)
+        for turn, entry in itertools.product(range(rounds), entries):
+            if len(entry.times) == turn:
+                with _excusing(entry.row):
+                    entry.times.append(_round(entry.timed, case, device))
         entries = [entry for entry in entries if not entry.row.problem]
         for entry in entries:
-            _summarise(entry, case, peak)
+            _summarise(entry, peak)
+        publish()
         if device.type == "cuda" and not case.wall_clock:
-            publish()
             _time_graphs([entry for entry in entries if entry.timed.capturable], device, rounds)
-        return publish()
+            publish()
+
+
+@contextmanager
+def _excusing(row: Row) -> Iterator[None]:
+    """A contender that fails loses its own figures, and the others go on."""
+    try:
+        yield
+    except Exception as error:
+        row.ms = row.tokens_per_second = row.note = None
+        row.problem = reason(error)
 
 
 def _enter(case: Case, name: str, device: torch.device, rows: list[Row]) -> list[_Entry]:
-    """Set one contender up, check it, and add its rows with the time of a first round."""
+    """Set one contender up, check it, warm it up, and add its rows with the time of a first round."""
     try:
         passes = case.contenders[name]()
     except Exception as error:
@@ -231,33 +211,25 @@ def _enter(case: Case, name: str, device: torch.device, rows: list[Row]) -> list
     entries = []
     for label, timed in passes.items():
         rows.append(row := Row(case.name, case.size, label, name))
-        try:
-            _qualify(row, timed, case, device)
-            ms = _round(timed, case, device)
-        except Exception as error:
-            row.problem = reason(error)
-            continue
-        row.ms, row.note = ms, "a first round only, as the run was cut short"
-        row.tokens_per_second = 1e3 * timed.tokens / ms if timed.tokens else None
-        entries.append(_Entry(row, timed, [ms] if ms > LONG_MS else []))
+        with _excusing(row):
+            with timed.setting():
+                error_found = timed.error() if timed.error else None
+                if error_found is not None and not error_found <= case.tolerance:  # so that NaN is wrong too
+                    raise Unsupported(f"wrong answer, off by {error_found:.1e} where {case.tolerance:.0e} is allowed")
+                row.error = error_found
+                if not timed.times_itself:
+                    run = timed.sample or timed.run
+                    run()
+                    row.memory_mb = peak_bytes(run, device) / 1e6 or None
+            row.ms, row.note = _round(timed, case, device), "a first round only, as the run was cut short"
+            row.tokens_per_second = 1e3 * timed.tokens / row.ms if timed.tokens else None
+            entries.append(_Entry(row, timed, [row.ms] if row.ms > LONG_MS else []))
     return entries
 
 
 def _round(timed: Pass, case: Case, device: torch.device) -> float:
-    if timed.clock:
-        return timed.clock()
     with timed.setting():
-        if device.type == "cuda" and not case.wall_clock:
-            return back_to_back(timed.run, device)
-        return milliseconds(timed.run, device, wall_clock=True)
-
-
-def _take_turn(entry: _Entry, case: Case, device: torch.device) -> None:
-    try:
-        entry.times.append(_round(entry.timed, case, device))
-    except Exception as error:
-        entry.row.ms = entry.row.tokens_per_second = entry.row.note = None
-        entry.row.problem = reason(error)
+        return timed.run() if timed.times_itself else milliseconds(timed.run, device, case.wall_clock)
 
 
 def _median_and_spread(times: Sequence[float]) -> tuple[float, float]:
@@ -265,7 +237,7 @@ def _median_and_spread(times: Sequence[float]) -> tuple[float, float]:
     return median, (max(times) - min(times)) / median
 
 
-def _summarise(entry: _Entry, case: Case, peak: float | None) -> None:
+def _summarise(entry: _Entry, peak: float | None) -> None:
     row, timed = entry.row, entry.timed
     row.ms, row.spread = _median_and_spread(entry.times)
     row.note = timed.note() if timed.note else None
@@ -273,9 +245,9 @@ def _summarise(entry: _Entry, case: Case, peak: float | None) -> None:
         row.memory_mb = timed.memory() / 1e6
     if timed.tokens:
         row.tokens_per_second = 1e3 * timed.tokens / row.ms
-    if row.timed in case.flops:
-        row.tflops = case.flops[row.timed] / row.ms / 1e9
-        row.share_of_peak = row.tflops / peak if peak else None
+    if timed.flops and peak:
+        row.tflops = timed.flops / row.ms / 1e9
+        row.share_of_peak = row.tflops / peak
 
 
 def _time_graphs(entries: Sequence[_Entry], device: torch.device, rounds: int) -> None:

@@ -1,57 +1,37 @@
-"""The child process of `host`: attention on CPU tensors, with kernels that are compiled for sm_90 and never launched.
+"""What `host` times: attention on CPU tensors, with kernels that are compiled for sm_90 and never launched.
 
-It runs as a script, and needs only what every release has, so it times whichever `hybrid_kernels` is on its path.
-It prints its passes' names once they are warm. Then it answers each line `[name, milliseconds]` with a round's time.
+A worker imports it as a top-level module, and it needs only what every release has. So it can time any checkout.
 """
 
-import gc
-import json
+import os
 import statistics
 import sys
-import time
+import timeit
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
-import torch
-
-import hybrid_kernels
-from hybrid_kernels import Mask, RelativeBias, attention, backends
-
-CAPABILITY = 90
+CAPABILITY, CALLS_A_ROUND = 90, 100
+PASSES: dict[str, Callable[[], object]] = {}
 
 
-class IdleLauncher:
-    def __init__(self, *_: object) -> None:
-        pass
+def set_up(folder: Path, length: int, heads: int) -> list[str]:
+    """Compile and warm up the `hybrid_kernels` in `folder`, and give the names of its passes."""
+    os.environ.pop("TRITON_INTERPRET", None)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    sys.path.insert(0, str(folder))
+    import torch
 
-    def __call__(self, *_: object) -> None:
-        pass
+    import hybrid_kernels
+    from hybrid_kernels import Mask, RelativeBias, attention, backends
 
-
-def stub_launches() -> None:
-    from triton.backends.compiler import GPUTarget
-    from triton.runtime import driver
-
+    if not Path(hybrid_kernels.__file__).resolve().is_relative_to(folder):
+        raise RuntimeError("the main script imports another hybrid_kernels, so run `hybrid bench host` instead")
+    torch.set_num_threads(1)
     backends.compile_target = CAPABILITY
-    target = GPUTarget("cuda", CAPABILITY, 32)
-    utilities = SimpleNamespace(
-        load_binary=lambda *_: (1, 1, 0, 0, 1024),  # a module, a function, registers, spills, and the most threads
-        get_device_properties=lambda _: {"max_shared_mem": 232_448, "multiprocessor_count": 132},
-        unload_module=lambda _: None,
-    )
-    driver.set_active(
-        SimpleNamespace(
-            get_current_device=lambda: 0,
-            get_current_stream=lambda _: 0,
-            get_current_target=lambda: target,
-            launcher_cls=IdleLauncher,
-            utils=utilities,
-        )
-    )
-
-
-def passes(length: int, heads: int) -> dict[str, Callable[[], object]]:
+    _stub_launches()
     q, k, v, upstream = (torch.zeros(1, length, heads, 64, dtype=torch.bfloat16).transpose(1, 2) for _ in range(4))
     table = torch.zeros(32, heads)
     leaves = [x.requires_grad_() for x in (q, k, v, table)]
@@ -73,37 +53,37 @@ def passes(length: int, heads: int) -> dict[str, Callable[[], object]]:
     def train(mask_and_bias: Callable[[], tuple[Mask, RelativeBias]]) -> object:
         return torch.autograd.grad(attention(q, k, v, *mask_and_bias(), backend="triton"), leaves, upstream)
 
-    return {
-        "forward": partial(forward, reused()),
-        "forward+backward": partial(train, reused()),
-        "new mask, forward": partial(forward, new),
-        "new mask, forward+backward": partial(train, new),
-    }
-
-
-def one_round(run: Callable[[], object], ms: float) -> float:
-    """The median call, so the few that another process interrupts don't count."""
-    times: list[float] = []
-    while sum(times) < ms:
-        start = time.perf_counter()
+    PASSES["forward"], PASSES["forward+backward"] = partial(forward, reused()), partial(train, reused())
+    PASSES["new mask, forward"], PASSES["new mask, forward+backward"] = partial(forward, new), partial(train, new)
+    for run in PASSES.values():
         run()
-        times.append(1e3 * (time.perf_counter() - start))
-    return statistics.median(times)
+    return list(PASSES)
 
 
-def serve(length: int, heads: int) -> None:
-    answers, sys.stdout = sys.stdout, sys.stderr  # whatever else prints must not be taken for an answer
-    torch.set_num_threads(1)
-    stub_launches()
-    runs = passes(length, heads)
-    for run in runs.values():
-        run()
-    gc.freeze()
-    print(json.dumps(list(runs)), file=answers, flush=True)
-    for line in sys.stdin:
-        name, ms = json.loads(line)
-        print(one_round(runs[name], ms), file=answers, flush=True)
+def one_round(name: str) -> float:
+    """The milliseconds of the median call, so the few that another process interrupts don't count."""
+    return 1e3 * statistics.median(timeit.repeat(PASSES[name], number=1, repeat=CALLS_A_ROUND))
 
 
-if __name__ == "__main__":
-    serve(*map(int, sys.argv[1:]))
+def _stub_launches() -> None:
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime import driver
+
+    def launch(*_: Any) -> None:
+        pass
+
+    target = GPUTarget("cuda", CAPABILITY, 32)
+    utilities = SimpleNamespace(
+        load_binary=lambda *_: (1, 1, 0, 0, 1024),  # a module, a function, registers, spills, and the most threads
+        get_device_properties=lambda _: {"max_shared_mem": 232_448, "multiprocessor_count": 132},
+        unload_module=lambda _: None,
+    )
+    driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0,
+            get_current_stream=lambda _: 0,
+            get_current_target=lambda: target,
+            launcher_cls=lambda *_: launch,
+            utils=utilities,
+        )
+    )

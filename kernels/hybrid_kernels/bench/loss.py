@@ -1,39 +1,67 @@
 """The output projection and cross-entropy, beside PyTorch's, eager and compiled."""
 
-import argparse
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybrid_kernels.bench.command import defaults, positive, report, users_functions, warmed
+from hybrid_kernels.bench.command import Benchmark, ByDevice, Option, kernel_options, users_functions
 from hybrid_kernels.bench.harness import TOLERANCES, TRAINING, Case, Pass, ours_backend, relative_error
 from hybrid_kernels.bench.records import OURS
 from hybrid_kernels.loss import denoising_loss
 
-SIGNATURE = "function(hidden, weight, targets), returning the mean loss"
-SIZE = "rows"
-COMPILING = ("compiled", OURS)
-
-Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+COMPILED = "compiled"
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rows", type=positive, nargs="+", help="N (default: 32768 on a GPU, 2048 on a CPU)")
-    parser.add_argument("--width", type=positive, help="D (default: 768 on a GPU, 256 on a CPU)")
-    parser.add_argument("--vocabulary", type=positive, nargs="+", default=[32128], help="V (default: 32128, T5's)")
+class Loss(Benchmark):
+    size, counts_flops, compiling = "rows", True, (COMPILED, OURS)
+    options = (
+        Option("--rows", ByDevice([32768], [2048]), "N"),
+        Option("--width", ByDevice(768, 256), "D"),
+        Option("--vocabulary", [32128], "V"),
+        *kernel_options("function(hidden, weight, targets), returning the mean loss"),
+    )
+
+    def cases(self) -> Iterator[Case]:
+        ours = partial(denoising_loss, backend=ours_backend(self.device))
+        losses = {OURS: ours, "eager": cross_entropy, **users_functions(self.args.against)}
+        for vocabulary in self.args.vocabulary:
+            for rows in self.args.rows:
+                contenders = {name: partial(self._passes, rows, vocabulary, loss) for name, loss in losses.items()}
+                contenders[COMPILED] = partial(contenders["eager"], compile=True)
+                name = f"width {self.args.width}, vocabulary {vocabulary:,}"
+                yield Case(name, rows, contenders, TOLERANCES[self.dtype])
+
+    def _passes(
+        self, rows: int, vocabulary: int, loss: Callable[..., Tensor], compile: bool = False
+    ) -> dict[str, Pass]:
+        hidden, weight, targets, exact = _problem(rows, self.args.width, vocabulary, self.dtype, self.device)
+        loss = torch.compile(loss, dynamic=False, fullgraph=True) if compile else loss
+        # Without a loss scale the gradient of a mean underflows in fp16, for every contender.
+        scale = torch.tensor(float(rows if self.dtype == torch.float16 else 1), device=self.device)
+
+        def train() -> list[Tensor]:
+            value = loss(hidden, weight, targets)
+            return [value, *torch.autograd.grad(value, (hidden, weight), scale)]
+
+        def error() -> float:
+            value, *gradients = exact()
+            return relative_error(train(), [value, *(gradient * scale for gradient in gradients)])
+
+        return {TRAINING: Pass(train, error, flops=6.0 * rows * self.args.width * vocabulary)}
 
 
-def run(args: argparse.Namespace) -> None:
-    report("loss", SIZE, warmed(cases(args), COMPILING, args), args)
-
-
-def cases(args: argparse.Namespace) -> list[Callable[[], Case]]:
-    defaults(args, rows=([32768], [2048]), width=(768, 256))
-    users_functions(args.against)
-    return [partial(_case, rows, vocabulary, args) for vocabulary in args.vocabulary for rows in args.rows]
+@lru_cache(maxsize=1)  # a case's contenders share it
+def _problem(
+    rows: int, width: int, vocabulary: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor, Tensor, Callable[[], list[Tensor]]]:
+    torch.manual_seed(0)
+    hidden = torch.randn(rows, width, device=device, dtype=dtype, requires_grad=True)
+    weight = (torch.randn(vocabulary, width, device=device) / width**0.5).to(dtype).requires_grad_()
+    targets = torch.randint(vocabulary, (rows,), device=device)
+    return hidden, weight, targets, cache(partial(_exact, hidden, weight, targets))
 
 
 def cross_entropy(hidden: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
@@ -51,33 +79,3 @@ def _exact(hidden: Tensor, weight: Tensor, targets: Tensor) -> list[Tensor]:
         total += part.detach()
     assert hidden.grad is not None and weight.grad is not None
     return [total, hidden.grad, weight.grad]
-
-
-def _case(rows: int, vocabulary: int, args: argparse.Namespace) -> Case:
-    torch.manual_seed(0)
-    device, dtype = torch.device(args.device), getattr(torch, args.dtype)
-    hidden = torch.randn(rows, args.width, device=device, dtype=dtype, requires_grad=True)
-    weight = (torch.randn(vocabulary, args.width, device=device) / args.width**0.5).to(dtype).requires_grad_()
-    targets = torch.randint(vocabulary, (rows,), device=device)
-    # Without a loss scale the gradient of a mean underflows in fp16, for every contender.
-    scale = torch.tensor(float(rows if dtype == torch.float16 else 1), device=device)
-
-    @cache
-    def expected() -> list[Tensor]:
-        value, *gradients = _exact(hidden, weight, targets)
-        return [value, *(gradient * scale for gradient in gradients)]
-
-    def passes(loss: Loss) -> dict[str, Pass]:
-        def train() -> list[Tensor]:
-            value = loss(hidden, weight, targets)
-            return [value, *torch.autograd.grad(value, (hidden, weight), scale)]
-
-        return {TRAINING: Pass(train, lambda: relative_error(train(), expected()))}
-
-    losses: dict[str, Loss] = {OURS: partial(denoising_loss, backend=ours_backend(device)), "eager": cross_entropy}
-    contenders: dict[str, Callable[[], dict[str, Pass]]] = {
-        name: partial(passes, loss) for name, loss in (losses | users_functions(args.against)).items()
-    }
-    contenders["compiled"] = lambda: passes(torch.compile(cross_entropy, dynamic=False, fullgraph=True))
-    flops = {TRAINING: 6.0 * rows * args.width * vocabulary}
-    return Case(f"width {args.width}, vocabulary {vocabulary:,}", rows, contenders, TOLERANCES[dtype], flops)

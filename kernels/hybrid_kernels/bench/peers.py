@@ -6,7 +6,6 @@ dense bias is summed into the table's outside the timing.
 
 import importlib
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hybrid_kernels.bench.harness import Unsupported
 from hybrid_kernels.bench.problem import BUCKETS, MAX_DISTANCE, Problem
+from hybrid_kernels.bench.workers import host_memory
 
 FLEX = "FlexAttention, compiled"
 
@@ -50,10 +50,9 @@ def _installed(module: str) -> ModuleType:
 
 def _need_room_for_scores(p: Problem, copies: int) -> None:
     """A GPU would say so itself, but a CPU that runs out of memory takes the process with it."""
-    if p.device.type == "cpu" and hasattr(os, "sysconf"):
+    if p.device.type == "cpu":
         needed = copies * p.batch * p.heads * p.queries * p.keys * p.q.element_size()
-        have = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        _need(needed < have / 2, f"its scores would take about {needed / 1e9:,.0f} GB")
+        _need(needed < host_memory() / 2, f"its scores would take about {needed / 1e9:,.0f} GB")
 
 
 def _addend(p: Problem) -> Tensor | None:

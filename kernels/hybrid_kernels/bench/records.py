@@ -5,7 +5,7 @@ import itertools
 import json
 import platform
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +16,7 @@ import torch
 from hybrid_kernels.backends import obstacle
 
 OURS = "hybrid"
+CPU = torch.device("cpu")
 NOISY = 0.2  # a spread over this is marked
 
 
@@ -73,6 +74,14 @@ class Record:
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise ValueError(f"{path} isn't a benchmark record: {error}") from error
 
+    def own_failures(self) -> list[Row]:
+        return [row for row in self.rows if row.contender == OURS and row.problem]
+
+    def cases(self) -> Iterator[tuple[str, int, list[Row]]]:
+        """Each case's name, size and rows."""
+        for (case, size), rows in itertools.groupby(self.rows, lambda row: (row.case, row.size)):
+            yield case, size, list(rows)
+
     @property
     def title(self) -> str:
         machine = self.machine
@@ -91,7 +100,7 @@ class Record:
         return None
 
 
-def describe_machine(device: torch.device, peak_tflops: float | None) -> dict[str, Any]:
+def describe_machine(device: torch.device = CPU, peak_tflops: float | None = None) -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     versions = {"python": platform.python_version(), "torch": str(torch.__version__), "cuda": torch.version.cuda}
@@ -115,31 +124,21 @@ def figure_text(value: float) -> str:
 
 
 RATIO, GRAPH_RATIO = "time ÷ hybrid's", "graph ÷ hybrid's"
-_FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "ms": ("ms", figure_text),
-    "spread": ("spread", "{:.0%}".format),
-    "graph_ms": ("graph ms", figure_text),
-    "graph_spread": ("graph spread", "{:.0%}".format),
-    "tokens_per_second": ("tokens/s", figure_text),
-    "tflops": ("TFLOP/s", figure_text),
-    "share_of_peak": ("of peak", "{:.0%}".format),
-    "memory_mb": ("peak MB", figure_text),
-    "error": ("error", "{:.0e}".format),
+_COLUMNS = {  # each one's field of a row, and its meaning
+    RATIO: (None, "how many times as long as hybrid it takes; over 1, hybrid is faster"),
+    GRAPH_RATIO: (None, "the same, for the CUDA graphs"),
+    "ms": ("ms", "milliseconds for one run, in the median round"),
+    "spread": ("spread", "the slowest round less the fastest, as a share of the median"),
+    "graph ms": ("graph_ms", "milliseconds for one replay as a CUDA graph, which leaves out Python and the launches"),
+    "graph spread": ("graph_spread", "the spread of the graph's rounds"),
+    "tokens/s": ("tokens_per_second", "real tokens a second, not counting padding"),
+    "TFLOP/s": ("tflops", "the operations that the problem needs, over the time in ms"),
+    "of peak": ("share_of_peak", "that rate, as a share of a large matrix product's on the same machine"),
+    "peak MB": ("memory_mb", "the most memory held during a run"),
+    "error": ("error", "the largest relative error against the reference"),
+    "?": (None, f"noisy: its rounds, or in a ratio hybrid's, differ by over {NOISY:.0%}. Run again on an idle machine"),
 }
-_LEGEND = {
-    RATIO: "how many times as long as hybrid it takes; over 1, hybrid is faster",
-    GRAPH_RATIO: "the same, for the CUDA graphs",
-    "ms": "milliseconds for one run, in the median round",
-    "spread": "the slowest round less the fastest, as a share of the median",
-    "graph ms": "milliseconds for one replay of the run as a CUDA graph, which leaves out Python and the launches",
-    "graph spread": "the spread of the graph's rounds",
-    "tokens/s": "real tokens a second, not counting padding",
-    "TFLOP/s": "the operations that the problem needs, over the time in ms",
-    "of peak": "that rate, as a share of a large matrix product's on the same machine",
-    "peak MB": "the most memory held during a run",
-    "error": "the largest relative error against the reference",
-    "?": f"noisy: its rounds, or in a ratio hybrid's, differ by over {NOISY:.0%}. Run again on an idle machine",
-}
+_FORMATS = {"spread": ".0%", "graph_spread": ".0%", "share_of_peak": ".0%", "error": ".0e"}
 
 
 def _cells(row: Row, ours: Row | None) -> dict[str, str]:
@@ -148,39 +147,38 @@ def _cells(row: Row, ours: Row | None) -> dict[str, str]:
     for column, graph in ((RATIO, False), (GRAPH_RATIO, True)):
         if ours and (ratio := row.slowness(ours, graph)):
             cells[column] = f"{ratio:.2f}×" + "?" * (row.noisy(graph) or ours.noisy(graph))
-    for name, (column, text) in _FIELDS.items():
-        if (value := getattr(row, name)) is not None:
-            timing = name in ("ms", "graph_ms", "tokens_per_second")
-            cells[column] = text(value) + "?" * (timing and row.noisy(graph=name == "graph_ms"))
+    for column, (name, _) in _COLUMNS.items():
+        if name and (value := getattr(row, name)) is not None:
+            noisy = name in ("ms", "graph_ms", "tokens_per_second") and row.noisy(graph=name == "graph_ms")
+            cells[column] = (format(value, _FORMATS[name]) if name in _FORMATS else figure_text(value)) + "?" * noisy
     return cells
 
 
-def markdown_table(cells: list[list[str]], text_columns: int) -> list[str]:
-    """The lines of a table whose first row is its heading. Figures, which follow the text, are aligned right."""
+def markdown_table(cells: list[list[str]], text_columns: int) -> str:
+    """A table whose first row is its heading. Figures, which follow the text, are aligned right."""
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = []
     for line in [cells[0], ["-" * width for width in widths], *cells[1:]]:
         padded = [(str.ljust if i < text_columns else str.rjust)(cell, widths[i]) for i, cell in enumerate(line)]
         lines.append(f"| {' | '.join(padded)} |")
-    return lines
+    return "\n".join(lines)
 
 
 def table(record: Record) -> str:
     """The record as Markdown that also reads well in a terminal: a table for each case and size, then a legend."""
     lines = [record.title, *filter(None, [record.caveat])]
     shown: set[str] = set()
-    for (case, size), group in itertools.groupby(record.rows, lambda row: (row.case, row.size)):
-        rows = list(group)
+    for case, size, rows in record.cases():
         lines += ["", f"{case}, {record.size} {size:,}"]
         if timed := [row for row in rows if row.ms is not None]:
             ours = {row.timed: row for row in timed if row.contender == OURS}
             figures = [_cells(row, ours.get(row.timed)) for row in timed]
-            columns = [column for column in _LEGEND if any(column in cells for cells in figures)]
+            columns = [column for column in _COLUMNS if any(column in cells for cells in figures)]
             body = [
                 [row.timed, row.contender, *(cells.get(column, "") for column in columns)]
                 for row, cells in zip(timed, figures, strict=True)
             ]
-            lines += ["", *markdown_table([["pass", "contender", *columns], *body], text_columns=2)]
+            lines += ["", markdown_table([["pass", "contender", *columns], *body], text_columns=2)]
             shown.update(columns, ("?" for cells in figures for cell in cells.values() if cell.endswith("?")))
         remarks = [f"- {row.contender}, {row.timed}: {text}" for row in rows if (text := row.problem or row.note)]
         lines += ["", *remarks] if remarks else []
@@ -188,7 +186,7 @@ def table(record: Record) -> str:
 
 
 def _legend(shown: set[str]) -> list[str]:
-    meanings = {column: meaning for column, meaning in _LEGEND.items() if column in shown}
+    meanings = {column: meaning for column, (_, meaning) in _COLUMNS.items() if column in shown}
     if RATIO in shown and "tokens/s" in shown:
         meanings[RATIO] += ". It is by the token where rows have tokens/s, so it may not be the ratio of their ms"
     if "graph ms" in shown:

@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -31,27 +32,15 @@ def side_stream(device: torch.device) -> Iterator[None]:
     torch.cuda.current_stream(device).wait_stream(_stream(device))
 
 
-def as_graph(run: Callable[[], object], device: torch.device) -> Callable[[], object]:
+def as_graph(run: Callable[[], object], device: torch.device, pool: Any = None) -> Callable[[], object]:
     """A function that replays `run`. Raises if it can't be captured. Call it inside `side_stream`."""
-    with _waiting_is_an_error():  # the usual reason, and better found outside a capture
-        run()
-    torch.cuda.synchronize(device)
-    torch.cuda.empty_cache()  # a graph has its own pool, and nothing can be freed during a capture
-    try:
-        return capture(run, device)
-    except Exception:
-        # A broken capture leaves torch's generator refusing to draw, until another capture has ended well.
-        with suppress(Exception):
-            capture(lambda: torch.zeros(1, device=device), device)
-        raise
-
-
-@contextmanager
-def _waiting_is_an_error() -> Iterator[None]:
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
-        torch.cuda.set_sync_debug_mode("error")
+        torch.cuda.set_sync_debug_mode("error")  # waiting is the usual reason, and better found outside a capture
     try:
-        yield
+        run()
     finally:
         torch.cuda.set_sync_debug_mode(before)
+    torch.cuda.synchronize(device)
+    torch.cuda.empty_cache()  # a graph's pool can't use what is cached, and nothing can be freed during a capture
+    return capture(run, device, pool)

@@ -1,60 +1,50 @@
 """Span corruption of a batch of full rows, beside a NumPy collator."""
 
-import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hybrid_kernels.bench.command import defaults, positive, report, users_functions, warmed
+from hybrid_kernels.bench.command import Benchmark, Option, kernel_options, users_functions
 from hybrid_kernels.bench.harness import Case, Pass, ours_backend
 from hybrid_kernels.bench.records import OURS
 from hybrid_kernels.spans import corrupt_spans, corrupted_lengths
 
-SIGNATURE = "function(tokens, lengths), returning T5's inputs and targets first"
-SIZE = "length"
-COMPILING = (OURS,)
 FIRST_SENTINEL, EOS, VOCABULARY = 32099, 1, 16000  # generated tokens stay clear of the sentinels of any length
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--batch", type=positive, default=256, help="rows (default: %(default)s)")
-    parser.add_argument("--lengths", type=positive, nargs="+", help="tokens a row (default: 568, which gives 512)")
+class Spans(Benchmark):
+    size, compiling = "length", (OURS,)
+    options = (
+        Option("--batch", 256, "rows"),
+        Option("--lengths", [568], "tokens a row, of which 568 give a source of 512"),
+        *kernel_options("function(tokens, lengths), returning T5's inputs and targets first"),
+    )
 
+    def cases(self) -> Iterator[Case]:
+        if not all(2 <= length <= 300_000 for length in self.args.lengths):
+            raise ValueError(f"--lengths must be from 2 to 300,000, not {self.args.lengths}")
+        ours = partial(corrupt_spans, sentinels=None)  # every id from VOCABULARY up is free to be one
+        functions: dict[str, Callable[..., Any] | None] = {OURS: partial(ours, backend=ours_backend(self.device))}
+        if ours_backend(self.device) == "triton":
+            functions["hybrid's PyTorch path"] = partial(ours, backend="sdpa")
+        functions |= {**users_functions(self.args.against), "NumPy collator": None}
+        for length in self.args.lengths:
+            contenders = {name: partial(self._passes, length, function) for name, function in functions.items()}
+            yield Case(f"{self.args.batch} rows", length, contenders, wall_clock=True)
 
-def run(args: argparse.Namespace) -> None:
-    report("spans", SIZE, warmed(cases(args), COMPILING, args), args)
+    def _passes(self, length: int, function: Callable[..., Any] | None) -> dict[str, Pass]:
+        """With no `function`, the collator's, whose rows stay on the host."""
+        tokens = torch.randint(2, VOCABULARY, (self.args.batch, length), generator=torch.Generator().manual_seed(0))
+        if function:
+            corrupt = partial(function, tokens.to(self.device), torch.full((len(tokens),), length, device=self.device))
+        else:
+            from hybrid_kernels.bench.collator import NumpyCollator
 
-
-def cases(args: argparse.Namespace) -> list[Callable[[], Case]]:
-    defaults(args, lengths=([568], [568]))
-    if not all(2 <= length <= 300_000 for length in args.lengths):
-        raise ValueError(f"--lengths must be from 2 to 300,000, not {args.lengths}")
-    users_functions(args.against)
-    return [partial(_case, length, args) for length in args.lengths]
-
-
-def _case(length: int, args: argparse.Namespace) -> Case:
-    others = users_functions(args.against)
-    on_host = torch.randint(2, VOCABULARY, (args.batch, length), generator=torch.Generator().manual_seed(0))
-    tokens, lengths = on_host.to(args.device), torch.full((args.batch,), length, device=args.device)
-
-    def passes(corrupt: Callable[[], Any]) -> dict[str, Pass]:
-        return {"corrupt": Pass(corrupt, lambda: share_wrong(on_host, *corrupt()[:2]), tokens=tokens.numel())}
-
-    def numpy() -> dict[str, Pass]:
-        from hybrid_kernels.bench.collator import NumpyCollator
-
-        return passes(partial(NumpyCollator(FIRST_SENTINEL, EOS).corrupt, on_host.numpy()))
-
-    ours = partial(corrupt_spans, sentinels=None)  # every id from VOCABULARY up is free to be one
-    functions: dict[str, Callable[..., Any]] = {OURS: partial(ours, backend=ours_backend(tokens.device))}
-    if ours_backend(tokens.device) == "triton":
-        functions["hybrid's PyTorch path"] = partial(ours, backend="sdpa")
-    contenders = {name: partial(passes, partial(f, tokens, lengths)) for name, f in (functions | others).items()}
-    return Case(f"{args.batch} rows", length, {**contenders, "NumPy collator": numpy}, tolerance=0, wall_clock=True)
+            corrupt = partial(NumpyCollator(FIRST_SENTINEL, EOS).corrupt, tokens.numpy())
+        return {"corrupt": Pass(corrupt, lambda: share_wrong(tokens, *corrupt()[:2]), tokens=tokens.numel())}
 
 
 def share_wrong(tokens: Tensor, inputs: Any, targets: Any) -> float:

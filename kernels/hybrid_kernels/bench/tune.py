@@ -16,9 +16,9 @@ from torch import Tensor
 
 from hybrid_kernels.attention import tiles
 from hybrid_kernels.attention.tiles import Tile
-from hybrid_kernels.bench.harness import FORWARD, TOLERANCES, TRAINING, Pass, back_to_back
+from hybrid_kernels.bench.harness import FORWARD, TOLERANCES, TRAINING, Contender, Pass, back_to_back
 from hybrid_kernels.bench.replay import as_graph, side_stream
-from hybrid_kernels.bench.warm import warm
+from hybrid_kernels.bench.workers import compile_ahead
 
 SIDES, WARPS, STAGES = (16, 32, 64, 128, 256), (2, 4, 8, 16), (1, 2, 3, 4, 5)
 NOISE = 0.01  # a smaller gain than this isn't believed
@@ -56,7 +56,7 @@ def tune(
     q: Tensor,
     seconds: float,
     masked: bool = False,
-    makers: Sequence[Callable[[], Passes]] = (),
+    makers: Sequence[Contender] = (),
 ) -> dict[str, Tile]:
     """The fastest tiles found that give right answers, for the entries that queries like `q` use.
 
@@ -84,15 +84,15 @@ def tune(
     return {entry: winner.tile for entry, winner in best.items()}
 
 
-def _compiled(trials: Sequence[Trial], makers: Sequence[Callable[[], Passes]], seconds: float) -> Sequence[Trial]:
+def _compiled(trials: Sequence[Trial], makers: Sequence[Contender], seconds: float) -> Sequence[Trial]:
     """Those whose kernels were compiled in time."""
     if not makers:
         return trials
-    ended = warm([partial(_rehearse, trial, makers) for trial in trials], seconds)
+    ended = compile_ahead([partial(_rehearse, trial, makers) for trial in trials], seconds)
     return [trial for trial, ready in zip(trials, ended, strict=True) if ready]
 
 
-def _rehearse(trial: Trial, makers: Sequence[Callable[[], Passes]]) -> None:
+def _rehearse(trial: Trial, makers: Sequence[Contender]) -> None:
     with tiles.override({trial.entry: trial.tile}):
         for make in makers:
             make()[trial.timed].run()

@@ -1,6 +1,5 @@
 """What a report's rows come to, in words."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -36,20 +35,19 @@ def verdict(checks: Mapping[str, str | None], records: Sequence[Record]) -> list
     findings = [finding for record in records for finding in _findings(record)]
     outcomes = Counter(outcome for outcome, _ in findings if outcome)
     sentences = [_checks_sentence(checks)]
-    if own_failures(records):
+    if any(record.own_failures() for record in records):
         sentences.append("**Hybrid failed a case.**")
     sentences += dict.fromkeys(record.caveat for record in records if record.caveat and record.benchmark != "host")
     if total := outcomes.total():
-        counts = ", ".join(f"{name} in {outcomes[name]}" for name in (FASTER, LEVEL, SLOWER, UNCLEAR) if outcomes[name])
-        sentences.append(f"Against the best peer in {total} case{'s' * (total > 1)}: **{counts}.**")
+        sentences.append(f"Against the best peer in {total} case{'s' * (total > 1)}: **{tally(outcomes)}.**")
     else:
         sentences.append("No case was timed beside a peer.")
     failures = [f"- The {name} self-check {failure}" for name, failure in checks.items() if failure]
     return [" ".join(sentences), "", *failures, *(f"- {text}" for _, text in findings)]
 
 
-def own_failures(records: Sequence[Record]) -> list[Row]:
-    return [row for record in records for row in record.rows if row.contender == OURS and row.problem]
+def tally(outcomes: Counter[str]) -> str:
+    return ", ".join(f"{name} in {outcomes[name]}" for name in (FASTER, LEVEL, SLOWER, UNCLEAR) if outcomes[name])
 
 
 def _checks_sentence(checks: Mapping[str, str | None]) -> str:
@@ -62,8 +60,7 @@ def _checks_sentence(checks: Mapping[str, str | None]) -> str:
 
 def _findings(record: Record) -> Iterator[tuple[str | None, str]]:
     """For each case and size its outcome, if it has one, and a sentence."""
-    for (case, size), group in itertools.groupby(record.rows, lambda row: (row.case, row.size)):
-        rows = list(group)
+    for case, size, rows in record.cases():
         ours = {row.timed: row for row in rows if row.contender == OURS}
         where = f"{record.benchmark.capitalize()}, {CASE_NAMES.get(case, case)}, {record.size} {size:,}"
         if failed := next((row for row in ours.values() if row.problem), None):

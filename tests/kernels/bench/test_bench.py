@@ -1,10 +1,11 @@
-import argparse
 import json
 import math
 import os
+import pickle
 import re
 import sys
 import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,11 +16,11 @@ import torch
 from hybrid_kernels.attention import tiles
 from hybrid_kernels.attention.tiles import Tile
 from hybrid_kernels.bench import Record, attention, figure, harness, loss, main, spans, table, tune
-from hybrid_kernels.bench.command import settle_device
+from hybrid_kernels.bench.command import choose_device
 from hybrid_kernels.bench.harness import Case, Pass, Unsupported
 from hybrid_kernels.bench.problem import Problem
 from hybrid_kernels.bench.records import Row
-from hybrid_kernels.bench.warm import rehearse, warm
+from hybrid_kernels.bench.workers import Worker, compile_ahead
 from hybrid_kernels.spans import corrupt_spans
 
 CPU = torch.device("cpu")
@@ -43,6 +44,12 @@ def bench(name, *options, skip=("--skip", "compiled")):
     return Record.load(f"benchmarks/{name}-{DEVICE.type}.json")
 
 
+def measure(contenders, rounds=3, tolerance=0, device=CPU):
+    saved = []
+    harness.measure(Case("case", 1, contenders, tolerance), device, rounds, 1.0, saved.append)
+    return saved[-1]
+
+
 def test_answers_are_checked_first_and_then_contenders_take_turns():
     log = []
 
@@ -59,7 +66,7 @@ def test_answers_are_checked_first_and_then_contenders_take_turns():
         "b": contender("b", 0.01),
     }
     contenders |= {"wrong": contender("wrong", 0.5), "broken": lambda: 1 / 0}
-    rows = {row.contender: row for row in harness.measure(Case("case", 1, contenders, 0.1), CPU, 3, 1.0)}
+    rows = {row.contender: row for row in measure(contenders, tolerance=0.1)}
     assert log[-7:] == ["check wrong", *"ababab"] and "wrong" not in log and "nan" not in log
     assert [name for name, row in rows.items() if row.ms] == ["a", "b"]
     assert rows["unable"].problem == "has no dropout"
@@ -81,10 +88,10 @@ def test_rows_are_saved_after_every_contender():
 
 def test_a_contender_that_fails_in_a_later_round_loses_only_its_own_figures():
     def failing(rounds):
-        return lambda: {"run": Pass(lambda: None, clock=iter([2.0] * rounds).__next__)}
+        return lambda: {"run": Pass(([2.0] * rounds).pop, times_itself=True)}
 
-    short, full = harness.measure(Case("case", 1, {"short": failing(2), "full": failing(4)}, 0), CPU, 3, 1.0)
-    assert short.ms is None and "StopIteration" in short.problem
+    short, full = measure({"short": failing(2), "full": failing(4)})
+    assert short.ms is None and "IndexError" in short.problem
     assert (full.ms, full.spread, full.note) == (2.0, 0, None)
 
 
@@ -107,7 +114,7 @@ def test_a_pass_that_cannot_be_captured_gets_a_note(monkeypatch):
     monkeypatch.setattr(harness, "as_graph", lambda run, device: run() or run)
     runs = {"good": lambda: None, "bad": lambda: 1 / 0}
     good, bad = rows = [Row("case", 1, "run", name, ms=1.0) for name in runs]
-    harness._time_graphs([harness._Entry(row, Pass(runs[row.contender])) for row in rows], CPU, 2)
+    harness._time_graphs([harness._Entry(row, Pass(runs[row.contender]), []) for row in rows], CPU, 2)
     assert good.graph_ms and not good.note
     assert bad.ms and not bad.graph_ms and not bad.problem and "no CUDA graph" in bad.note
 
@@ -116,7 +123,7 @@ def test_a_pass_that_cannot_be_captured_gets_a_note(monkeypatch):
 def test_backward_passes_are_captured_and_a_pass_that_waits_is_not():
     x = torch.ones(8, device=DEVICE, requires_grad=True)
     passes = {"waits": Pass(lambda: x.sum().item()), "trains": Pass(lambda: torch.autograd.grad((x * x).sum(), x))}
-    waits, trains = harness.measure(Case("case", 1, {"a": lambda: passes}, 0), DEVICE, 1, 1.0)
+    waits, trains = measure({"a": lambda: passes}, rounds=1, device=DEVICE)
     assert waits.ms and "no CUDA graph" in waits.note and trains.graph_ms
     torch.randn(1, device=DEVICE)
 
@@ -165,12 +172,44 @@ def test_the_loss_takes_several_vocabularies():
 
 def test_workers_run_every_job_though_one_fails(tmp_path, capfd, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", os.environ.get("TRITON_CACHE_DIR", str(tmp_path)))
-    options = {"rows": [4], "width": 8, "vocabulary": [9], "against": [], "device": "cpu", "dtype": "float32"}
-    [make] = loss.cases(argparse.Namespace(**options))
-    jobs = [partial(int, "x"), partial(rehearse, make, "hybrid"), (tmp_path / "ran").touch]
-    assert warm(jobs, workers=1) == [True] * 3 and (tmp_path / "ran").exists()
+    [rehearsal] = loss.Loss.with_flags(*SMALL["loss"], "--device", "cpu", "--only", "hybrid").rehearsals()
+    jobs = [partial(int, "x"), rehearsal, (tmp_path / "ran").touch]
+    assert compile_ahead(jobs, workers=1) == [True] * 3 and (tmp_path / "ran").exists()
     assert re.findall(r"Job \d", capfd.readouterr().err) == ["Job 1"]
-    assert warm([partial(time.sleep, 600)], seconds=0) == [False]
+    assert compile_ahead([partial(time.sleep, 600)], seconds=0) == [False]
+
+
+@pytest.mark.slow
+def test_a_crash_costs_only_its_own_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    assert compile_ahead([partial(os._exit, 1), int, int], workers=2) == [False, True, True]
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_what_is_compiled_ahead_can_be_sent_to_a_worker(name):
+    benchmark = {"attention": attention.Attention, "spans": spans.Spans, "loss": loss.Loss}[name]
+    jobs = benchmark.with_flags(*SMALL[name], "--device", "cpu").rehearsals()
+    assert len(jobs) == {"attention": 4, "spans": 1, "loss": 2}[name]
+    pickle.loads(pickle.dumps(jobs))[-1]()  # ours, which a CPU needn't compile
+
+
+def test_a_worker_keeps_its_state_and_then_its_first_error(tmp_path):
+    with closing(Worker()) as worker:
+        worker.call(os.chdir, tmp_path.parent)
+        assert worker.call(os.getcwd) == str(tmp_path.parent)
+        for function, argument in (int, "x"), (str, "y"):
+            with pytest.raises(ValueError, match="'x'"):
+                worker.call(function, argument)
+
+
+def test_a_default_follows_the_device_and_the_help_shows_both(monkeypatch, capsys):
+    monkeypatch.setattr("hybrid_kernels.bench.command.choose_device", lambda name: name)
+    on_gpu, on_cpu = (loss.Loss.with_flags("--device", name, "--width", "8").args for name in ("cuda", "cpu"))
+    assert (on_gpu.rows, on_gpu.dtype, on_gpu.width) == ([32768], "bfloat16", 8)
+    assert (on_cpu.rows, on_cpu.dtype, on_cpu.width) == ([2048], "float32", 8)
+    with pytest.raises(SystemExit):
+        main(["loss", "--help"])
+    assert "D (default: 768 on a GPU, 256 on a CPU)" in " ".join(capsys.readouterr().out.split())
 
 
 def test_peak_memory_counts_what_is_held_at_once():
@@ -256,7 +295,7 @@ def test_the_interpreter_is_never_timed(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert harness.ours_backend(CPU) == "sdpa"
     with pytest.raises(ValueError, match="TRITON_INTERPRET"):
-        settle_device(argparse.Namespace(device=None, dtype=None))
+        choose_device(None)
 
 
 def test_without_matplotlib_the_record_is_still_written(monkeypatch, capsys):

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from hybrid_kernels.bench import Record, harness, host, main, report, write_report
+from hybrid_kernels.bench import Record, attention, harness, host, main, report, write_report
+from hybrid_kernels.bench.command import Benchmark
 from hybrid_kernels.bench.records import Row, describe_machine
 from hybrid_kernels.bench.verdict import compare, verdict
 
@@ -29,13 +30,13 @@ def short_rounds(monkeypatch, tmp_path):
 @pytest.fixture
 def small(monkeypatch):
     """Small cases, on a machine that has no triton and compiles nothing in time."""
-    options = report._options
+    with_flags = Benchmark.with_flags.__func__
 
-    def smaller(module, *flags):
-        return options(module, *flags, *SMALL[module.__name__.rpartition(".")[2]], "--rounds", "1")
+    def smaller(benchmark, *flags):
+        return with_flags(benchmark, *flags, *SMALL[benchmark.__name__.lower()], "--rounds", "1")
 
-    monkeypatch.setattr(report, "_options", smaller)
-    monkeypatch.setattr(report, "warm", lambda jobs, seconds: [False] * len(jobs))
+    monkeypatch.setattr(Benchmark, "with_flags", classmethod(smaller))
+    monkeypatch.setattr(report, "compile_ahead", lambda jobs, seconds: [False] * len(jobs))
     monkeypatch.setattr(host, "obstacle", lambda: "no triton")
 
 
@@ -43,7 +44,7 @@ def test_a_report_is_one_page_that_says_what_it_left_out(small, tmp_path):
     page = write_report(tmp_path / "out", device="cpu").read_text()
     opening = page.splitlines()[2]
     assert "self-checks weren't run" in opening and "best peer in 6 cases" in opening
-    assert "Host time: no triton" in page and re.search("“compiled” in loss: it wasn't compiled in time", page)
+    assert "Host time: no triton" in page and re.search("“compiled” in loss, .*: it wasn't compiled in time", page)
     links = re.findall(r"\]\((.*?)\)", page)
     assert len(links) == 6 and all((tmp_path / "out" / link).is_file() for link in links)
     assert not any(str(tmp_path) in file.read_text(errors="ignore") for file in (tmp_path / "out").iterdir())
@@ -56,13 +57,14 @@ def test_a_report_with_no_time_replaces_no_earlier_one(small, tmp_path):
     (tmp_path / "report.md").write_text("earlier")
     path = write_report(tmp_path, minutes=1e-9, device="cpu")
     assert path.name == "report-2.md" and (tmp_path / "report.md").read_text() == "earlier"
-    assert re.search("lack of time.*spans; loss", path.read_text()) and "No case was timed" in path.read_text()
+    assert re.search("lack of time.*spans, [^;]*; loss", path.read_text()) and "No case was timed" in path.read_text()
 
 
 def test_a_slow_benchmark_leaves_the_remaining_time_to_quick_ones(small, monkeypatch):
     seconds = []
     monkeypatch.setattr(report, "time", SimpleNamespace(monotonic=lambda: sum(seconds)))
-    monkeypatch.setattr(report, "_measure", lambda item, page: seconds.append(200 if item.benchmark == "loss" else 20))
+    cost = {"attention": 20, "spans": 20, "loss": 200}
+    monkeypatch.setattr(report.Report, "_measure", lambda self, benchmark, case: seconds.append(cost[benchmark.name]))
     page = write_report(device="cpu").read_text()
     assert "lack of time, which `--minutes` gives: attention, none, length 512." in page
 
@@ -72,7 +74,7 @@ def test_our_own_failure_opens_the_page_and_fails_the_command(small, monkeypatch
         raise OSError(f"can't open {Path.home() / 'kernel.so'}")
 
     monkeypatch.setattr("hybrid_kernels.bench.loss.denoising_loss", broken)
-    monkeypatch.setattr("hybrid_kernels.bench.attention._problem", broken)
+    monkeypatch.setattr(attention.Attention, "add_case", broken)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     with pytest.raises(SystemExit, match="hybrid itself failed"):
         main(["report", "--device", "cpu"])
