@@ -41,7 +41,9 @@ class Encode(Benchmark):
         Option("--sentences", ByDevice(256, 6), "to score, drawn from them all"),
         Option("--embedder", "sentence-transformers/all-MiniLM-L6-v2"),
         Option("--scorer", "google-bert/bert-base-cased"),
-        *(DEVICE, DTYPE, *record_options(rounds=3)),
+        DEVICE,
+        DTYPE,
+        *record_options(rounds=3),
     )
 
     def cases(self) -> Iterator[Case]:

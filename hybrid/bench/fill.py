@@ -27,7 +27,9 @@ class Fill(Benchmark):
         Option("--texts", 20, "taken evenly from the passages"),
         Option("--model", help="default: the shipped pairing"),
         Option("--peer", "google-t5/t5-base"),
-        *(DEVICE, DTYPE, *record_options(rounds=3)),
+        DEVICE,
+        DTYPE,
+        *record_options(rounds=3),
     )
 
     def __init__(self, args: argparse.Namespace) -> None:

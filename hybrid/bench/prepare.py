@@ -47,7 +47,8 @@ class Prepare(Command):
 def _measure(corpus: Path, tokenizer: Tokenizer) -> tuple[int, float, int]:
     """Tokens, seconds and peak bytes of one start. It gets a new process, so that no earlier start's memory counts."""
     with closing(WatchedWorker(lambda process: process.memory_full_info().uss)) as worker:
-        return *worker.call(_start, corpus, tokenizer), worker.peak
+        tokens, seconds = worker.call(_start, corpus, tokenizer)
+    return tokens, seconds, worker.peak
 
 
 def _start(corpus: Path, tokenizer: Tokenizer) -> tuple[int, float]:

@@ -41,7 +41,10 @@ class Step(Benchmark):
         Option("--dropout", 0.1, type=share),
         Option("--attention", ByDevice(["sdpa", "eager"], ["eager"]), "transformers'", choices=["sdpa", "eager"]),
         Option("--compile", ByDevice(True, False), "every contender", action=BooleanOptionalAction),
-        *(WORKERS, DEVICE, DTYPE, *record_options(rounds=5)),
+        WORKERS,
+        DEVICE,
+        DTYPE,
+        *record_options(rounds=5),
     )
 
     def __init__(self, args: Namespace) -> None:
@@ -100,13 +103,14 @@ class Step(Benchmark):
         return entries | ({f"{OURS}, uncompiled": replace(ours, compile=False)} if args.compile else {})
 
     def _t5_entries(self, batches: Batches, grouped: Batches | None) -> dict[str, Entry]:
-        attentions, entries = self.args.attention, {}
+        attentions = self.args.attention
         labels = {attention: f", {attention}" if len(attentions) > 1 else "" for attention in attentions}
         stock = Entry(step_t5.theirs, batches, attentions[0], self.args.compile)
-        entries[OURS] = replace(stock, passes=step_t5.ours, attention=ours_backend(self.device))
+        entries = {OURS: replace(stock, passes=step_t5.ours, attention=ours_backend(self.device))}
         entries |= {f"stock T5{label}": replace(stock, attention=each) for each, label in labels.items()}
-        for each, label in labels.items() if grouped else ():
-            entries[f"length-grouped T5{label}"] = replace(stock, attention=each, batches=grouped or [])
+        if grouped:
+            for each, label in labels.items():
+                entries[f"length-grouped T5{label}"] = replace(stock, attention=each, batches=grouped)
         entries["patched T5"] = replace(stock, attention="patched")
         entries["T5 with our loss"] = replace(stock, our_loss=True)
         if self.device.type == "cuda":  # only the likeliest to gain, as a graph keeps a whole step's memory for itself

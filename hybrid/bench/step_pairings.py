@@ -46,7 +46,7 @@ def guided_cases(args: argparse.Namespace) -> Iterator[Case]:
     bundle = load_bundle(args.model)
     if not bundle.causal_half():
         raise ValueError(f"--model {args.model} has no causal half. Name a guided pairing, such as shipped:base.")
-    settings = choose(bundle, {}, fresh=False)
+    settings = choose(bundle, Settings(), fresh=False)
     texts = list(read_texts(args.text)) if args.text else python_docs()
     sample = bundle.tokenizer.encode(random.Random(0).sample(texts, min(len(texts), 1000)))
     batches: Batches = [[]]
@@ -57,8 +57,8 @@ def guided_cases(args: argparse.Namespace) -> Iterator[Case]:
     del batches[args.steps :]
 
     def ours(dtype: str) -> dict[str, Pass]:
-        values = {"dtype": dtype, "compile": args.compile}
-        return _ours(load_bundle(args.model).place(args.device), values, batches, cleanup)
+        given = Settings.of(dtype=dtype, compile=args.compile)
+        return _ours(load_bundle(args.model).place(args.device), given, batches, cleanup)
 
     with ExitStack() as cleanup:
         peer = partial(_peft, bundle, settings, batches, torch.device(args.device))
@@ -68,8 +68,8 @@ def guided_cases(args: argparse.Namespace) -> Iterator[Case]:
         yield Case(name, len(batches[0]), contenders, GUIDED_TOLERANCE, wall_clock=True)
 
 
-def _ours(bundle: Bundle, values: dict[str, Any], batches: Batches, cleanup: ExitStack) -> dict[str, Pass]:
-    network, settings = bundle.network, choose(bundle, values, fresh=False)
+def _ours(bundle: Bundle, given: Settings, batches: Batches, cleanup: ExitStack) -> dict[str, Pass]:
+    network, settings = bundle.network, choose(bundle, given, fresh=False)
     objective = resolve_objective(None, bundle.format, settings.max_length)
     batches = [[document[: settings.max_length] for document in batch] for batch in batches]
     cleanup.enter_context(training(bundle, settings, bundle.trained_weights(settings.train, settings.lora_rank)[1]))

@@ -13,6 +13,7 @@ import torch
 
 from hybrid.bench.random_models import random_checkpoint
 from hybrid.training.order import Batch, derive
+from hybrid.training.settings import Settings
 from hybrid.training.trainer import Trainer
 from hybrid_kernels.bench.harness import Pass, peak_bytes
 
@@ -53,10 +54,10 @@ class Arena(ExitStack):
         self.folder = self.enter_context(random_checkpoint(model, self.device, layers=layers, **config))
 
 
-def whole_batches(entry: Entry, dtype: str) -> dict[str, Any]:
+def whole_batches(entry: Entry, dtype: str) -> Settings:
     """The trainer's settings for taking each batch in one pass."""
     most = max(sum(map(len, documents)) for documents in entry.batches) + 4
-    return {"batch_tokens": most, "micro_batch": most, "dtype": dtype, "compile": entry.compile}
+    return Settings.of(batch_tokens=most, micro_batch=most, dtype=dtype, compile=entry.compile)
 
 
 def adamw(model: Any) -> torch.optim.Optimizer:
@@ -74,8 +75,8 @@ def step_passes(
 ) -> dict[str, Pass]:
     """One pass, which takes a step for each batch. For CUDA graphs, `held` gives the bytes kept between steps."""
 
-    def run() -> None:
-        for step in steps:
+    def run(times: int = 1) -> None:
+        for step in [*steps] * times:
             step()
 
     def uncompiled_error() -> float:
@@ -84,7 +85,7 @@ def step_passes(
 
     tokens = sum(len(document) for documents in batches for document in documents)
     # A compiler should meet every shape before the timing, and a shape is captured when it comes up a second time.
-    sample = (lambda: (run(), run())) if held else None if compiled else steps[0]
+    sample = partial(run, times=2) if held else None if compiled else steps[0]
     # A replay never asks the allocator for its memory.
     memory = (lambda: held() + peak_bytes(run, torch.device("cuda"))) if held else None
     timed = Pass(run, uncompiled_error, _never_uncompiled, tokens, sample=sample, note=note, memory=memory)

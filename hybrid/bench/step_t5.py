@@ -34,7 +34,6 @@ from hybrid.bench.step_passes import (
 from hybrid.objectives import Example, Span, pack
 from hybrid.storage import load_bundle
 from hybrid.training.cluster import Cluster
-from hybrid.training.settings import Settings
 from hybrid.training.trainer import Trainer
 from hybrid_kernels.bench.collator import NumpyCollator
 from hybrid_kernels.bench.harness import Pass, ours_backend, relative_error
@@ -48,7 +47,7 @@ Loss = Callable[[], Tensor]
 
 def ours(arena: Arena, entry: Entry) -> dict[str, Pass]:
     bundle = load_bundle(arena.folder).place(arena.args.device, backend=entry.attention)
-    network, settings = bundle.network, Settings(optimizer="adamw", **whole_batches(entry, arena.args.dtype))
+    network, settings = bundle.network, whole_batches(entry, arena.args.dtype).with_defaults({"optimizer": "adamw"})
 
     def loss(examples: list[Example]) -> Tensor:
         return network(**{name: x.to(arena.device) for name, x in pack(examples).items()}).loss

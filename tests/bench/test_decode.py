@@ -1,7 +1,8 @@
 import os
 import time
 from concurrent.futures import Executor, Future
-from contextlib import suppress
+from contextlib import ExitStack, nullcontext, suppress
+from functools import cache
 from unittest.mock import Mock
 
 import psutil
@@ -10,7 +11,7 @@ import pytest
 from hybrid.bench import decode, decode_contenders, main, random_models
 from hybrid.bench.watched import WatchedWorker
 from hybrid_kernels.bench import workers
-from hybrid_kernels.bench.records import Record
+from hybrid_kernels.bench.records import CPU, Record
 
 QUICK = ["--batches", "2", "--beams", "1", "--tokens", "3", "--rounds", "1", "--threads", "1", "--device", "cpu"]
 
@@ -27,12 +28,22 @@ class Inline(Executor):
         return future
 
 
+@pytest.fixture(scope="module")
+def checkpoints():
+    """Each random model is made once."""
+    with ExitStack() as cleanup:
+        make = cache(lambda name, *texts: cleanup.enter_context(random_models.random_checkpoint(name, CPU, texts)))
+        yield lambda name, device, texts: nullcontext(make(name, *decode._sources(name, 3)))
+
+
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
+def bench(tmp_path, monkeypatch, checkpoints):
     """Gives the rows of whole texts by contender."""
     monkeypatch.setattr(workers, "ProcessPoolExecutor", lambda *_: Inline())
     monkeypatch.setitem(random_models.SIZES, "t5-tiny", (32, 1))
+    monkeypatch.setattr(decode, "random_checkpoint", checkpoints)
     monkeypatch.setattr(decode, "SETTLE", 0)
+    decode_contenders._open.cache_clear()  # as in a new process
 
     def run(model, *options):
         out = tmp_path / "decode.json"

@@ -62,7 +62,7 @@ class Attention(Benchmark):
 
     def cases(self) -> Iterator[Case]:
         others = {label: partial(_like_ours, each) for label, each in users_functions(self.args.against).items()}
-        ways = {OURS: ours, **peers(self.device), **others}
+        ways: dict[str, Callable[[Problem], Attend]] = {OURS: ours, **peers(self.device), **others}
         for name in self.args.masks:
             for length in self.args.lengths:
                 contenders = {label: partial(self._passes, name, length, way) for label, way in ways.items()}
@@ -83,7 +83,7 @@ class Attention(Benchmark):
             super().run()
 
     def _tune(self, out: Path, lengths: list[int]) -> None:
-        if self.device.type != "cuda":
+        if self.args.device != "cuda":
             raise ValueError("--tune times the Triton kernels, so it needs a GPU")
         groups: dict[bool, list[str]] = {}  # calls with a mask have entries of their own
         for name in self.args.masks:

@@ -14,6 +14,8 @@ from hybrid_kernels.loss import denoising_loss
 
 COMPILED = "compiled"
 
+LossFunction = Callable[..., Tensor]
+
 
 class Loss(Benchmark):
     size, counts_flops, compiling = "rows", True, (COMPILED, OURS)
@@ -26,7 +28,7 @@ class Loss(Benchmark):
 
     def cases(self) -> Iterator[Case]:
         ours = partial(denoising_loss, backend=ours_backend(self.device))
-        losses = {OURS: ours, "eager": cross_entropy, **users_functions(self.args.against)}
+        losses: dict[str, LossFunction] = {OURS: ours, "eager": cross_entropy, **users_functions(self.args.against)}
         for vocabulary in self.args.vocabulary:
             for rows in self.args.rows:
                 contenders = {name: partial(self._passes, rows, vocabulary, loss) for name, loss in losses.items()}
@@ -34,9 +36,7 @@ class Loss(Benchmark):
                 name = f"width {self.args.width}, vocabulary {vocabulary:,}"
                 yield Case(name, rows, contenders, TOLERANCES[self.dtype])
 
-    def _passes(
-        self, rows: int, vocabulary: int, loss: Callable[..., Tensor], compile: bool = False
-    ) -> dict[str, Pass]:
+    def _passes(self, rows: int, vocabulary: int, loss: LossFunction, compile: bool = False) -> dict[str, Pass]:
         hidden, weight, targets, exact = _problem(rows, self.args.width, vocabulary, self.dtype, self.device)
         loss = torch.compile(loss, dynamic=False, fullgraph=True) if compile else loss
         # Without a loss scale the gradient of a mean underflows in fp16, for every contender.

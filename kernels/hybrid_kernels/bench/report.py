@@ -73,10 +73,12 @@ class Report(Command):
         deadline = time.monotonic() + 60 * self.args.minutes - SPARE_SECONDS
         no_kernels = obstacle(self.device) if self.device.type == "cuda" else "they need an NVIDIA GPU"
         with ExitStack() as cleanup:
+            first: Plan = []
             if no_host := host.obstacle():
                 self.left_out.append(f"Host time: {no_host}.")
-            hosts = [] if no_host else [host.Host.with_flags()]
-            first = [(each, each.start(cleanup)) for each in hosts]  # its kernels compile beside the others
+            else:
+                host_time = host.Host.with_flags()
+                first.append((host_time, host_time.start(cleanup)))  # its kernels compile beside the others
             plan = self._compiled(_plan(self.device), with_kernels=not no_kernels)
             if no_kernels:
                 self.left_out.append(f"The kernels and their self-checks: {no_kernels}.")

@@ -9,6 +9,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -36,7 +37,13 @@ SMALL = {
 def short_rounds(monkeypatch, tmp_path):
     monkeypatch.setattr(harness, "ROUND_MS", 1e-6)
     monkeypatch.setattr("hybrid_kernels.bench.command.peak_tflops", lambda device, dtype: 2.0)
+    monkeypatch.setattr("hybrid_kernels.bench.command.figure", Mock())  # a plot takes longer than a tiny benchmark
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def plots(monkeypatch):
+    monkeypatch.setattr("hybrid_kernels.bench.command.figure", figure)
 
 
 def bench(name, *options, skip=("--skip", "compiled")):
@@ -220,7 +227,7 @@ def test_peak_memory_counts_what_is_held_at_once():
     assert harness.peak_bytes(run, DEVICE) == pytest.approx(40 << 20, rel=0.06)
 
 
-def test_attention_gives_a_table_a_record_and_a_plot(capsys, tmp_path):
+def test_attention_gives_a_table_a_record_and_a_plot(plots, capsys, tmp_path):
     record = bench("attention", "--masks", "causal")
     [ours] = [row for row in record.rows if (row.contender, row.timed) == ("hybrid", "forward")]
     assert ours.tflops == pytest.approx(4 * 2 * 2 * (96 * 97 / 2) * 16 / ours.ms / 1e9)
@@ -298,7 +305,23 @@ def test_the_interpreter_is_never_timed(monkeypatch):
         choose_device(None)
 
 
-def test_without_matplotlib_the_record_is_still_written(monkeypatch, capsys):
+def test_tuning_keeps_masked_calls_apart_and_saves_the_sizes(monkeypatch, tmp_path):
+    """The search stands in for a GPU's, and runs what its workers would be sent."""
+
+    def search(problems, q, seconds, masked, makers):
+        assert len(problems) == len(makers) == 1 + masked and q.shape[2] == 2048
+        assert all("forward+backward" in make() for make in pickle.loads(pickle.dumps(makers)))
+        return {tiles.entry("forward", q.device, q.dtype, 16, masked): Tile(32, 64 << masked, 4, 2)}
+
+    flags = ["--masks", "none", "causal", "packed+bias", "--heads", "1", "--head-size", "16", "--device", "cpu"]
+    benchmark = attention.Attention.with_flags(*flags, "--tune")
+    benchmark.args.device = "cuda"
+    monkeypatch.setattr(attention, "tune", search)
+    benchmark.run()
+    assert [tile["keys"] for tile in json.loads((tmp_path / "tiles.json").read_text()).values()] == [64, 128]
+
+
+def test_without_matplotlib_the_record_is_still_written(plots, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert bench("spans").rows
     assert "no plot" in capsys.readouterr().err
