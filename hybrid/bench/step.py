@@ -36,7 +36,7 @@ class Step(Benchmark):
         Option("--rows", ByDevice(32, 4), "full rows a step"),
         Option("--documents", ByDevice(64, 16), "mixed documents a step"),
         Option("--steps", 4, "batches of mixed documents a turn"),
-        Option("--text", help="take the documents from this corpus, one a line (default: generated)", type=Path),
+        Option("--text", help="documents, one a line (default: generated; for guided, Python's docs)", type=Path),
         Option("--tokenizer", "google-t5/t5-small", "for --text"),
         Option("--dropout", 0.1, type=share),
         Option("--attention", ByDevice(["sdpa", "eager"], ["eager"]), "transformers'", choices=["sdpa", "eager"]),
