@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from hybrid.objectives.examples import Example, Sampler
+from hybrid.objectives.examples import Example, PerDocument, Sampler, cut_at
 from hybrid.objectives.formats import BlankFormat
 from hybrid.objectives.layout import Sentence, layout
 from hybrid.objectives.phrases import Phrases
@@ -25,7 +25,7 @@ ERROR = 0.3  # of a length that is told, in its logarithm: people ask for "a sen
 
 
 @dataclass(frozen=True)
-class Blanks:
+class Blanks(PerDocument):
     """Hide about `density` of a document, in blanks of every length.
 
     A model that can take a length is told roughly that of a share `told` of the long blanks, and of fewer short ones.
@@ -42,19 +42,12 @@ class Blanks:
     def check(self, format: BlankFormat, max_length: int) -> None:
         Phrases(self.density).check(format, max_length)
 
-    def __call__(
-        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
-    ) -> list[Example]:
-        examples = []
-        for document, seed in zip(documents, seeds, strict=True):
-            rng = random.Random(seed)
-            if not (runs := self._draw(layout(document, format.tokenizer), len(document), rng)[: format.max_blanks]):
-                examples += Phrases(self.density)([document], [seed], format, sampler)
-                continue
-            edges = [0, *(edge for run in runs for edge in run), len(document)]
-            parts = [document[start:end] for start, end in pairwise(edges)]
-            examples.append(format.example(parts[::2], parts[1::2], [self._told(len(run), rng) for run in parts[1::2]]))
-        return examples
+    def corrupt(self, document: Sequence[int], seed: int, format: BlankFormat, sampler: Sampler) -> Example:
+        rng = random.Random(seed)
+        if not (runs := self._draw(layout(document, format.tokenizer), len(document), rng)[: format.max_blanks]):
+            return Phrases(self.density).corrupt(document, seed, format, sampler)
+        kept, hidden = cut_at(document, (edge for run in runs for edge in run))
+        return format.example(kept, hidden, [self._told(len(run), rng) for run in hidden])
 
     def _draw(self, sentences: Sequence[Sentence], length: int, rng: random.Random) -> list[Run]:
         """Nothing, for a text with no spaces between its words."""

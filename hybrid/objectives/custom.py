@@ -8,12 +8,12 @@ from typing import Any
 
 from hybrid.errors import HybridError
 from hybrid.nn.network import IGNORED
-from hybrid.objectives.examples import Example, Sampler
+from hybrid.objectives.examples import Example, PerDocument, Sampler
 from hybrid.objectives.formats import BlankFormat
 
 
 @dataclass(frozen=True)
-class Custom:
+class Custom(PerDocument):
     """Makes an objective of `function(tokens, rng, format)`, which gives a source and a target.
 
     Draw from `rng` alone, so that a resumed run repeats the unbroken one.
@@ -25,16 +25,11 @@ class Custom:
         """A run records this, so it holds no address."""
         return f"Custom({getattr(self.function, '__qualname__', type(self.function).__qualname__)})"
 
-    def __call__(
-        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
-    ) -> list[Example]:
-        examples = []
-        for document, seed in zip(documents, seeds, strict=True):
-            made = self.function(list(document), random.Random(seed), format)
-            if fault := _fault(made, format):
-                raise HybridError(f"The objective {self} {fault}.")
-            examples.append(Example(*map(list, made)))
-        return examples
+    def corrupt(self, document: Sequence[int], seed: int, format: BlankFormat, sampler: Sampler) -> Example:
+        made = self.function(list(document), random.Random(seed), format)
+        if fault := _fault(made, format):
+            raise HybridError(f"The objective {self} {fault}.")
+        return Example(*map(list, made))
 
 
 def _fault(made: Any, format: BlankFormat) -> str | None:

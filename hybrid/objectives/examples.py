@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -46,6 +47,24 @@ class Objective(Protocol):
     def __call__(
         self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
     ) -> list[Example]: ...
+
+
+class PerDocument:
+    """An objective that gains nothing by taking its documents together."""
+
+    def __call__(
+        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
+    ) -> list[Example]:
+        return [self.corrupt(document, seed, format, sampler) for document, seed in zip(documents, seeds, strict=True)]
+
+    def corrupt(self, document: Sequence[int], seed: int, format: BlankFormat, sampler: Sampler) -> Example:
+        raise NotImplementedError
+
+
+def cut_at(document: Sequence[int], edges: Iterable[int]) -> tuple[list[Sequence[int]], list[Sequence[int]]]:
+    """The kept runs and the hidden ones. `edges` are where each hidden run starts and ends."""
+    runs = [document[start:end] for start, end in pairwise([0, *edges, len(document)])]
+    return runs[::2], runs[1::2]
 
 
 def pack(examples: Sequence[Example]) -> dict[str, Tensor]:

@@ -3,13 +3,12 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
 
-from hybrid.objectives.examples import Example, Sampler
+from hybrid.objectives.examples import Example, PerDocument, Sampler, cut_at
 from hybrid.objectives.formats import BlankFormat
 from hybrid.objectives.span import Density, Span
 from hybrid.settings import check_fields
@@ -19,7 +18,7 @@ APART = 4  # words
 
 
 @dataclass(frozen=True)
-class Phrases:
+class Phrases(PerDocument):
     """Hide about `density` of a document in runs of 1 to `max_words` words, each length as often, with no punctuation.
 
     Span corruption's lengths are geometric, and a model that learns them fills short.
@@ -41,17 +40,10 @@ class Phrases:
     def check(self, format: BlankFormat, max_length: int) -> None:
         self.span.check(format, max_length)
 
-    def __call__(
-        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
-    ) -> list[Example]:
-        examples = []
-        for document, seed in zip(documents, seeds, strict=True):
-            if edges := self.draw(document, format, random.Random(seed)):
-                runs = [document[start:end] for start, end in pairwise([0, *edges, len(document)])]
-                examples.append(format.example(runs[::2], runs[1::2]))
-            else:
-                examples += self.span([document], [seed], format, sampler)
-        return examples
+    def corrupt(self, document: Sequence[int], seed: int, format: BlankFormat, sampler: Sampler) -> Example:
+        if edges := self.draw(document, format, random.Random(seed)):
+            return format.example(*cut_at(document, edges))
+        return self.span([document], [seed], format, sampler)[0]
 
     def draw(self, document: Sequence[int], format: BlankFormat, rng: random.Random) -> list[int]:
         """Where the phrases start and end."""

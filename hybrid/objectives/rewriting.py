@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from hybrid.errors import HybridError
-from hybrid.objectives.examples import Example, Sampler
+from hybrid.objectives.examples import Example, PerDocument, Sampler
 from hybrid.objectives.formats import BlankFormat
 from hybrid.objectives.layout import sentences
 from hybrid.objectives.span import WholeWords, share_of, unit_starts
@@ -17,7 +17,7 @@ from hybrid.settings import check_fields
 
 
 @dataclass(frozen=True)
-class Bart:
+class Bart(PerDocument):
     """Shuffle the sentences, delete `deletion` of the tokens, and infill `density` of the rest (Lewis et al. 2020).
 
     Infilling puts one mask for each span. Lengths are Poisson with mean `mean_span`, and a length of 0 adds a mask.
@@ -36,13 +36,8 @@ class Bart:
         if not (self.density or self.deletion or self.shuffle):
             raise HybridError("These settings leave the text as it is. Set density, deletion or shuffle.")
 
-    def __call__(
-        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
-    ) -> list[Example]:
-        return [
-            Example(self._damage(document, np.random.default_rng(seed), format), format.literals([document])[0])
-            for document, seed in zip(documents, seeds, strict=True)
-        ]
+    def corrupt(self, document: Sequence[int], seed: int, format: BlankFormat, sampler: Sampler) -> Example:
+        return Example(self._damage(document, np.random.default_rng(seed), format), format.literals([document])[0])
 
     def _damage(self, document: Sequence[int], draw: np.random.Generator, format: BlankFormat) -> list[int]:
         if self.shuffle:

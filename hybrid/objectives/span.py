@@ -4,14 +4,13 @@ import random
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from hybrid.errors import HybridError
-from hybrid.objectives.examples import Example, Sampler
+from hybrid.objectives.examples import Example, PerDocument, Sampler, cut_at
 from hybrid.objectives.formats import BlankFormat
 from hybrid.settings import check_fields
 from hybrid_kernels.spans import span_counts
@@ -50,16 +49,12 @@ class Span:
     ) -> list[Example]:
         units = [unit_starts(document, format, self.whole_words) for document in documents]
         drawn = sampler.spans(units, seeds, self.density, self.mean_span)
-        examples = []
-        for document, hidden in zip(documents, drawn, strict=True):
-            edges = [0, *np.flatnonzero(np.diff(hidden, prepend=False, append=False)), len(document)]
-            runs = [document[start:end] for start, end in pairwise(edges)]
-            examples.append(format.example(runs[::2], runs[1::2]))
-        return examples
+        edges = (np.flatnonzero(np.diff(hidden, prepend=False, append=False)) for hidden in drawn)
+        return [format.example(*cut_at(document, each)) for document, each in zip(documents, edges, strict=True)]
 
 
 @dataclass(frozen=True)
-class Prefix:
+class Prefix(PerDocument):
     """Cut a document at a word, and predict what follows: up to `max_tokens` of it, or all."""
 
     max_tokens: Annotated[int | None, Field(ge=1, description="how much to predict after the cut, if not all")] = None
@@ -69,17 +64,12 @@ class Prefix:
     def __post_init__(self) -> None:
         check_fields(self)
 
-    def __call__(
-        self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler
-    ) -> list[Example]:
-        examples = []
-        for document, seed in zip(documents, seeds, strict=True):
-            cuts = np.flatnonzero(unit_starts(document, format, whole_words=True))[1:]
-            # Leave room for a full-length target where the document has it.
-            roomy = cuts[cuts <= max(len(document) - (self.max_tokens or 1), len(document) // 2)]
-            cut = random.Random(seed).choice(roomy if len(roomy) else cuts)
-            examples.append(format.continuation(document[:cut], document[cut:][: self.max_tokens]))
-        return examples
+    def corrupt(self, document: Sequence[int], seed: int, format: BlankFormat, sampler: Sampler) -> Example:
+        cuts = np.flatnonzero(unit_starts(document, format, whole_words=True))[1:]
+        # Leave room for a full-length target where the document has it.
+        roomy = cuts[cuts <= max(len(document) - (self.max_tokens or 1), len(document) // 2)]
+        cut = random.Random(seed).choice(roomy if len(roomy) else cuts)
+        return format.continuation(document[:cut], document[cut:][: self.max_tokens])
 
 
 def unit_starts(document: Sequence[int], format: BlankFormat, whole_words: bool) -> np.ndarray:
