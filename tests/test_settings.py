@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from pydantic import Field
 
 from hybrid.errors import HybridError
-from hybrid.settings import Request, UserPath, build, option, presets, read_toml
+from hybrid.requests.toml_files import presets, read_toml
+from hybrid.settings import Request, UserPath, build, option
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from hybrid.objectives.mixture import Mixture
 from hybrid.objectives.phrases import Phrases
 from hybrid.objectives.rewriting import Bart
 from hybrid.objectives.span import Prefix, Span
-from hybrid.settings import build, presets, read_toml, suggest
+from hybrid.requests.toml_files import presets, read_toml
+from hybrid.settings import build, suggest
 from hybrid.text.tokenizer import Tokenizer
 
 Spec = str | Mapping[str, Any] | Objective

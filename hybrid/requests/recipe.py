@@ -10,8 +10,9 @@ from pydantic import model_validator
 from hybrid.errors import HybridError
 from hybrid.requests.models import Hardware
 from hybrid.requests.reading import as_paths
+from hybrid.requests.toml_files import read_toml
 from hybrid.requests.training import LENGTHS, FinetuneRequest, PretrainRequest
-from hybrid.settings import build, option, read_toml, spelled
+from hybrid.settings import build, option, spelled
 
 SOURCES = ("model", "encoder", "preset")
 PRESETS = (

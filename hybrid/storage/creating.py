@@ -16,7 +16,8 @@ from hybrid.kinds.building import empty_bundle
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.initial import initialise
 from hybrid.requests.models import CreateRequest
-from hybrid.settings import build, presets, read_toml, suggest
+from hybrid.requests.toml_files import presets, read_toml
+from hybrid.settings import build, suggest
 from hybrid.storage.caches import cache_entry, cache_folder
 from hybrid.text.broken import skipping
 from hybrid.text.files import Corpus, read_texts

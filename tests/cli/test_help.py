@@ -9,8 +9,8 @@ from hybrid.cli import app
 from hybrid.cli.pretrain import RECIPES, pretrain
 from hybrid.objectives import NAMES
 from hybrid.requests.recipe import PRESETS
+from hybrid.requests.toml_files import presets
 from hybrid.requests.training import OBJECTIVES, PretrainRequest
-from hybrid.settings import presets
 from hybrid.training.settings import choose
 
 

@@ -9,6 +9,7 @@ import hybrid
 from hybrid import HybridError
 from hybrid.cli import app
 from hybrid.requests.recipe import read_recipe
+from hybrid.requests.toml_files import read_toml
 from hybrid.training import corpus
 from hybrid.training.trainer import Trainer
 
@@ -109,7 +110,7 @@ def test_repeating_a_recipe_never_replaces_its_model_with_an_earlier_one(tiny, f
 
 def test_the_story_recipe_needs_no_download(folder):
     run("pretrain", "docs.txt", "--config", "story", "--out", "run", "--steps", 2, *SMALL)
-    assert record(folder / "run" / "mlm")["lr"] == hybrid.settings.read_toml("encoder-tiny")["pretraining"]["lr"]
+    assert record(folder / "run" / "mlm")["lr"] == read_toml("encoder-tiny")["pretraining"]["lr"]
     assert hybrid.load("run").fill("The value of ___ is returned.", max_tokens=3)[0].blanks[0]
 
 

@@ -12,7 +12,8 @@ import typer
 from hybrid.cli import app
 from hybrid.objectives.choosing import build_objective
 from hybrid.requests.recipe import FinetuneRecipe, read_recipe
-from hybrid.settings import build, presets
+from hybrid.requests.toml_files import presets
+from hybrid.settings import build
 from hybrid.storage.creating import Preset
 
 ROOT = Path(__file__).parents[2]

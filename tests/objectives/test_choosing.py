@@ -8,7 +8,7 @@ from hybrid.kinds.aligned.format import AlignedFormat
 from hybrid.kinds.autoregressive.formats import PairedSentinels
 from hybrid.objectives import NAMES, Bart, Clm, Mixture, Mlm, Prefix, Span, build_objective, resolve_objective
 from hybrid.objectives.choosing import in_words
-from hybrid.settings import presets, read_toml
+from hybrid.requests.toml_files import presets, read_toml
 
 
 @pytest.mark.parametrize(

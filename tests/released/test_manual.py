@@ -14,7 +14,7 @@ import hybrid
 import hybrid_kernels
 from hybrid.cli import app
 from hybrid.objectives import build_objective
-from hybrid.settings import presets
+from hybrid.requests.toml_files import presets
 
 ROOT = Path(__file__).parents[2]
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")

@@ -13,7 +13,8 @@ from hybrid import HybridError
 from hybrid.cli import app
 from hybrid.kinds.building import empty_bundle
 from hybrid.objectives import Example, pack
-from hybrid.settings import build, presets, read_toml
+from hybrid.requests.toml_files import presets, read_toml
+from hybrid.settings import build
 from hybrid.storage.weights import fingerprint
 from hybrid.training.corpus import python_docs
 from hybrid.training.settings import Settings
