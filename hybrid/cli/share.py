@@ -7,7 +7,6 @@ import typer
 import hybrid
 from hybrid.cli.options import Access, Models
 from hybrid.cli.streams import show
-from hybrid.errors import imported
 from hybrid.requests.models import Placement
 from hybrid.settings import option
 
@@ -44,8 +43,6 @@ def serve(
     ] = None,
 ) -> None:
     """Serve models over HTTP: plain JSON routes, and OpenAI's completions and embeddings."""
-    for package in "fastapi", "uvicorn":
-        imported(package, "hybrid serve", "fastapi uvicorn")
     from hybrid.serve import build_app, listen, run
 
     # A port that is taken is refused before a model is loaded.

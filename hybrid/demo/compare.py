@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from hybrid.api import Model
 from hybrid.demo.markup import Html, Updates, note, passage, problem, tag
 from hybrid.errors import HybridError
-from hybrid.hosting import limits
-from hybrid.hosting.shelf import Shelf, megabytes
 from hybrid.requests.writing import FillRequest, GenerateRequest
+from hybrid.serve import limits
+from hybrid.serve.models import ServedModels, megabytes
 from hybrid.writing.editing import continuation
 from hybrid.writing.pipeline import fills_in_order
 from hybrid.writing.request import Draft
@@ -27,30 +27,30 @@ LESSONS = {  # by kind of model
 }
 
 
-def compare(shelf: Shelf, model: str, text: str) -> Updates:
+def compare(models: ServedModels, model: str, text: str) -> Updates:
     """The model, after the simpler ones that are inside it."""
     limits.check(text, limits.SHORT_TEXT)
     draft = Draft.split(text)
     limits.check_blanks(draft)
     shown: list[Html] = []
-    if not draft.blanks and model in shelf.names:
+    if not draft.blanks and model in models.names:
         shown.append(note("This text has no blank, so the models only write on. Put ___ in it to compare their fills."))
-    for each in shelf.stages(model) if model in shelf.names else [shelf[model]]:
+    for each in models.stages(model) if model in models.names else [models[model]]:
         for status, content in _attempt(each, draft):
             entry = _entry(each, content)
             yield {"status": f"{each.bundle.title[0]}: {status}", "html": tag("div", "hy-stack", *shown, entry)}
         shown.append(entry)
 
 
-def offer_peer(shelf: Shelf) -> Updates:
+def offer_peer(models: ServedModels) -> Updates:
     """The label of the button that a visitor must press before the peer takes up disk or memory, unless it has."""
-    peer = shelf.peer
-    if shelf.is_loaded(peer):
+    peer = models.peer
+    if models.is_loaded(peer):
         return
-    if shelf.is_downloaded(peer):
+    if models.is_downloaded(peer):
         yield {"offer": f"Load {peer} and compare it too"}
     else:
-        size = shelf.download_size(peer)
+        size = models.download_size(peer)
         yield {"offer": f"Download {peer}{f' ({megabytes(size)})' if size else ''} and compare it too"}
 
 

@@ -8,11 +8,11 @@ from hybrid.api import Model
 from hybrid.demo.detection import detection
 from hybrid.demo.markup import Html, Updates, card, label, note, passage, tag
 from hybrid.errors import HybridError
-from hybrid.hosting import limits
-from hybrid.hosting.shelf import Shelf
 from hybrid.objectives import BlankFormat, build_objective, format_for, suits
 from hybrid.objectives.preview import Piece, Preview, preview
 from hybrid.requests.writing import FillRequest, GenerateRequest
+from hybrid.serve import limits
+from hybrid.serve.models import ServedModels
 from hybrid.text.blanks import Blanked
 from hybrid.text.words import word_tokenizer
 from hybrid.writing.editing import continuation
@@ -52,17 +52,24 @@ KEY = {"blank": "blank", "hidden": "to predict", "replaced": "swapped", "unchang
 
 
 def denoise(
-    shelf: Shelf, model: str, text: str, objective: str, density: float, mean_span: float, seed: int, mend: bool = False
+    models: ServedModels,
+    model: str,
+    text: str,
+    objective: str,
+    density: float,
+    mean_span: float,
+    seed: int,
+    mend: bool = False,
 ) -> Updates:
     """The picture of one example and, with `mend`, the model's reconstruction under it."""
     limits.check(text, limits.SHORT_TEXT)
-    example, format = damaged(shelf[model], text, objective, density, mean_span, seed)
-    shown = _detection(shelf[model], text, example, format, seed) if objective == "rtd" else _prediction(example)
+    example, format = damaged(models[model], text, objective, density, mean_span, seed)
+    shown = _detection(models[model], text, example, format, seed) if objective == "rtd" else _prediction(example)
     picture = [note(OFFERS[objective].about), *shown]
     yield {"html": card(*picture)}
     if mend:
         yield {"status": "Reconstructing…"}
-        for attempt in reconstructions(shelf[model], example, OFFERS[objective]):
+        for attempt in reconstructions(models[model], example, OFFERS[objective]):
             yield {"html": card(*picture, label("The model's reconstruction"), passage(*attempt))}
 
 

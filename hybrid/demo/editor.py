@@ -11,10 +11,9 @@ from pydantic import Field
 from hybrid.api import Model
 from hybrid.demo.markup import Updates
 from hybrid.errors import HybridError
-from hybrid.hosting import limits
-from hybrid.hosting.seeds import visitors_seed
-from hybrid.hosting.shelf import Shelf
 from hybrid.requests.writing import FillRequest, GenerateRequest
+from hybrid.serve import limits
+from hybrid.serve.models import ServedModels
 from hybrid.text.blanks import Blanked
 from hybrid.writing import editing
 from hybrid.writing.pipeline import fills_in_order
@@ -34,11 +33,11 @@ EXAMPLES = [
 AT_THE_LIMIT = f"The model's words would take the draft past {limits.DRAFT:,} characters. Shorten it to go on."
 
 
-def fill(shelf: Shelf, model: str, pieces: list[str], markers: list[str]) -> Updates:
+def fill(models: ServedModels, model: str, pieces: list[str], markers: list[str]) -> Updates:
     """Each blank's best fill, as soon as it is found."""
     room = _room(pieces, markers)
     yield {"status": "Filling…"}
-    fills = fills_in_order(shelf[model].bundle, _draft(pieces, markers), FillRequest(top=1, window=limits.WINDOW))
+    fills = fills_in_order(models[model].bundle, _draft(pieces, markers), FillRequest(top=1, window=limits.WINDOW))
     for index, found in enumerate(fills):
         room -= len(found) - len(markers[index])
         if room < 0:
@@ -47,7 +46,7 @@ def fill(shelf: Shelf, model: str, pieces: list[str], markers: list[str]) -> Upd
 
 
 def weigh(
-    shelf: Shelf,
+    models: ServedModels,
     model: str,
     pieces: list[str],
     marker: str,
@@ -58,18 +57,18 @@ def weigh(
     _room(pieces, also[:1] or [marker])
     yield {"status": "Weighing alternatives…"}
     request = FillRequest(top=top, window=limits.WINDOW)
-    yield {"options": editing.alternatives(shelf[model].bundle, _draft(pieces, [marker]), request, also)}
+    yield {"options": editing.alternatives(models[model].bundle, _draft(pieces, [marker]), request, also)}
 
 
-def another(shelf: Shelf, model: str, pieces: list[str], marker: str, seen: list[str]) -> Updates:
+def another(models: ServedModels, model: str, pieces: list[str], marker: str, seen: list[str]) -> Updates:
     _room(pieces, seen[:1] or [marker])
     yield {"status": "Drawing another…"}
     request = FillRequest(window=limits.WINDOW)
-    yield {"fill": editing.another(shelf[model].bundle, _draft(pieces, [marker]), request, seen)}
+    yield {"fill": editing.another(models[model].bundle, _draft(pieces, [marker]), request, seen)}
 
 
 def write(
-    shelf: Shelf,
+    models: ServedModels,
     model: str,
     before: str,
     after: str,
@@ -84,15 +83,15 @@ def write(
     parts: Iterator[str]
     if answer:
         yield {"status": "Answering…"}
-        parts = _answer(shelf[model], before, max_tokens, number)
+        parts = _answer(models[model], before, max_tokens, number)
     elif after.strip():
         yield {"status": "Leading into what follows…"}
         joining = FillRequest(temperature=temperature, seed=number, window=limits.WINDOW)
-        parts = iter([editing.lead_in(shelf[model].bundle, before, after, joining)])
+        parts = iter([editing.lead_in(models[model].bundle, before, after, joining)])
     else:
         yield {"status": "Writing…"}
         request = GenerateRequest(max_tokens=max_tokens, temperature=temperature, seed=number)
-        parts = editing.continuation(shelf[model].bundle, before, request, limits.WINDOW)
+        parts = editing.continuation(models[model].bundle, before, request, limits.WINDOW)
     written = False
     for part in parts:
         room -= len(part)
@@ -131,7 +130,8 @@ def _room(pieces: list[str], between: list[str]) -> int:
 
 
 def _seed(text: str) -> int | None:
-    try:
-        return visitors_seed(int(text)) if text.strip() else None
-    except (ValueError, HybridError):
-        raise HybridError("The seed in Settings must be a whole number from 0 up, or empty for new draws.") from None
+    if text.strip() in ("", "-1"):
+        return None
+    if not text.strip().isdecimal():
+        raise HybridError("The seed in Settings must be a whole number from 0 up, or empty for new draws.")
+    return int(text)

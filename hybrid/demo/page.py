@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import ExitStack
 
 import gradio as gr
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -9,27 +10,32 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from hybrid.demo import compare, denoise, editor, kernels, score
 from hybrid.demo.benchmarks import load_records
 from hybrid.demo.endpoints import add_endpoints
-from hybrid.demo.jobs import JobQueue
 from hybrid.demo.markup import ASSETS
-from hybrid.hosting import limits
-from hybrid.hosting.shelf import Shelf
+from hybrid.serve import limits
+from hybrid.serve.models import ServedModels
+from hybrid.serve.queue import Queue
 from hybrid.storage.pairing import SAMPLING
 from hybrid.writing.request import MARKER
 
+SESSIONS = 64  # Gradio keeps a copy of the page's layout for each, and the page needs none of them
 START = "import(`${window.gradio_config.root}/hybrid/assets/page.js`).then((page) => page.start(element));"
 
 
 class Page(gr.Blocks):
     """Gradio gives the theme, the login and the endpoints. The tabs are page.html, run by the scripts beside it."""
 
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, models: ServedModels) -> None:
         super().__init__(title="Hybrid", analytics_enabled=None if "GRADIO_ANALYTICS_ENABLED" in os.environ else False)
-        self.shelf, self.records = shelf, load_records()
-        self.model_jobs = JobQueue(on_device=True)
-        self.quick_jobs = JobQueue()  # a picture that runs no model needn't wait for others' writing
+        self.models, self.jobs, self.records = models, Queue(), load_records()
+        self.state_session_capacity = SESSIONS
+        self.serving = ExitStack()
+
+    def close(self, verbose: bool = True) -> None:
+        """Stop a server that `serve` left running in the background."""
+        self.serving.close()
 
 
-def build_page(shelf: Shelf) -> Page:
+def build_page(shelf: ServedModels) -> Page:
     """It loads no model: `serve` starts the first."""
     # Even with analytics off, Gradio logs the last 10,000 requests and summarises them all after each one.
     os.environ.setdefault("GRADIO_ANALYTICS_MAX_EVENTS", "100")
@@ -37,7 +43,7 @@ def build_page(shelf: Shelf) -> Page:
     page = Page(shelf)
     with page:
         gr.HTML(_markup(page), apply_default_css=False, js_on_load=START)
-        add_endpoints(shelf, page.model_jobs)
+        add_endpoints(shelf, page.jobs)
     page.queue(max_size=limits.WAITING)
     return page
 
@@ -46,7 +52,7 @@ def _markup(page: Page) -> str:
     settings = {"marker": MARKER.pattern, "limit": limits.DRAFT, "window": limits.WINDOW, "blanks": limits.BLANKS}
     templates = Environment(loader=FileSystemLoader(ASSETS), autoescape=True, undefined=StrictUndefined)
     return templates.get_template("page.html").render(
-        shelf=page.shelf,
+        models=page.models,
         records=page.records,
         has_gpu_record=any(record.machine["gpu"] for record in page.records.values()),
         editor_settings=json.dumps(settings),

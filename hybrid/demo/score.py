@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from hybrid.api import Model
 from hybrid.demo.markup import Html, Updates, card, note, tag
 from hybrid.errors import HybridError
-from hybrid.hosting import limits
-from hybrid.hosting.shelf import Shelf
 from hybrid.inference import Score, ScoredToken
 from hybrid.requests.writing import FillRequest
+from hybrid.serve import limits
+from hybrid.serve.models import ServedModels
 from hybrid.text.blanks import Blanked
 from hybrid.writing.pipeline import best_fills
 from hybrid.writing.request import Draft
@@ -21,12 +21,12 @@ SUSPECTS = 4  # the most surprising words, each of which costs a search
 GAIN = 3.0  # nats, 20 times: how much likelier another word must be for it to be offered
 
 
-def score(shelf: Shelf, model: str, text: str) -> Updates:
+def score(models: ServedModels, model: str, text: str) -> Updates:
     limits.check(text, limits.SHORT_TEXT)
     yield {"status": "Scoring…"}
-    result = scored(shelf[model], text)
+    result = scored(models[model], text)
     yield {"status": "Looking for slips…", "html": card(*_coloured(result, {}))}
-    offers = dict(slips(shelf[model], result.words))
+    offers = dict(slips(models[model], result.words))
     yield {"html": card(*_coloured(result, offers), _offers(result.words, offers))}
 
 

@@ -1,24 +1,34 @@
-"""Serve the page, with everything that would reach outside this machine switched off."""
+"""Mount the page on the server's app, with everything that would reach outside this machine switched off."""
 
 import os
+import secrets
+import socket
 import sys
+import threading
+import time
+import webbrowser
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import gradio as gr
-from gradio.utils import get_space
-from starlette.middleware import Middleware
-from starlette.responses import PlainTextResponse
+from fastapi import Depends, FastAPI
+from gradio.networking import setup_tunnel
 
 from hybrid.arguments import listed
-from hybrid.demo.guard import Guard
+from hybrid.demo.guard import PageGuard, call_checker
 from hybrid.demo.markup import ASSETS
 from hybrid.demo.page import Page
-from hybrid.demo.routes import routes
+from hybrid.demo.routes import page_routes
 from hybrid.errors import HybridError
-from hybrid.hosting.access import OtherSitesRefused, is_loopback, trusted_hosts
+from hybrid.serve import listen, run
+from hybrid.serve.app import unguarded_app
+from hybrid.serve.guard import is_loopback, trusted_hosts
+from hybrid.serve.server import address_of, in_background
 
-SESSIONS = 64  # Gradio keeps a copy of the page's layout for each, and the page needs none of them
+FIRST_PORT, PORTS = 7860, 100  # as Gradio tries them
 
 
 def serve(
@@ -40,54 +50,80 @@ def serve(
     addresses, this machine's names and `allowed_hosts`.
     """
     host = host or os.environ.get("GRADIO_SERVER_NAME") or "127.0.0.1"
-    hosts = trusted_hosts([host, *_gradios_hosts(), *listed(allowed_hosts)])
-    middleware = [Middleware(Guard)]
-    # Another site's page has no login. A Space is reached only through Hugging Face's proxy, which says who may visit.
-    if not (logins or get_space()):
-        if not (public or is_loopback(host)):
-            raise HybridError(
-                f"At {host}, anyone who can reach this machine could use the models. Ask for a login with --auth "
-                "USER:PASSWORD, or add --public to let everyone in. In Python, those are logins and public=True."
-            )
-        middleware.insert(0, Middleware(OtherSitesRefused, hosts=hosts, refusal=PlainTextResponse))
-    try:
-        _, address, _ = page.launch(
-            server_name=f"[{host.strip('[]')}]" if ":" in host else host,  # Gradio puts it in an address as it is
-            server_port=port,
-            auth=list(logins) or None,
-            inbrowser=open_browser,
-            prevent_thread_lock=True,
-            theme=_theme(),
-            css_paths=ASSETS / "page.css",
-            favicon_path=ASSETS / "icon.svg",
-            footer_links=["api"],
-            app_kwargs={"middleware": middleware, "routes": routes()},
-            state_session_capacity=SESSIONS,
-            share=None if "GRADIO_SHARE" in os.environ else False,
-            run_history=False,
-            enable_monitoring=False,
-            mcp_server=False,
-            # These two would answer some requests from other processes, where the guard doesn't stand.
-            ssr_mode=False,
-            num_workers=0,
-            _frontend=False,  # or Gradio gives up when a busy machine takes 3 seconds to serve its first page
-        )
-    except OSError as error:
-        where = f"port {port}" if port else "a port"
+    # A Space is reached only through Hugging Face's proxy, which says who may visit.
+    in_space, shared = os.environ.get("SYSTEM") == "spaces", os.environ.get("GRADIO_SHARE", "").lower() == "true"
+    if not (logins or in_space or public or is_loopback(host)):
         raise HybridError(
-            f"Can't listen on {where} at {host}: it is taken, or the address isn't this "
-            "machine's. Choose another --port or --host."
-        ) from error
-    page.shelf.start_loading(page.shelf.names[0])  # not sooner, or a taken port would cost a load
-    if block and address and not hasattr(sys, "ps1"):  # a reload has no address, and a notebook must go on
-        page.block_thread()
+            f"At {host}, anyone who can reach this machine could use the models. Ask for a login with --auth "
+            "USER:PASSWORD, or add --public to let everyone in. In Python, those are logins and public=True."
+        )
+    proxy = urlsplit(os.environ.get("GRADIO_ROOT_PATH", "")).hostname
+    names = [host, proxy, shared and "*.gradio.live", in_space and "*", *listed(allowed_hosts)]
+    app = _mounted(page, logins, trusted_hosts([name for name in names if name]))
+
+    listener = _listen(host.strip("[]"), port)
+    page.models.start_loading(page.models.names[0])  # not sooner, or a taken port would cost a load
+    address = f"{address_of(listener).replace('0.0.0.0', 'localhost')}/"
+    print(f"The demo is at {address}", flush=True)
+    if shared:
+        link = setup_tunnel(host, listener.getsockname()[1], secrets.token_urlsafe(32), None, None)
+        print(f"Anyone can reach it at {link}", flush=True)
+    if open_browser:
+        webbrowser.open(address)
+    if "GRADIO_WATCH_DIRS" in os.environ:
+        threading.Thread(target=_restart_on_edit, daemon=True).start()
+    if block and not hasattr(sys, "ps1"):  # a notebook must go on
+        run(app, listener)
+    else:
+        page.serving.enter_context(in_background(app, listener))
     return address
 
 
-def _gradios_hosts() -> list[str]:
-    """The names under which Gradio's environment variables ask for the page to be served."""
-    proxy = urlsplit(os.environ.get("GRADIO_ROOT_PATH", "")).hostname
-    return [*([proxy] if proxy else []), *(["*.gradio.live"] if "GRADIO_SHARE" in os.environ else [])]
+def _mounted(page: Page, logins: Sequence[tuple[str, str]], hosts: Sequence[str]) -> FastAPI:
+    app = unguarded_app(page.models, page.jobs)
+    app.root_path = urlsplit(os.environ.get("GRADIO_ROOT_PATH", "")).path.rstrip("/")
+    app.include_router(page_routes(page))
+    gr.mount_gradio_app(
+        app,
+        page,
+        "/",
+        auth=list(logins) or None,
+        theme=_theme(),
+        css_paths=ASSETS / "page.css",
+        favicon_path=str(ASSETS / "icon.svg"),
+        footer_links=["api"],
+        app_kwargs={"dependencies": [Depends(call_checker(page.jobs))]},
+        show_error=False,
+        run_history=False,
+        enable_monitoring=False,
+        mcp_server=False,
+        ssr_mode=False,  # it would answer some requests from another process, where the guard doesn't stand
+    )
+    mount: Any = app.routes[-1]
+    keys = [f"{user}:{password}" for user, password in logins]
+    app.add_middleware(PageGuard, keys=keys, hosts=hosts, is_logged_in=mount.app.is_authenticated)
+    return app
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    """At `port`, or else at the first that is free from GRADIO_SERVER_PORT on."""
+    first = int(os.environ.get("GRADIO_SERVER_PORT", FIRST_PORT))
+    *earlier, last = range(first, first + int(os.environ.get("GRADIO_NUM_PORTS", PORTS))) if port is None else [port]
+    for each in earlier:
+        with suppress(HybridError):
+            return listen(host, each, public=True)
+    return listen(host, last, public=True)
+
+
+def _restart_on_edit() -> None:
+    """For `gradio app.py`, which names the folders to watch. Gradio itself reloads only a page that it launched."""
+    folders, started = tuple(os.environ["GRADIO_WATCH_DIRS"].split(",")), time.time()
+    modules = (getattr(module, "__file__", None) or "" for module in list(sys.modules.values()))
+    files = [Path(name) for name in modules if name.startswith(folders) and "site-packages" not in name]
+    files += ASSETS.glob("page.*")
+    while not any(file.exists() and started < file.stat().st_mtime <= time.time() for file in files):
+        time.sleep(0.5)
+    os.execv(sys.executable, sys.orig_argv)
 
 
 def _theme() -> gr.Theme:

@@ -1,4 +1,7 @@
-"""The HTTP API: plain JSON routes, and OpenAI's. `build_app` gives a FastAPI app."""
+"""The one server: `build_app` gives the FastAPI app, and the demo mounts its page on the same one.
+
+A request passes `guard.py`, is checked and made a job in `operations.py`, and waits its turn in `queue.py`.
+"""
 
 from hybrid.serve.app import build_app
 from hybrid.serve.server import listen, run

@@ -1,51 +1,136 @@
-"""Refuse a request that lacks the API key, or is too large, before its body is read."""
+"""Who may reach the server: whoever has a key or, if it asks for none, this machine's programs and pages.
+
+Any page in the user's browser can send requests to 127.0.0.1. Those name the page's site in `Origin` or, once its
+owner has pointed its name at this machine (DNS rebinding), in `Host`.
+"""
 
 import hmac
+import ipaddress
+import re
+import socket
+from collections.abc import Sequence
+from typing import Any
 
 from starlette.datastructures import Headers
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hybrid.hosting import limits
+from hybrid.errors import HybridError
+from hybrid.serve import limits
 from hybrid.serve.refusals import Refusal
 
-OPEN_ROUTE = "/health"  # a load balancer has no key
+HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w.-]+", re.ASCII)
 
 
 class Guard:
-    """ASGI middleware."""
+    """ASGI middleware, which stands before every route. With `keys` it needs no `hosts`, as no other site has a key."""
 
-    def __init__(self, app: ASGIApp, api_key: str | None) -> None:
-        self.app, self.api_key = app, api_key
+    def __init__(self, app: ASGIApp, keys: Sequence[str], hosts: Sequence[str]) -> None:
+        self.app, self.keys, self.hosts = RequestBodyLimitMiddleware(app, limits.REQUEST_BYTES), keys, hosts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        headers = Headers(scope=scope)
-        if scope["path"] != OPEN_ROUTE and not self._has_key(headers):
+        request, too_large = Request(scope), False
+        try:
+            await self.check(request)
+        except Refusal as refusal:
+            return await refusal.response()(scope, receive, send)
+
+        async def send_with_reason(message: Message) -> None:
+            """Starlette's refusal of a large body doesn't say what the limit is, so ours takes its place."""
+            nonlocal too_large
+            if message.get("status") == 413:
+                too_large = True
+                await self.too_large(request)(scope, receive, send)
+            if not too_large:
+                await send(message)
+
+        return await self.app(scope, receive, send_with_reason)
+
+    async def check(self, request: Request) -> None:
+        if not self.keys:
+            await self._check_site(request.headers)
+        elif not (await self.needs_no_key(request) or self._has_key(request.headers)):
             message = "The API key is missing or wrong. Send it in the header Authorization: Bearer KEY."
-            return await Refusal(message, 401, code="invalid_api_key").response()(scope, receive, send)
-        if int(headers.get("content-length", 0)) > limits.REQUEST_BYTES:
-            return await _too_large().response()(scope, receive, send)
+            raise Refusal(message, 401, code="invalid_api_key")
 
-        size = 0
+    async def needs_no_key(self, request: Request) -> bool:
+        return route_path(request) == "health"  # a load balancer has none
 
-        async def receive_counted() -> Message:
-            """A chunked body states no length."""
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > limits.REQUEST_BYTES:
-                raise _too_large()
-            return message
-
-        return await self.app(scope, receive_counted, send)
+    def too_large(self, request: Request) -> Response:
+        message = f"The request is over the limit of {limits.REQUEST_BYTES:,} bytes. Send less text in each."
+        return Refusal(message, 413).response()
 
     def _has_key(self, headers: Headers) -> bool:
-        if self.api_key is None:
-            return True
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(key.encode("latin-1"), self.api_key.encode())
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        matches = (hmac.compare_digest(given.encode("latin-1"), key.encode()) for key in self.keys)
+        return scheme.lower() == "bearer" and any(matches)
+
+    async def _check_site(self, headers: Headers) -> None:
+        host = headers.get("host", "")
+        # An IP address can't be rebound, so a server on 0.0.0.0 answers at each of its own.
+        if not (_ip_address(_without_port(host)) or await self._trusts(host)):
+            raise Refusal(f"This server doesn't answer to the name {_without_port(host)!r}. {_cure(host)}")
+        site = headers.get("origin", host).rpartition("://")[2]
+        is_own_page = site == host or headers.get("sec-fetch-site") == "same-origin"  # a proxy may replace Host
+        if not (is_own_page or is_loopback(_without_port(site)) or await self._trusts(site)):
+            raise Refusal(f"This server doesn't answer pages from {_without_port(site)!r}. {_cure(site)}", 403)
+
+    async def _trusts(self, host: str) -> bool:
+        """Starlette decides. Its own refusal is dropped, since that gives no cure."""
+        passed = False
+
+        async def accept(*_: object) -> None:
+            nonlocal passed
+            passed = True
+
+        async def ignore(*_: object) -> Any:
+            pass
+
+        scope = {"type": "http", "headers": [(b"host", host.encode("latin-1"))]}
+        await TrustedHostMiddleware(accept, self.hosts, www_redirect=False)(scope, ignore, ignore)
+        return passed
 
 
-def _too_large() -> Refusal:
-    return Refusal(f"The request is over the limit of {limits.REQUEST_BYTES:,} bytes. Send fewer texts in each.", 413)
+def route_path(request: Request) -> str:
+    """The path within the app, which may be mounted in another or stand behind a proxy. It has no leading slash."""
+    root = request.scope.get("root_path", "")
+    return f"{request.scope['path']}/".removeprefix(f"{root}/").strip("/")
+
+
+def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach a server that listens there."""
+    address = _ip_address(host)
+    return address.is_loopback if address else host.lower() == "localhost"
+
+
+def trusted_hosts(allowed: Sequence[str]) -> list[str]:
+    """This machine's own names, and the `allowed` ones. IP addresses need no listing."""
+    names = [allowed] if isinstance(allowed, str) else list(allowed)
+    for name in names:
+        if not (HOST_PATTERN.fullmatch(name) or _ip_address(name)):
+            raise HybridError(
+                f"{name!r} isn't a host's name. Give one with no scheme or port, such as demo.example.com or "
+                "*.example.com."
+            )
+    return ["localhost", "*.localhost", socket.gethostname(), *names]
+
+
+def _cure(host: str) -> str:
+    name = _without_port(host)
+    return f"If that is yours, start the server with --allow-host {name}, or in Python with allowed_hosts=[{name!r}]."
+
+
+def _without_port(host: str) -> str:
+    return re.sub(r":\d+$", "", host)
+
+
+def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host.removeprefix("[").removesuffix("]"))
+    except ValueError:
+        return None

@@ -1,68 +1,275 @@
-"""What the worker can run on a batch. A text that a model would cut is refused, since a client sees no warning."""
+"""What a client may ask of a model. Each operation is a body, which adds texts and limits to its request model.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+A body makes the job for the queue, and then the answer from its results. The plain routes, OpenAI's and the demo's
+endpoints all come here. A text that a model would cut is refused, since a client sees no warning.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar
+
+from pydantic import ConfigDict, model_validator
 
 from hybrid import inference
 from hybrid.api import Model
 from hybrid.errors import HybridError
-from hybrid.finetuning import Predictor
+from hybrid.finetuning.predicting import Predictor, task_of
 from hybrid.inference.embedding import embedder_for
-from hybrid.inference.generating import Completion, completions
-from hybrid.records import prediction_record
+from hybrid.inference.generating import Completion, completions, decoding
+from hybrid.kinds.bundle import Bundle
+from hybrid.records import fill_record, prediction_record, score_record
 from hybrid.requests.encoders import PredictRequest
-from hybrid.requests.writing import EmbedRequest, GenerateRequest
+from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
 from hybrid.runtime.seeds import sample_seeds
-from hybrid.serve.batching import OnPiece
+from hybrid.serve import limits
+from hybrid.serve.queue import Job, OnPiece
+from hybrid.serve.refusals import NOT_AN_OBJECT, Refusal
+from hybrid.settings import Request, option, suggest
+from hybrid.text.lengths import SENTENCE
 from hybrid.writing import pipeline
+from hybrid.writing.request import Draft
+
+R = TypeVar("R", bound=Request)
+
+COUNTS = ("top", "beams", "samples", "n")
+LONG_SETTINGS = ("text", "prompt", "suffix", "input", "given", "instruction", "pair")  # texts, with their own limits
+FILL_BEAMS = 8  # the most that a fill takes unasked
 
 
 @dataclass(frozen=True)
-class ModelCall:
+class Call:
+    """An operation for the queue: equal calls may share a batch."""
+
+    function: Callable[[Bundle, Any, list[Any], OnPiece], Sequence[Any]]
     model: Model
-    settings: dict[str, Any] = field(default_factory=dict, hash=False)
+    request: Request
+
+    def __call__(self, inputs: list[Any], on_piece: OnPiece) -> Sequence[Any]:
+        return self.function(self.model.bundle, self.request, inputs, on_piece)
 
 
-class Fill(ModelCall):
-    def __call__(self, texts: list[str], on_piece: OnPiece) -> list[list[pipeline.Fill]]:
-        return self.model.fill(texts, **self.settings)
+class Body(Request):
+    """A parameter that a route doesn't declare is refused, never ignored."""
+
+    model_config = ConfigDict(defer_build=False)  # FastAPI needs it built
+    most_tokens: ClassVar[int] = limits.NEW_TOKENS
+
+    model: str | None = option(None, "A served model's name.", shown="the first")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            raise Refusal(NOT_AN_OBJECT)
+        for name in values.keys() - cls.model_fields.keys():
+            message = f"This route has no parameter '{name}'. {suggest(name, cls.model_fields)}"
+            raise Refusal(message, param=name, code="unknown_parameter")
+        # llama.cpp's clients, and people who are used to them, ask for fresh draws with -1.
+        return {name: value for name, value in values.items() if (name, value) != ("seed", -1)}
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        most = dict.fromkeys(COUNTS, limits.CHOICES) | dict.fromkeys(("min_tokens", "max_tokens"), self.most_tokens)
+        for name, value in self.given_settings.items():
+            if name in most and value > most[name]:
+                raise Refusal(f"{name} is {value}, and the limit here is {most[name]}.", param=name)
+            if name not in (*LONG_SETTINGS, "model"):
+                limits.check_size(name, value)
+        return self
+
+    def settings(self, kind: type[R], **changes: Any) -> R:
+        """The request of that kind, from the settings that it has too."""
+        return kind.of(**kind.taken_from(self).given_settings | changes)
 
 
-class Generate(ModelCall):
-    """An input is a text and its seed, so that requests with different seeds share a batch."""
+class Texts(Body):
+    """One text gives the record that `--json` prints, and a list gives a list."""
 
-    def __call__(self, inputs: list[tuple[str, int | None]], on_piece: OnPiece) -> list[Completion]:
-        texts, seeds = zip(*inputs, strict=True)
-        return completions(self.model.bundle, texts, seeds, GenerateRequest.of(**self.settings), on_piece)
+    text: str | tuple[str, ...] = option(..., "One text, or a list.")
 
+    def job(self, model: Model) -> Job:
+        raise NotImplementedError
 
-class Score(ModelCall):
-    def __call__(self, texts: list[str], on_piece: OnPiece) -> list[inference.Score]:
-        return self.model.score(texts, **self.settings)
+    def records(self, results: list[Any]) -> list[dict[str, Any]]:
+        return results
 
-
-class Embed(ModelCall):
-    def __call__(self, texts: list[str], on_piece: OnPiece) -> list[list[float]]:
-        embedder = embedder_for(self.model.bundle, EmbedRequest.of(**self.settings))
-        vectors = embedder(texts)
-        if embedder.cut:
-            raise HybridError(f"A text is over the {embedder.max_length:,} tokens that this model reads. Split it.")
-        return [vector.tolist() for vector in vectors]
+    def answer(self, results: list[Any]) -> Any:
+        texts = [self.text] if isinstance(self.text, str) else self.text
+        records = [{"input": text, **record} for text, record in zip(texts, self.records(results), strict=True)]
+        return records[0] if isinstance(self.text, str) else records
 
 
-class Predict(ModelCall):
-    def __call__(self, inputs: list[Any], on_piece: OnPiece) -> list[dict[str, Any]]:
-        predictor = Predictor(self.model.bundle, PredictRequest.model_validate(self.settings))
-        results = predictor(inputs)
-        if predictor.reader.overlong and "keep" not in self.settings:
-            raise HybridError(
-                f"A text is over the {predictor.reader.max_length:,} tokens that this model reads. Shorten it, or say "
-                "which end to read with keep: start or end."
-            )
-        return [prediction_record(predictor.task, result) for result in results]
+class FillBody(FillRequest, Texts):
+    """The best fills of each text's blanks."""
+
+    most_tokens: ClassVar[int] = limits.FILL_TOKENS
+
+    def job(self, model: Model) -> Job:
+        """A text within `limits.TEXT` is read whole, and of a longer one as much is read on each side of a blank."""
+        request = self.settings(FillRequest, window=min(self.window or limits.TEXT, limits.TEXT))
+        texts = checked(self.text, "text", limits.DRAFT, in_all=limits.TEXTS * limits.TEXT)
+        drafts = [Draft.parse(text, request) for text in texts]
+        return Job(Call(_fill, model, request), drafts, check_cost(sum(_fill_cost(draft, request) for draft in drafts)))
 
 
-def draws(texts: Sequence[str], count: int, seed: int | None) -> list[tuple[str, int | None]]:
-    """`Generate`'s inputs for `count` samples of each text, seeded as `Model.generate` seeds them."""
-    return [(text, each) for text in texts for each in sample_seeds(seed, count)]
+def _fill(bundle: Bundle, request: FillRequest, drafts: list[Draft], _: OnPiece) -> list[dict[str, Any]]:
+    return [fill_record(fills) for fills in pipeline.fill(bundle, drafts, request)]
+
+
+def _fill_cost(draft: Draft, request: FillRequest) -> int:
+    """Refuses a draft that is over a limit. A blank of no stated length may turn out to need a sentence."""
+    limits.check_blanks(draft)
+    tokens = [request.longest(blank.length or SENTENCE) for blank in draft.blanks]
+    if max(tokens) > limits.FILL_TOKENS:
+        cure = "Ask for fewer words, or give max_tokens."
+        raise Refusal(f"A fill here has at most {limits.FILL_TOKENS} tokens. {cure}", param="length")
+    return sum(tokens) * max(request.beams or FILL_BEAMS, request.top or 1, draft.most_choices)
+
+
+class GenerateBody(GenerateRequest, Texts):
+    """What the model writes after each text, or in answer to it."""
+
+    def job(self, model: Model) -> Job:
+        texts = checked(self.text, "text", results_each=self.samples or 1)
+        return generation(model, texts, self.settings(GenerateRequest), "samples")
+
+    def records(self, results: list[Completion]) -> list[dict[str, Any]]:
+        written = [each.text for each in results]
+        if self.samples is None:
+            return [{"text": each} for each in written]
+        return [{"texts": written[at : at + self.samples]} for at in range(0, len(written), self.samples)]
+
+
+def generation(model: Model, texts: Sequence[str], request: GenerateRequest, counted_by: str) -> Job:
+    """An input is a text with the seed of one sample, so that requests with different seeds share a batch."""
+    shared = GenerateRequest.of(**request.given_settings | {"seed": None, "samples": None})
+    settings, samples = decoding(model.bundle, shared), request.samples or 1
+    if samples > 1 and not settings.temperature:
+        raise Refusal("With no temperature every sample would be the same. Give one above 0.", param=counted_by)
+    inputs = [(text, seed) for text in texts for seed in sample_seeds(request.seed, samples)]
+    return Job(Call(_generate, model, shared), inputs, check_cost(len(inputs) * settings.max_tokens * settings.beams))
+
+
+def _generate(bundle: Bundle, request: GenerateRequest, inputs: list[Any], on_piece: OnPiece) -> list[Completion]:
+    texts, seeds = zip(*inputs, strict=True)
+    return completions(bundle, texts, seeds, request, on_piece)
+
+
+class ScoreBody(ScoreRequest, Texts):
+    """Each text's pseudo-log-likelihood or, with `given`, its log-probability as the decoder's output."""
+
+    def job(self, model: Model) -> Job:
+        texts = checked(self.text, "text", limits.SHORT_TEXT, in_all=limits.TEXT)
+        inputs = _paired(texts, self.given, "given") if self.given else [(text, self.given) for text in texts]
+        call = Call(_score if self.given is None else _score_given, model, self.settings(ScoreRequest, given=None))
+        return Job(call, inputs, sum(len(text) // 4 * _reading_cost([text]) for text in texts))  # a pass a token
+
+
+def _score(bundle: Bundle, request: ScoreRequest, inputs: list[Any], _: OnPiece) -> list[dict[str, Any]]:
+    return [score_record(each) for each in inference.score(bundle, [text for text, _ in inputs], request)]
+
+
+def _score_given(bundle: Bundle, request: ScoreRequest, inputs: list[Any], on_piece: OnPiece) -> list[dict[str, Any]]:
+    return _score(bundle, request.model_copy(update={"given": tuple(given for _, given in inputs)}), inputs, on_piece)
+
+
+class EmbedBody(EmbedRequest, Texts):
+    """A vector for each text."""
+
+    def job(self, model: Model) -> Job:
+        if self.instruction:
+            checked(self.instruction, "instruction")
+        return embedding(model, checked(self.text, "text"), self.settings(EmbedRequest))
+
+    def records(self, results: list[list[float]]) -> list[dict[str, Any]]:
+        return [{"embedding": vector} for vector in results]
+
+
+def embedding(model: Model, texts: Sequence[str], request: EmbedRequest) -> Job:
+    return Job(Call(_embed, model, request), texts, _reading_cost(texts))
+
+
+def _embed(bundle: Bundle, request: EmbedRequest, texts: list[str], _: OnPiece) -> list[list[float]]:
+    embedder = embedder_for(bundle, request)
+    vectors = embedder(texts)
+    if embedder.cut:
+        raise HybridError(f"A text is over the {embedder.max_length:,} tokens that this model reads. Split it.")
+    return [vector.tolist() for vector in vectors]
+
+
+class PredictBody(PredictRequest, Texts):
+    """Whatever the model was fine-tuned for."""
+
+    pair: str | tuple[str, ...] | None = option(None, "A second text or a question's context: one, or one each.")
+
+    def job(self, model: Model) -> Job:
+        texts = checked(self.text, "text")
+        inputs: Sequence[Any] = texts if self.pair is None else _paired(texts, self.pair, "pair")
+        cost = _reading_cost(texts)
+        if task_of(model.bundle) == "seq2seq":
+            settings = decoding(model.bundle, self.settings(GenerateRequest, mode="answer"))
+            cost = check_cost(len(texts) * settings.max_tokens * settings.beams)
+        return Job(Call(_predict, model, self.settings(PredictRequest)), inputs, cost)
+
+
+def _predict(bundle: Bundle, request: PredictRequest, inputs: list[Any], _: OnPiece) -> list[dict[str, Any]]:
+    predictor = Predictor(bundle, request)
+    results = predictor(inputs)
+    if predictor.reader.overlong and not request.keep:
+        raise HybridError(
+            f"A text is over the {predictor.reader.max_length:,} tokens that this model reads. Shorten it, or say "
+            "which end to read with keep: start or end."
+        )
+    return [prediction_record(predictor.task, result) for result in results]
+
+
+BODIES: dict[str, type[Texts]] = {
+    "/fill": FillBody,
+    "/generate": GenerateBody,
+    "/score": ScoreBody,
+    "/embed": EmbedBody,
+    "/predict": PredictBody,
+}
+
+
+def checked(
+    text: str | Sequence[str], param: str, limit: int = limits.TEXT, results_each: int = 1, in_all: int | None = None
+) -> Sequence[str]:
+    """One text or several as a list, if each is within `limit` characters and together they are within `in_all`."""
+    texts = [text] if isinstance(text, str) else text
+    if not 0 < (results := len(texts) * results_each) <= limits.TEXTS:
+        raise Refusal(f"The request asks for {results:,} results. Ask for 1 to {limits.TEXTS} in each.", param=param)
+    for index, each in enumerate(texts):
+        try:
+            limits.check(each, limit)
+        except HybridError as error:
+            raise Refusal(f"{param if isinstance(text, str) else f'{param}[{index}]'}: {error}", param=param) from None
+    if in_all and (size := sum(map(len, texts))) > in_all:
+        raise Refusal(
+            f"The texts have {size:,} characters in all, and the limit is {in_all:,}. Send fewer.", param=param
+        )
+    return texts
+
+
+def check_cost(cost: int) -> int:
+    if cost > limits.COST:
+        raise Refusal(
+            f"Over all its texts and beams, this request could write {cost:,} tokens, and the limit here is "
+            f"{limits.COST:,}. Send fewer texts in each, or lower max_tokens, top or beams.",
+            code="too_costly",
+        )
+    return cost
+
+
+def _reading_cost(texts: Sequence[str]) -> int:
+    """Reading is far quicker than writing, so forty characters count as one token."""
+    return sum(map(len, texts)) // 40
+
+
+def _paired(texts: Sequence[str], second: str | Sequence[str], param: str) -> list[tuple[str, Any]]:
+    seconds = list(checked(second, param)) * (len(texts) if isinstance(second, str) else 1)
+    if len(seconds) != len(texts):
+        raise Refusal(
+            f"There are {len(texts)} texts and {len(seconds)} in {param}. Give one, or one each.", param=param
+        )
+    return list(zip(texts, seconds, strict=True))

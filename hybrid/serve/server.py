@@ -1,20 +1,24 @@
 """Listen on a port, and run the app there."""
 
+import asyncio
 import logging
+import signal
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
 
 from hybrid.errors import HybridError
-from hybrid.hosting.access import is_loopback
+from hybrid.serve.guard import is_loopback
 
 log = logging.getLogger("hybrid")
 
-SHUTDOWN_SECONDS = 20  # for the requests in hand to finish, after Ctrl-C or SIGTERM
+SHUTDOWN_SECONDS = 20  # for the requests in hand to finish, after SIGTERM
+CLOSING_SECONDS = 2  # then for their clients to be told
 
 
 def listen(host: str = "127.0.0.1", port: int = 0, api_key: str | None = None, public: bool = False) -> socket.socket:
@@ -37,17 +41,17 @@ def listen(host: str = "127.0.0.1", port: int = 0, api_key: str | None = None, p
 
 def run(app: FastAPI, listener: socket.socket) -> None:
     """Serve until Ctrl-C or SIGTERM. No request is logged, since texts may be private."""
-    log.info("Serving at %s. Press Ctrl-C to stop.", _address(listener))
-    _server(app).run([listener])
+    log.info("Serving at %s. Press Ctrl-C to stop.", address_of(listener))
+    with suppress(KeyboardInterrupt):  # uvicorn raises it again once it has stopped
+        _Server(app).run([listener])
 
 
 @contextmanager
-def in_background(app: FastAPI) -> Iterator[str]:
-    """Serve from a thread, on a free port of this machine. Gives the address."""
-    with listen() as listener:
-        server = _server(app)
-        thread = threading.Thread(target=server.run, args=([listener],))
-        address = _address(listener)
+def in_background(app: FastAPI, listener: socket.socket | None = None) -> Iterator[str]:
+    """Serve from a thread, by default on a free port of this machine. Gives the address."""
+    with listener or listen() as listener:
+        server, address = _Server(app), address_of(listener)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
             yield address
@@ -56,11 +60,24 @@ def in_background(app: FastAPI) -> Iterator[str]:
             thread.join()
 
 
-def _server(app: FastAPI) -> uvicorn.Server:
-    config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS)
-    return uvicorn.Server(config)
-
-
-def _address(listener: socket.socket) -> str:
+def address_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _Server(uvicorn.Server):
+    """As it stops it ends the queue's jobs: at once or, after SIGTERM, when they have had time to finish."""
+
+    def __init__(self, app: FastAPI) -> None:
+        super().__init__(uvicorn.Config(app, log_level="warning", access_log=False))
+        self.queue, self.grace = getattr(app.state, "queue", None), 0
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.grace = SHUTDOWN_SECONDS if sig == signal.SIGTERM else 0
+        super().handle_exit(sig, frame)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.config.timeout_graceful_shutdown = self.grace + CLOSING_SECONDS
+        if self.queue:
+            asyncio.get_running_loop().call_later(self.grace, self.queue.refuse_all, "The server is stopping.")
+        await super().shutdown(sockets)

@@ -7,7 +7,7 @@ import shutil
 import socket
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -15,6 +15,7 @@ from unittest.mock import patch
 import pytest
 
 from hybrid import inference
+from hybrid.inference.generating import Completion
 from hybrid.requests.writing import FillRequest
 from hybrid.writing import pipeline
 from hybrid.writing.request import Draft
@@ -116,6 +117,14 @@ def endless(site, pairing, monkeypatch):
         finally:
             streams.closed.append(text)
 
+    def generate(bundle, request, inputs, on_piece):
+        with closing(forever(inputs[0][0])) as pieces:
+            for piece in pieces:
+                on_piece(0, piece)
+        streams.closed += [text for text, _ in inputs[1:]]
+        return [Completion(" on", 1, 1, False)] * len(inputs)
+
+    monkeypatch.setattr("hybrid.serve.operations._generate", generate)
     monkeypatch.setattr(inference, "stream", stream)
     yield streams
     streams.release.set()
@@ -149,7 +158,7 @@ def gate(site, pairing, monkeypatch):
 def slow_download(pairing, tmp_path, monkeypatch):
     """A shelf whose model comes from a mock of the hub. Each try stalls at 2 of 5 MB until it is given an outcome."""
     from hybrid.demo import Shelf
-    from hybrid.hosting import shelf
+    from hybrid.serve import models as shelf
     from hybrid.storage import hub
 
     download = SimpleNamespace(shelf=Shelf(["some/model"], ""), begun=threading.Event(), outcomes=queue.Queue())

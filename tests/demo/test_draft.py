@@ -4,7 +4,7 @@ import pytest
 
 from hybrid import HybridError
 from hybrid.demo import editor
-from hybrid.hosting import limits
+from hybrid.serve import limits
 from hybrid.writing.request import MARKER
 
 LONG = "A class is made when its statement is run. " * 200

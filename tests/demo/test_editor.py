@@ -3,10 +3,11 @@
 import re
 from contextlib import ExitStack
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
-from hybrid.hosting import limits
+from hybrid.serve import limits
 from hybrid.text.lengths import NAMED
 from hybrid.writing.request import Blank
 
@@ -294,7 +295,7 @@ def test_a_list_is_marked_as_old_once_its_text_has_changed(editor):
 
 @both_windows
 def test_the_best_fill_comes_first_and_typing_or_choosing_ends_the_weighing(editor, gate, until):
-    gate.holds = lambda request: request.top > 2
+    gate.holds = lambda request: (request.top or 0) > 2
     editor.write("It {is|was} so ___.")
     editor.press("Fill blanks")
     until(lambda: len(gate.calls) == 3)
@@ -401,8 +402,10 @@ def test_a_stream_that_breaks_off_keeps_what_was_written(editor, page):
 
 
 def test_a_wait_in_the_queue_shows_and_so_does_a_full_one(editor, site, pairing, endless, until, monkeypatch):
-    for _ in range(limits.RUNNING):
-        editor.page.request.post(f"{site.url}gradio_api/call/generate", data={"data": ["Go", pairing, 5, None, None]})
+    for tokens in range(1, limits.RUNNING + 1):  # like requests would share a batch
+        editor.page.request.post(
+            f"{site.url}gradio_api/call/generate", data={"data": ["Go", pairing, tokens, None, None]}
+        )
     until(lambda: len(endless.started) == limits.RUNNING)
     with monkeypatch.context() as patch:
         patch.setattr(limits, "WAITING", 0)
@@ -430,7 +433,7 @@ def test_a_login_a_first_download_and_a_restart(visit, editor_of, serving, slow_
         expect(editor.status).to_contain_text("broke off")
         slow_download.outcomes.put(None)
         editor.run("Fill blanks")
-        [fill], port = editor.marks("fill"), site.page.server_port
+        [fill], port = editor.marks("fill"), httpx.URL(site.url).port
 
         first_run.close()
         editor.run("Fill blanks")

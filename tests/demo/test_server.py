@@ -19,7 +19,7 @@ from gradio_client.utils import QueueError
 from hybrid import HybridError
 from hybrid.demo import Shelf, build_page, serve
 from hybrid.demo.markup import ASSETS
-from hybrid.hosting import limits
+from hybrid.serve import limits
 
 PATIENT = {"timeout": 120}
 
@@ -48,6 +48,50 @@ def test_three_endpoints_need_only_a_text(client, site, pairing):
     score = client.predict("It is so.", api_name="/score")
     assert score["logprob"] == pytest.approx(model.score("It is so.", whole_words=True).logprob)
     assert "".join(word["text"] for word in score["words"]) == "It is so."
+
+
+def test_the_servers_own_routes_answer_beside_the_page(client, web):
+    fills = web.post("fill", json={"text": "It {is|was}.", "markers": True}).json()["fills"]
+    assert len(fills) == 2 and fills == client.predict("It {is|was}.", api_name="/fill")
+    assert web.post("v1/completions", json={"prompt": "It is", "max_tokens": 2}).json()["choices"][0]["text"]
+
+
+def test_an_endpoints_fill_stops_when_its_client_hangs_up(web, pairing, gate, until):
+    gate.holds = lambda request: True
+    event = web.post("gradio_api/call/fill", json={"data": ["It is ___.", pairing, 1, 2]}).json()["event_id"]
+    with web.stream("GET", f"gradio_api/call/fill/{event}"):
+        until(lambda: gate.calls)
+    until(lambda: gate.ended)
+
+
+def test_health_follows_the_first_models_load(serving, slow_download, until):
+    with serving(slow_download.shelf) as site:
+        health = httpx.get(f"{site.url}health", **PATIENT)
+        assert (health.status_code, health.json()["status"]) == (503, "loading")
+        slow_download.outcomes.put("broke off")
+        until(lambda: httpx.get(f"{site.url}health", **PATIENT).json()["status"] == "failed")
+        slow_download.outcomes.put(None)
+        assert httpx.post(f"{site.url}embed", json={"text": "A"}, **PATIENT).is_success
+        assert httpx.get(f"{site.url}health", **PATIENT).json()["status"] == "ok"
+
+
+@pytest.mark.parametrize("prefix", ["", "writer/"], ids=["stripped", "kept"])
+def test_it_works_under_a_proxys_path(serving, site, monkeypatch, prefix):
+    monkeypatch.setenv("GRADIO_ROOT_PATH", "/writer")
+    with serving(site.shelf, logins=[("ada", "secret")]) as behind, httpx.Client(base_url=behind.url + prefix) as web:
+        assert web.get("", **PATIENT).is_success and web.get("hybrid/assets/page.js").is_success
+        assert web.get("v1/models").status_code == 401
+        web.post("login", data={"username": "ada", "password": "secret"})
+        assert web.get("v1/models").is_success and web.get("config").json()["root"].endswith("/writer")
+
+
+def test_a_share_link_leads_to_this_server(serving, site, monkeypatch):
+    tunnels = []
+    monkeypatch.setenv("GRADIO_SHARE", "True")
+    monkeypatch.setattr("hybrid.demo.server.setup_tunnel", lambda host, port, *_: tunnels.append((host, port)))
+    with serving(site.shelf) as shared:
+        assert httpx.get(f"{shared.url}config", headers={"host": "a.gradio.live"}, **PATIENT).is_success
+    assert tunnels == [("127.0.0.1", httpx.URL(shared.url).port)]
 
 
 def test_the_api_pages_examples_run(web, site):
@@ -91,8 +135,8 @@ def test_settings_reach_the_chosen_model(client, site):
         (" ", {}, "is empty"),
         (None, {}, "Expected a text"),
         (["It is ___.", "So ___."], {}, "one string in each request"),
-        ("___" + "x" * limits.REQUEST_BYTES, {}, "4,000 characters"),
-        ("It is ___.", {"top": limits.CHOICES + 1}, "from 1 to 10"),
+        ("___" + "x" * limits.REQUEST_BYTES, {}, "20,000 to fill"),
+        ("It is ___.", {"top": limits.CHOICES + 1}, "the limit here is 10"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -178,7 +222,6 @@ def test_another_sites_name_or_page_is_refused(web, pairing):
     ids=["allowed", "root path", "login", "space"],
 )
 def test_a_proxys_name_is_answered(serving, site, monkeypatch, options, variables, others):
-    monkeypatch.setattr("gradio.http_server.get_space", lambda: None)  # or it would watch for a Space's reloads
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     with serving(site.shelf, **options) as behind:
@@ -210,10 +253,19 @@ def test_a_login_is_asked_for_and_a_taken_port_is_explained(serving, pairing):
         refused = httpx.post(f"{site.url}gradio_api/call/fill", json={"data": ["It is ___."]}, **PATIENT)
         assert refused.status_code == 401 and pairing not in httpx.get(site.url, **PATIENT).text
         assert httpx.post(f"{site.url}hybrid/load", json={"model": pairing}, **PATIENT).status_code == 401
+        with httpx.Client(base_url=site.url, **PATIENT) as stranger:
+            for path in "health", "openapi.json", "v1/models", "gradio_api/info", "gradio_api/heartbeat/a", "config":
+                assert stranger.get(path).status_code == 401
+            for path in "fill", "generate", "score", "embed", "predict", "v1/completions", "gradio_api/cancel":
+                assert stranger.post(path, json={"text": "It is ___."}).status_code == 401
+            assert stranger.get("v1/models", headers={"authorization": "Bearer ada:wrong"}).status_code == 401
+            assert stranger.get("v1/models", headers={"authorization": "Bearer ada:se:cret"}).is_success
+            stranger.post("login", data={"username": "ada", "password": "se:cret"})
+            assert stranger.post("fill", json={"text": "It is ___."}).json()["fills"]
         with connect(site, auth=("ada", "se:cret")) as client:
             assert client.predict("It is ___.", api_name="/fill")
         with pytest.raises(HybridError, match="Choose another --port"):
-            serve(build_page(site.shelf), port=site.page.server_port, block=False)
+            serve(build_page(site.shelf), port=httpx.URL(site.url).port, block=False)
 
 
 def test_twenty_clients_each_get_what_they_would_alone(site, pairing):
@@ -228,16 +280,16 @@ def test_twenty_clients_each_get_what_they_would_alone(site, pairing):
 
 
 def test_a_busy_server_refuses_long_texts_at_once_and_says_when_it_is_full(client, web, site, pairing, endless, until):
-    def join():
-        return web.post("gradio_api/call/generate", json={"data": ["Go", pairing, 5, None, None]})
+    def join(tokens=5):
+        return web.post("gradio_api/call/generate", json={"data": ["Go", pairing, tokens, None, None]})
 
     try:
-        assert all(join().is_success for _ in range(limits.RUNNING))
+        assert all(join(1 + index).is_success for index in range(limits.RUNNING))  # like ones would share a batch
         until(lambda: len(endless.started) == limits.RUNNING)
         with pytest.raises(ValidationError, match="4,001 characters, and the limit here is 4,000"):
             client.predict("x" * 4001, api_name="/generate")
         assert all(join().is_success for _ in range(limits.WAITING))
-        until(lambda: site.page.model_jobs.full)
+        until(lambda: site.page.jobs.full)
         with pytest.raises(QueueError):
             client.predict("Go", api_name="/generate")
         assert len(endless.started) == limits.RUNNING
@@ -252,15 +304,18 @@ def test_a_burst_does_not_pass_the_limit(web, pairing, endless, until):
     writing = {"before": "Go", "after": "", "max_tokens": 5, "temperature": 0, "seed": "", "answer": False}
 
     def ask(index):
+        call = {"data": ["Go", pairing, 1 + index, None, None]}
         if index % 2:
             answer = web.post("hybrid/write", json={"model": pairing, **writing})
-        elif (answer := web.post("gradio_api/call/generate", json={"data": ["Go", pairing, 5, None, None]})).is_success:
+        elif (answer := web.post("gradio_api/call/generate", json=call)).is_success:
             answer = web.get(f"gradio_api/call/generate/{answer.json()['event_id']}")
         outcomes.append(answer.text)
 
     with ThreadPoolExecutor(80) as pool:
         try:
-            pool.map(ask, range(80))
+            pool.map(ask, range(limits.RUNNING))
+            until(lambda: len(endless.started) == limits.RUNNING)
+            pool.map(ask, range(limits.RUNNING, 80))
             until(lambda: len(outcomes) == 80 - room)
             assert all("queue is full" in outcome for outcome in outcomes)
         finally:

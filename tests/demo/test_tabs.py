@@ -7,7 +7,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from hybrid.demo import Shelf, score
-from hybrid.hosting import limits
+from hybrid.serve import limits
 from hybrid.writing.search import Candidate
 
 HOSTILE = "<script>alert(1)</script> **bold** <img src=x onerror=alert(2)> ${alert(3)} {{x}} &amp;"
@@ -36,7 +36,7 @@ def fits(page):
 
 
 def test_compare_asks_before_it_downloads_or_loads_the_peer(page, site, pairing, tiny, monkeypatch):
-    monkeypatch.setattr(site.page, "shelf", shelf := Shelf([pairing], tiny("bart"), device="cpu"))
+    monkeypatch.setattr(site.page, "models", shelf := Shelf([pairing], tiny("bart"), device="cpu"))
     tab = Tab(page, "Compare")
     with monkeypatch.context() as patch:
         patch.setattr(shelf, "is_downloaded", lambda name: False)

@@ -35,8 +35,8 @@ def device(monkeypatch):
 
 def test_the_page_its_endpoints_a_load_and_the_server_never_overlap(site, pairing, tiny, device, monkeypatch):
     t5 = str(tiny("t5"))
-    monkeypatch.setattr(site.page, "shelf", Shelf([pairing, t5], "", device="cpu"))
-    site.page.shelf[pairing]
+    monkeypatch.setattr(site.page, "models", Shelf([pairing, t5], "", device="cpu"))
+    site.page.models[pairing]
     writing = {"before": "Go", "after": "", "max_tokens": 20, "temperature": 1, "seed": "1", "answer": False}
     damage = {"text": "A class is made.", "objective": "rtd", "density": 0.5, "mean_span": 3, "seed": 0}
 
@@ -54,7 +54,7 @@ def test_the_page_its_endpoints_a_load_and_the_server_never_overlap(site, pairin
         ThreadPoolExecutor(8) as pool,
     ):
         answers = [
-            pool.submit(endpoint, site.shelf.peer),
+            pool.submit(endpoint, site.shelf.names[1]),
             pool.submit(page, "write", **writing),
             pool.submit(page, "fill", pieces=["It is ", "."], markers=["___(word)"]),
             pool.submit(page, "load", t5),

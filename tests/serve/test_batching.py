@@ -1,24 +1,24 @@
 """Requests that wait share a batch, and each gets its own answer."""
 
 import gc
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
-from hybrid.hosting import limits
-from hybrid.serve import operations
-from hybrid.serve.batching import Job
+from hybrid.serve import app, limits, operations
+from hybrid.serve.queue import Job
 
 
 @pytest.fixture
 def gate(monkeypatch, served):
-    """Holds the worker until `gate.open()`, and notes the size of each later batch of generation in `gate.batches`."""
+    """Holds the device until `gate.open()`, and notes the size of each later batch of generation in `gate.batches`."""
 
     class Gate:
         def __init__(self):
@@ -29,11 +29,9 @@ def gate(monkeypatch, served):
             while served.http.get("/health").json()["waiting"] != waiting:
                 time.sleep(0.01)
 
-    gate, generate = Gate(), operations.Generate.__call__
-    monkeypatch.setattr(operations.Embed, "__call__", lambda *_: gate.held.set() or [[gate.opened.wait()]])
-    monkeypatch.setattr(
-        operations.Generate, "__call__", lambda *given: gate.batches.append(len(given[1])) or generate(*given)
-    )
+    gate, generate = Gate(), operations._generate
+    monkeypatch.setattr(operations, "_embed", lambda *_: gate.held.set() or [[gate.opened.wait()]])
+    monkeypatch.setattr(operations, "_generate", lambda *given: gate.batches.append(len(given[2])) or generate(*given))
     with ThreadPoolExecutor(limits.WAITING + 1) as gate.pool:
         gate.pool.submit(served.http.post, "/embed", json={"text": "hold"})
         gate.held.wait()
@@ -47,6 +45,8 @@ def test_a_full_queue_refuses_at_once_and_then_runs_as_one_batch(served, gate, p
     gate.wait_for(limits.WAITING)
     refused = served.http.post("/generate", json=bodies[0])
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
+    health = served.http.get("/health")
+    assert (health.status_code, health.json()["status"], health.json()["running"]) == (503, "full", 1)
     gate.open()
     assert [answer.result().json()["text"] for answer in answers] == [pairing.generate(**body) for body in bodies]
     assert gate.batches == [limits.WAITING]
@@ -64,6 +64,13 @@ def test_one_bad_text_fails_alone_and_other_settings_run_apart(served, gate, pai
     assert sorted(gate.batches) == [1, 1, 1, 1, 3]
 
 
+def test_health_says_when_a_step_never_ends(served, gate, monkeypatch):
+    assert served.http.get("/health").json()["status"] == "ok"
+    monkeypatch.setattr(app, "STUCK_SECONDS", 0)
+    health = served.http.get("/health")
+    assert (health.status_code, health.json()["status"]) == (503, "stuck")
+
+
 def send(served, route, body):
     connection = HTTPConnection(urlsplit(served.address).netloc)
     connection.request("POST", route, body, dict(served.http.headers) | {"content-type": "application/json"})
@@ -79,22 +86,75 @@ def test_a_client_that_hangs_up_leaves_the_queue(served, gate):
     assert gate.batches == []
 
 
-def test_a_stream_that_is_closed_stops_its_model(served, monkeypatch):
-    told, tell = [], Job.tell
+@pytest.fixture
+def endless(monkeypatch):
+    """A request whose first text starts with "Endless" is run over and over. Gives the errors that ended those."""
+    ended, call = [], operations.Call.__call__
 
-    def tell_and_wait(job, event):
-        told.append(event)
-        tell(job, event)
-        while job.streamed and not job.abandoned:
-            time.sleep(0.01)
+    def repeated(self, inputs, on_piece):
+        try:
+            while "Endless" in str(inputs[0]):
+                call(self, inputs, on_piece)
+        except Exception as error:
+            ended.append(type(error).__name__)
+            raise
+        return call(self, inputs, on_piece)
 
-    monkeypatch.setattr(Job, "tell", tell_and_wait)
-    with served.openai.completions.create(
-        model=served.names.pairing, prompt="A", max_tokens=200, stream=True
-    ) as stream:
-        next(stream)
-    served.http.post("/score", json={"text": "A"}).raise_for_status()
-    assert [type(event).__name__ for event in told] == ["Piece", "Abandoned", "list"]
+    monkeypatch.setattr(operations.Call, "__call__", repeated)
+    return ended
+
+
+def wait_until(served, running, waiting=0):
+    for _ in range(6000):
+        health = served.http.get("/health").json()
+        if (health["running"], health["waiting"]) == (running, waiting):
+            return
+        time.sleep(0.02)
+    pytest.fail(f"The queue stayed at {health}.")
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("/fill", {"text": "Endless ___."}),
+        ("/generate", {"text": "Endless", "beams": 2}),
+        ("/score", {"text": "Endless"}),
+        ("/embed", {"text": "Endless"}),
+        ("/v1/completions", {"prompt": "Endless", "stream": True}),
+        ("/v1/completions", {"prompt": "Endless", "suffix": " it"}),
+    ],
+)
+def test_running_work_lets_others_in_and_stops_when_its_client_hangs_up(served, pairing, endless, route, body):
+    short = {"text": "A name", "seed": 1, "max_tokens": 3}
+    with send(served, route, json.dumps(body)):
+        wait_until(served, running=1)
+        assert served.http.post("/generate", json=short).json()["text"] == pairing.generate(**short)
+        assert endless == []
+    wait_until(served, running=0)
+    assert endless == ["Abandoned"]
+
+
+def test_long_requests_run_one_at_a_time_and_leave_room_for_a_short_one_like_them(served, pairing, endless):
+    settings = {"top": 2, "max_tokens": 2}
+    long = json.dumps({"text": ["Endless ___ and ___."] * 64} | settings)
+    with ExitStack() as clients:
+        for _ in range(limits.RUNNING):
+            clients.enter_context(send(served, "/fill", long))
+        wait_until(served, running=1, waiting=limits.RUNNING - 1)
+        fills = served.http.post("/fill", json={"text": "It ___."} | settings).json()["fills"]
+        assert [fill["text"] for fill in fills] == [fill.text for fill in pairing.fill("It ___.", **settings)]
+    wait_until(served, running=0)
+
+
+def test_a_request_does_not_wait_for_ever_to_share_a_batch(served, endless, monkeypatch):
+    with send(served, "/embed", '{"text": "Endless"}'), ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr("hybrid.serve.queue.PATIENCE_SECONDS", 1e9)
+        wait_until(served, running=1)
+        answer = pool.submit(served.http.post, "/embed", json={"text": "A"})
+        wait_until(served, running=1, waiting=1)
+        monkeypatch.setattr("hybrid.serve.queue.PATIENCE_SECONDS", 0)
+        assert answer.result().is_success
+    wait_until(served, running=0)
 
 
 @pytest.mark.parametrize("requests", [5, pytest.param(500, marks=pytest.mark.slow)])

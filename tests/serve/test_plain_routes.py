@@ -3,8 +3,8 @@ import pytest
 
 import hybrid
 from hybrid import HybridError
-from hybrid.hosting import limits
-from hybrid.serve import build_app, listen
+from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
+from hybrid.serve import build_app, limits, listen
 
 TEXTS = ["The name is bound to", "A class"]
 
@@ -49,14 +49,20 @@ def test_each_route_gives_the_models_own_answer_for_one_text_or_a_list(post, pai
         ("/fill", {"text": "A ___", "tpo": 1}, 400, "tpo", "no parameter 'tpo'"),
         ("/fill", {"text": "A ___ " * 13}, 400, "text", "13 blanks"),
         ("/fill", {"text": "A ___", "length": "3-90"}, 400, "length", "at most 48 tokens"),
-        ("/fill", {}, 400, "text", "has no 'text'"),
+        ("/fill", {"text": ["A ___ " * 12] * 64, "top": 10, "max_tokens": 48}, 400, None, "368,640 tokens"),
+        ("/fill", {"text": "A ___" + "a" * 20_000}, 400, "text", "limit here is 20,000"),
+        ("/fill", {"text": "A {a|b|c|d|e|f|g|h|i|j|k}", "markers": True}, 400, "choices", "11 choices"),
+        ("/fill", {"text": "A ___", "choices": ["a" * 201]}, 400, "choices", "201 characters"),
+        ("/fill", {"text": "A ___", "top": 11}, 400, "top", "limit here is 10"),
+        ("/generate", {"text": ["A"] * 64, "beams": 10, "max_tokens": 300}, 400, None, "192,000 tokens"),
+        ("/fill", {}, 400, "text", "text is missing"),
         ("/fill", ["A ___"], 400, None, "must be a JSON object"),
-        ("/generate", {"text": 7}, 400, "text", "should be a valid string, or should be a valid list"),
+        ("/generate", {"text": 7}, 400, "text", "must be text or a list"),
         ("/generate", {"text": ["A", " "]}, 400, "text", "text[1]: The text is empty"),
-        ("/generate", {"text": "A", "max_tokens": 301}, 400, "max_tokens", "less than or equal to 300"),
-        ("/generate", {"text": "A", "top_p": 2}, 400, None, "top_p is 2"),
+        ("/generate", {"text": "A", "max_tokens": 301}, 400, "max_tokens", "the limit here is 300"),
+        ("/generate", {"text": "A", "top_p": 2}, 400, "top_p", "top_p is 2"),
         ("/generate", {"text": "A", "samples": 2, "temperature": 0}, 400, "samples", "would be the same"),
-        ("/generate", {"text": "A", "seed": -2}, 400, "seed", "greater than or equal to -1"),
+        ("/generate", {"text": "A", "seed": -2}, 400, "seed", "must be 0 or more"),
         ("/embed", {"text": "a" * 4001}, 400, "text", "limit here is 4,000"),
         ("/embed", {"text": ["a"] * 65}, 400, "text", "1 to 64"),
         ("/embed", {"text": []}, 400, "text", "1 to 64"),
@@ -82,12 +88,39 @@ def test_a_broken_body_is_the_clients_fault(served, content):
 
 def test_a_chunked_body_is_held_to_the_limit_too(served):
     chunks = (b" " * 100_000 for _ in range(11))
-    assert served.http.post("/embed", content=chunks, headers={"Content-Type": "application/json"}).status_code == 413
+    response = served.http.post("/embed", content=chunks, headers={"Content-Type": "application/json"})
+    assert response.status_code == 413 and "1,000,000 bytes" in response.json()["error"]["message"]
 
 
 def test_emphasis_stays_text(post):
     [fill] = post("/fill", text="This is ___very important___: call ___.", max_tokens=2)["fills"]
     assert fill["text"] == f"This is ___very important___: call {fill['blanks'][0]}."
+
+
+def test_the_demos_markers_are_asked_for(post):
+    text = "It {is|was} ___."
+    [plain] = post("/fill", text=text, max_tokens=2)["fills"]
+    assert plain["text"] == f"It {{is|was}} {plain['blanks'][0]}."
+    assert {fill["text"] for fill in post("/fill", text="It {is|was}.", markers=True)["fills"]} == {"It is.", "It was."}
+    [phrase] = post("/fill", text="It ___(phrase).", markers=True)["fills"]
+    assert "(phrase)" not in phrase["text"] and len(phrase["blanks"][0].split()) > 1
+
+
+def test_a_long_draft_is_filled_through_a_window(post):
+    half = "The name is bound. " * 500
+    [fill] = post("/fill", text=f"{half}It ___. {half}", max_tokens=2)["fills"]
+    assert fill["windowed"] and fill["text"] == f"{half}It {fill['blanks'][0]}. {half}"
+
+
+@pytest.mark.parametrize(
+    ("route", "request_model"),
+    [("/fill", FillRequest), ("/generate", GenerateRequest), ("/score", ScoreRequest), ("/embed", EmbedRequest)],
+)
+def test_a_route_takes_every_setting_of_its_operation(served, route, request_model):
+    described = served.http.get("/openapi.json").json()
+    schema = described["paths"][route]["post"]["requestBody"]["content"]["application/json"]["schema"]
+    body = described["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
+    assert set(body["properties"]) == {"text", "model", *request_model.model_fields}
 
 
 def test_a_seed_of_minus_one_draws_afresh(post, served):

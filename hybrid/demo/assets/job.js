@@ -90,7 +90,7 @@ async function* updates(action, inputs, signal) {
       timer = setTimeout(() => silence.abort(), SILENCE);
       const events = (unread + chunk.value).split("\n\n");
       unread = events.pop();
-      for (const event of events) yield JSON.parse(event.slice("data: ".length));
+      for (const event of events) if (event.startsWith("data: ")) yield JSON.parse(event.slice("data: ".length));
     }
   } catch (error) {
     if (error instanceof Problem) throw error;
@@ -101,5 +101,5 @@ async function* updates(action, inputs, signal) {
 
 async function reason(response) {
   const body = await response.json().catch(() => null);
-  return body?.detail?.[0]?.message ?? "Try again in a moment.";
+  return body?.error?.message ?? "Try again in a moment.";
 }

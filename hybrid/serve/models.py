@@ -1,5 +1,6 @@
-"""The models that visitors may use. Each is loaded once, in a thread of its own."""
+"""The models that clients may use. Each is loaded once, in a thread of its own."""
 
+import asyncio
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -7,15 +8,12 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import constants
 
 from hybrid import api
 from hybrid.api import Model
-from hybrid.errors import HybridError
-from hybrid.hosting.stopping import make_stoppable
-from hybrid.runtime.turns import turn_given_up
+from hybrid.serve.refusals import Refusal
 from hybrid.storage.hub import cached_folder
 from hybrid.storage.loading import download_size, hub_sources
 
@@ -39,13 +37,25 @@ class _Load:
         return f"Downloading {pending[0]}, once: {progress}…"
 
 
-class Shelf:
-    """`names` are offered on every tab, and `peer` on Compare alone ("" is none). `options` go to `hybrid.load`."""
+class ServedModels:
+    """`names` are offered everywhere, and `peer` only on the demo's Compare tab ("" is none).
 
-    def __init__(self, names: Sequence[str | Path] = (), peer: str | Path | None = None, **options: Any) -> None:
+    The other settings are those of `hybrid.load`.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[str | Path] = (),
+        peer: str | Path | None = None,
+        *,
+        device: str = "auto",
+        dtype: str = "auto",
+        backend: str = "auto",
+        quantize: str | None = "auto",
+    ) -> None:
         self.names = list(dict.fromkeys(map(str, names))) or [DEFAULT]
         self.peer = PEER if peer is None else str(peer)
-        self._options = options
+        self._placement = device, dtype, backend, quantize
         self._loads: dict[str, _Load] = {}
         self._stages: dict[str, list[Model]] = {}
         self._lock = threading.Lock()
@@ -53,16 +63,18 @@ class Shelf:
             hub_sources(_given(name))  # a wrong path is refused now, not at a visitor's first click
 
     def __getitem__(self, name: str) -> Model:
-        load = self._load(name)
-        if not load.future.done():
-            with turn_given_up():
-                wait([load.future])
-        return load.future.result()
+        return self._load(name).future.result()
 
-    def bare_encoder(self, name: str) -> Model:
-        """The encoder of an aligned or a guided pairing, on the same weights."""
-        encoder = self.stages(name)[0]
-        return Model(encoder.bundle.masked_lm()) if encoder.bundle.writes else encoder
+    def chosen(self, name: str | None) -> str:
+        """The name of the model that a request asks for, which is by default the first."""
+        if name is not None and name not in self.names:
+            served = ", ".join(map(repr, self.names))
+            raise Refusal(f"That model isn't served here. Choose from {served}.", 404, "model", "model_not_found")
+        return self.names[0] if name is None else name
+
+    async def loaded(self, name: str | None) -> Model:
+        """The chosen model. A request waits for it outside the queue, so that a download holds up nobody else."""
+        return await asyncio.shield(asyncio.wrap_future(self._load(self.chosen(name)).future))
 
     def stages(self, name: str) -> list[Model]:
         """The simpler models inside this one, on the same weights, and then itself."""
@@ -76,10 +88,11 @@ class Shelf:
             return self._stages[name]
 
     def is_loaded(self, name: str) -> bool:
-        if name not in self.names and not (name and name == self.peer):
-            raise HybridError(f"That model isn't served here. Choose from {', '.join(self.names)}.")
         load = self._loads.get(name)
         return bool(load and load.future.done() and not load.future.exception())
+
+    def is_loading(self, name: str) -> bool:
+        return name in self._loads and not self._loads[name].future.done()
 
     def is_downloaded(self, name: str) -> bool:
         return not _missing(name)
@@ -101,9 +114,10 @@ class Shelf:
 
     def _load(self, name: str) -> _Load:
         """A load has its own thread, so it outlives a visitor who leaves. One that failed is tried again."""
+        if not (name and name == self.peer):
+            self.chosen(name)
         with self._lock:
-            running = name in self._loads and not self._loads[name].future.done()
-            if not running and not self.is_loaded(name):
+            if not (self.is_loading(name) or self.is_loaded(name)):
                 self._loads[name] = _Load()
                 threading.Thread(target=self._open, args=(name, self._loads[name]), daemon=True).start()
             return self._loads[name]
@@ -111,7 +125,7 @@ class Shelf:
     def _open(self, name: str, load: _Load) -> None:
         try:
             load.size, load.missing = download_size(_given(name)), _missing(name)
-            load.future.set_result(make_stoppable(api.load(_given(name), **self._options)))
+            load.future.set_result(api.load(_given(name), *self._placement))
         except Exception as error:  # raised again for each visitor who waits
             load.future.set_exception(error)
 

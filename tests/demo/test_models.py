@@ -9,14 +9,14 @@ import pytest
 
 from hybrid import HybridError, api
 from hybrid.demo import Shelf, compare
-from hybrid.hosting import shelf
+from hybrid.serve import models as shelf
 
 
 @pytest.fixture
 def slow_load(monkeypatch):
     """Loading waits for `go`, and gives a new object each time."""
     go = threading.Event()
-    monkeypatch.setattr(api, "load", lambda name: go.wait() and Mock())
+    monkeypatch.setattr(api, "load", lambda *_: go.wait() and Mock())
     yield go
     go.set()
 
@@ -73,7 +73,7 @@ def test_a_wrong_path_is_refused_at_the_start(tmp_path):
 def test_the_bare_encoder_is_the_original_on_the_pairings_weights(pairing, open_tiny):
     models = Shelf([pairing], device="cpu")
     before = models[pairing].fill("A ___ is ___.")
-    bare = models.bare_encoder(pairing)
+    bare = models.stages(pairing)[0]
     found, expected = (model.fill("A ___ is ___.")[0] for model in (bare, open_tiny("modernbert")))
     assert (found.blanks, found.logprob) == (expected.blanks, pytest.approx(expected.logprob, abs=1e-4))
     assert set(bare.network.parameters()) < set(models[pairing].network.parameters())
