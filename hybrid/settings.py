@@ -234,9 +234,12 @@ def build(cls: type[T], values: Mapping[str, Any], where: str) -> T:
         raise HybridError(f"{where}: {str(error)[0].lower()}{str(error)[1:]}") from None
 
 
-def check_fields(instance: Any) -> None:
-    """Refuse a dataclass whose values don't suit their annotations. They stay as they are: 3 doesn't become 3.0."""
-    _checked(type(instance), {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)})
+def check_fields(cls: type, instance: object) -> None:
+    """Refuse an instance whose values don't suit the annotations of the dataclass `cls`.
+
+    The values stay as they are, so 3 doesn't become 3.0. The fields that a user's subclass adds are its own affair.
+    """
+    _checked(cls, {field.name: getattr(instance, field.name) for field in dataclasses.fields(cls)})
 
 
 def _checked(cls: type, values: Mapping[str, Any]) -> Request:

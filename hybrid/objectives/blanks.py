@@ -37,7 +37,7 @@ class Blanks(PerDocument):
     formats: ClassVar = Span.formats
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        check_fields(Blanks, self)
 
     def check(self, format: BlankFormat, max_length: int) -> None:
         Phrases(self.density).check(format, max_length)

@@ -31,7 +31,7 @@ class Mlm:
     formats: ClassVar = ("one mask",)
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        check_fields(Mlm, self)
         if self.unit != "span" and self.mean_span != Mlm.mean_span:
             raise HybridError(f"mean_span has no effect when unit is {self.unit!r}. Set unit to 'span'.")
         if self.masked + self.replaced > 1:
@@ -87,7 +87,7 @@ class Rtd:
     formats: ClassVar = ("one mask", "detection")
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        check_fields(Rtd, self)
 
     def __call__(
         self, documents: Sequence[Sequence[int]], seeds: Sequence[int], format: BlankFormat, sampler: Sampler

@@ -30,7 +30,7 @@ class Phrases(PerDocument):
     formats: ClassVar = Span.formats
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        check_fields(Phrases, self)
 
     @property
     def span(self) -> Span:

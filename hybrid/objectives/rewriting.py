@@ -32,7 +32,7 @@ class Bart(PerDocument):
     formats: ClassVar = ("rewrite",)
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        check_fields(Bart, self)
         if not (self.density or self.deletion or self.shuffle):
             raise HybridError("These settings leave the text as it is. Set density, deletion or shuffle.")
 

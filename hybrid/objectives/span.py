@@ -30,7 +30,7 @@ class Span:
     formats: ClassVar = ("masks", "sentinels", "translated", "rewrite")
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        check_fields(Span, self)
 
     def check(self, format: BlankFormat, max_length: int) -> None:
         def spans(length: int) -> int:
@@ -62,7 +62,7 @@ class Prefix(PerDocument):
     formats: ClassVar = Span.formats
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        check_fields(Prefix, self)
 
     def corrupt(self, document: Sequence[int], seed: int, format: BlankFormat, sampler: Sampler) -> Example:
         cuts = np.flatnonzero(unit_starts(document, format, whole_words=True))[1:]

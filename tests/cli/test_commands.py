@@ -47,6 +47,11 @@ def test_generate_score_and_embed(run, model, tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "vectors.npy"), model.embed(["One", "Two words"]))
 
 
+def test_generate_takes_the_settings_of_a_beam_search(run, model):
+    written = model.generate("The name", beams=2, early_stopping=True, max_tokens=5)
+    assert run("generate", "The name", "--beams", 2, "--early-stopping", "--max-tokens", 5) == (0, written + "\n", "")
+
+
 def test_a_mistake_is_one_message_and_status_2(run):
     assert run("fill", "No blank") == (2, "", "Error: The text has no blank. Put ___ where words should go.\n")
     status, out, error = run("fill", "--max-tokens", 1, stdin="A ___\nNo blank\n")

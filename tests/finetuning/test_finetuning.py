@@ -139,7 +139,7 @@ def test_an_embedder_learns_with_the_loss_of_sentence_transformers_and_opens_the
     torch.testing.assert_close(tuned.predict(TEXT), theirs.encode(TEXT, convert_to_tensor=True), atol=1e-5, rtol=0)
 
     pairs = [LabeledRow("", (row["text"],), row["text_pair"]) for row in rows("embed", 5)]
-    bundle = embed.adapt(tuned.bundle, pairs, [], None, 0)
+    bundle = embed.adapt(tuned.bundle, pairs, [], None)
     loss = bundle.network(**pack([embed.examples(Reader(bundle), row)[0] for row in pairs])).loss
     sides = [theirs.preprocess([row.input[0] for row in pairs]), theirs.preprocess([row.wanted for row in pairs])]
     torch.testing.assert_close(loss, MultipleNegativesRankingLoss(theirs)(sides, None), atol=1e-4, rtol=0)

@@ -1,5 +1,7 @@
 """Asking for an objective: by name, with settings, from a file, or as code."""
 
+import dataclasses
+
 import pytest
 
 import hybrid
@@ -76,6 +78,8 @@ def test_an_objective_made_in_python_is_checked_and_keeps_the_repr_that_runs_rec
     assert repr(build_objective("span:mean_span=5")) == "Span(density=0.15, mean_span=5.0, whole_words=False)"
     with pytest.raises(HybridError, match=r"density is 15, but must be between 0 and 1. It is the share to hide"):
         Span(15)
+    own = dataclasses.make_dataclass("Own", [("words", list[str], None)], bases=(Span,), frozen=True)
+    assert own(words=["a"]).words == ["a"]
 
 
 @pytest.mark.parametrize(("objective", "longest"), [("span", 2009), ("ul2", 602)])
