@@ -196,7 +196,7 @@ def generation_values(written):
 
 
 # `generate` refuses these, whatever they hold.
-REFUSED = """
+UNAPPLIED = """
     max_time stop_strings use_mtp encoder_repetition_penalty encoder_no_repeat_ngram_size renormalize_logits
     exponential_decay_length_penalty sequence_bias token_healing guidance_scale watermarking_config is_assistant
     num_return_sequences assistant_early_exit assistant_ensemble_weight speculation_type penalty_alpha dola_layers
@@ -226,10 +226,10 @@ def test_each_generation_setting_gives_their_text_or_a_refusal(family, beams, ti
     file.write_text(json.dumps(base))
     written, unchanged = their_text(folder, model, theirs)
     values, only_seq2seq = generation_values(written)
-    assert set(t.GenerationConfig().to_dict()) <= {*values, *only_seq2seq, *REFUSED, "do_sample"}
+    assert set(t.GenerationConfig().to_dict()) <= {*values, *only_seq2seq, *UNAPPLIED, "do_sample"}
 
     changing = set()
-    for name, value in (values | only_seq2seq | dict.fromkeys(REFUSED, 2)).items():
+    for name, value in (values | only_seq2seq | dict.fromkeys(UNAPPLIED, 2)).items():
         stated = base | {name: value} | ({"max_new_tokens": None} if name == "max_length" else {})
         stated |= {"eos_token_id": written[3]} if name.startswith("min_") else {}
         if name == "decoder_start_token_id" and family == "gpt2":
@@ -239,7 +239,7 @@ def test_each_generation_setting_gives_their_text_or_a_refusal(family, beams, ti
         if name == "max_length" and family == "gpt2":  # it counts the prompt, and `max_tokens` takes its place
             assert ours.generate(TEXT, max_tokens=10) == unchanged
             continue
-        if name in REFUSED or (name in only_seq2seq and family == "gpt2"):
+        if name in UNAPPLIED or (name in only_seq2seq and family == "gpt2"):
             with pytest.raises(HybridError, match=f"{name}={value}.*give a temperature"):
                 ours.generate(TEXT)
             continue
