@@ -7,7 +7,7 @@ from pathlib import Path
 from hybrid.demo.markup import Html, Updates, card, note, tag
 from hybrid.errors import HybridError
 from hybrid_kernels.bench.records import OURS, Record, Row, figure_text
-from hybrid_kernels.bench.verdict import CASE_NAMES, FASTER, LEVEL, SLOWER, UNCLEAR, compare
+from hybrid_kernels.bench.verdict import CASE_NAMES, compare, tally
 
 BOUND = "memory's limit"  # a row of the decoding benchmark that is no contender
 
@@ -57,8 +57,7 @@ def _summary(groups: Sequence[Sequence[Row]]) -> str:
     outcomes = Counter(outcome for rows in groups for _, outcome, _ in _verdicts(rows))
     if not (total := outcomes.total()):
         return "Nothing in this record was timed beside a peer."
-    counts = ", ".join(f"{name} in {outcomes[name]}" for name in (FASTER, LEVEL, SLOWER, UNCLEAR) if outcomes[name])
-    return f"Hybrid against the best peer, in {total} comparison{'s' * (total > 1)}: {counts}."
+    return f"Hybrid against the best peer, in {total} comparison{'s' * (total > 1)}: {tally(outcomes)}."
 
 
 def _chart(title: str, rows: Sequence[Row]) -> Html:
