@@ -18,14 +18,16 @@ def add_endpoints(models: ServedModels, queue: Queue) -> None:
     """Gradio describes an endpoint's arguments by components, so each has some that are never shown.
 
     The server's bodies check the values: a component's own refusal would reach a client with no message. No argument
-    lists the models' names, since Gradio would put them in the login page's source.
+    lists the models' names, since Gradio would put them in the login page's source. Gradio starts every call at
+    once, since they wait in `queue`.
     """
 
-    async def records(kind: type[Texts], model: str, **values: Any) -> AsyncIterator[dict[str, Any]]:
+    async def records(kind: type[Texts], text: str, model: str, **values: Any) -> AsyncIterator[dict[str, Any]]:
         """The text so far, and last the whole record. Gradio sees that a client has gone only at an output."""
         written = ""
         try:
-            body = kind.of(model=model or None, **values)
+            limits.check(text, limits.DRAFT)  # a body would take a list too
+            body = kind.of(text=text, model=model or None, **values)
             job = body.job(await models.loaded(body.model))
             job.streamed = True
             async with aclosing(queue.events(job)) as events:
@@ -37,9 +39,9 @@ def add_endpoints(models: ServedModels, queue: Queue) -> None:
 
     async def fill(text: str, model: str = "", top: int = 1, max_tokens: int | None = None) -> AsyncIterator[Any]:
         """The best fills of the text's blanks, best first, each with its text, blanks, logprob and score."""
-        lone_choices = [marker[0] for marker in MARKER.findall(text)] == ["{"]  # are all ranked
+        lone_choices = [marker[0] for marker in MARKER.findall(str(text))] == ["{"]  # are all ranked
         settings = {"top": None if lone_choices else top, "max_tokens": max_tokens, "markers": True}
-        async for record in records(FillBody, model, text=text, **settings):
+        async for record in records(FillBody, text, model, **settings):
             yield record.get("fills")
 
     async def generate(
@@ -51,18 +53,17 @@ def add_endpoints(models: ServedModels, queue: Queue) -> None:
     ) -> AsyncIterator[str]:
         """The new text only. It is streamed: each output holds all that has been written so far."""
         settings = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
-        async for record in records(GenerateBody, model, text=text, **settings):
+        async for record in records(GenerateBody, text, model, **settings):
             yield record["text"]
 
     async def score(text: str, model: str = "") -> AsyncIterator[Any]:
         """The encoder's pseudo-log-likelihood in nats, and each word's share of it with what was expected there."""
-        async for record in records(ScoreBody, model, text=text, whole_words=True):
+        async for record in records(ScoreBody, text, model, whole_words=True):
             yield {"logprob": record["logprob"], "words": record["words"]} if "words" in record else None
 
-    def publish(handler: Callable[..., Any], example: str, limit: int, settings: list[gr.Number], output: Any) -> None:
+    def publish(handler: Callable[..., Any], example: str, settings: list[gr.Number], output: Any) -> None:
         inputs = [_text_argument("text", example), _text_argument("model", "", default=""), *settings]
-        options: dict[str, Any] = {"validator": _validator(limit), "concurrency_limit": None}  # they wait in `queue`
-        gr.Button().click(handler, inputs, output, api_name=handler.__name__, **options)
+        gr.Button().click(handler, inputs, output, api_name=handler.__name__, concurrency_limit=None)
 
     def whole(name: str, default: int | None = None) -> gr.Number:
         return gr.Number(default, label=name, precision=0)
@@ -70,9 +71,9 @@ def add_endpoints(models: ServedModels, queue: Queue) -> None:
     with gr.Column(visible=False):
         filling = [whole("top", 1), whole("max_tokens")]
         writing = [whole("max_tokens"), gr.Number(label="temperature"), whole("seed")]
-        publish(fill, "She poured ___ and sat down.", limits.DRAFT, filling, gr.JSON(label="fills"))
-        publish(generate, "The storm had passed, and", limits.TEXT, writing, gr.Textbox(label="new text"))
-        publish(score, "The capital of France is Rome.", limits.SHORT_TEXT, [], gr.JSON(label="score"))
+        publish(fill, "She poured ___ and sat down.", filling, gr.JSON(label="fills"))
+        publish(generate, "The storm had passed, and", writing, gr.Textbox(label="new text"))
+        publish(score, "The capital of France is Rome.", [], gr.JSON(label="score"))
 
 
 def _text_argument(name: str, example: str, default: str | None = None) -> gr.Textbox:
@@ -80,17 +81,3 @@ def _text_argument(name: str, example: str, default: str | None = None) -> gr.Te
     box = gr.Textbox(default, label=name)
     vars(box).update(example_payload=lambda: example, preprocess=lambda payload: payload)
     return box
-
-
-def _validator(limit: int) -> Callable[..., list[dict[str, Any]]]:
-    """Gradio runs it before a request is accepted, so a text over the limit is refused with no wait."""
-
-    def validate(text: object, *others: Any) -> list[dict[str, Any]]:
-        try:
-            limits.check(text, limit)
-            verdict = gr.validate(True, "")
-        except HybridError as error:
-            verdict = gr.validate(False, str(error))
-        return [verdict, *(gr.validate(True, "") for _ in others)]
-
-    return validate

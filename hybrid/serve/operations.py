@@ -161,16 +161,15 @@ class ScoreBody(ScoreRequest, Texts):
     def job(self, model: Model) -> Job:
         texts = checked(self.text, "text", limits.SHORT_TEXT, in_all=limits.TEXT)
         inputs = _paired(texts, self.given, "given") if self.given else [(text, self.given) for text in texts]
-        call = Call(_score if self.given is None else _score_given, model, self.settings(ScoreRequest, given=None))
-        return Job(call, inputs, sum(len(text) // 4 * _reading_cost([text]) for text in texts))  # a pass a token
+        cost = sum(len(text) // 4 * _reading_cost([text]) for text in texts)  # a text is read once for each token
+        # Each text brings its own source, so a batch's request says only whether there are any.
+        return Job(Call(_score, model, self.settings(ScoreRequest, given=self.given and "")), inputs, cost)
 
 
 def _score(bundle: Bundle, request: ScoreRequest, inputs: list[Any], _: OnPiece) -> list[dict[str, Any]]:
-    return [score_record(each) for each in inference.score(bundle, [text for text, _ in inputs], request)]
-
-
-def _score_given(bundle: Bundle, request: ScoreRequest, inputs: list[Any], on_piece: OnPiece) -> list[dict[str, Any]]:
-    return _score(bundle, request.model_copy(update={"given": tuple(given for _, given in inputs)}), inputs, on_piece)
+    texts, sources = zip(*inputs, strict=True)
+    request = request if request.given is None else ScoreRequest(given=sources)
+    return [score_record(each) for each in inference.score(bundle, texts, request)]
 
 
 class EmbedBody(EmbedRequest, Texts):

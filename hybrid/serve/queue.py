@@ -86,6 +86,7 @@ class Queue:
         self._batches: list[_Batch] = []
         self._starting = False  # whether a thread is waiting for the device, to begin the next batch
         self._turn_began = time.monotonic()
+        self._long_turn = 0.0  # one step of a long job may take seconds, and the next batch then gets as many
         self._changed = threading.Condition()  # guards all of the above
         self._threads = ThreadPoolExecutor(limits.RUNNING, "batch")
 
@@ -226,7 +227,9 @@ class Queue:
 
     def _pause(self, jobs: list[Job]) -> None:
         """Between a batch's steps: give up the device if its turn is over, and stop if its clients have all gone."""
-        if time.monotonic() - self._turn_began >= TURN_SECONDS * len(jobs):
+        taken, is_long = time.monotonic() - self._turn_began, jobs[0].is_long
+        if taken >= max(TURN_SECONDS * len(jobs), 0 if is_long else self._long_turn):
+            self._long_turn = taken if is_long else 0
             with turn_given_up():
                 self._start_if_ready()
             self._turn_began = time.monotonic()

@@ -286,7 +286,7 @@ def test_a_busy_server_refuses_long_texts_at_once_and_says_when_it_is_full(clien
     try:
         assert all(join(1 + index).is_success for index in range(limits.RUNNING))  # like ones would share a batch
         until(lambda: len(endless.started) == limits.RUNNING)
-        with pytest.raises(ValidationError, match="4,001 characters, and the limit here is 4,000"):
+        with pytest.raises(AppError, match="4,001 characters, and the limit here is 4,000"):
             client.predict("x" * 4001, api_name="/generate")
         assert all(join().is_success for _ in range(limits.WAITING))
         until(lambda: site.page.jobs.full)

@@ -35,6 +35,8 @@ def test_each_route_gives_the_models_own_answer_for_one_text_or_a_list(post, pai
 
     assert post("/score", text=TEXTS[0])["logprob"] == pytest.approx(pairing.score(TEXTS[0]).logprob)
     assert post("/score", text=" it", given="A")["logprob"] == pytest.approx(pairing.score(" it", given="A").logprob)
+    each_its_own = [each["logprob"] for each in post("/score", text=TEXTS, given=["A", "The"])]
+    assert each_its_own == pytest.approx([each.logprob for each in pairing.score(TEXTS, given=["A", "The"])])
     assert post("/embed", text=TEXTS)[1]["embedding"] == pytest.approx(pairing.embed(TEXTS)[1].tolist())
 
     classifier = hybrid.load(served.names.classifier, "cpu")
