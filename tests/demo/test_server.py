@@ -50,10 +50,11 @@ def test_three_endpoints_need_only_a_text(client, site, pairing):
     assert "".join(word["text"] for word in score["words"]) == "It is so."
 
 
-def test_the_servers_own_routes_answer_beside_the_page(client, web):
+def test_the_servers_own_routes_answer_beside_the_page(client, web, site, pairing):
     fills = web.post("fill", json={"text": "It {is|was}.", "markers": True}).json()["fills"]
     assert len(fills) == 2 and fills == client.predict("It {is|was}.", api_name="/fill")
-    assert web.post("v1/completions", json={"prompt": "It is", "max_tokens": 2}).json()["choices"][0]["text"]
+    [choice] = web.post("v1/completions", json={"prompt": "It is", "max_tokens": 6, "seed": 1}).json()["choices"]
+    assert choice["text"] == site.shelf[pairing].generate("It is", max_tokens=6, seed=1)
 
 
 def test_an_endpoints_fill_stops_when_its_client_hangs_up(web, pairing, gate, until):
