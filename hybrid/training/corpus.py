@@ -69,6 +69,11 @@ class Documents:
     def lengths(self, indices: np.ndarray) -> np.ndarray:
         return self.bounds[indices + 1] - self.bounds[indices]
 
+    def outlines(self, indices: np.ndarray) -> np.ndarray:
+        """A number for each document, from its length and its middle token. Equal documents have equal ones."""
+        lengths = self.lengths(indices)
+        return lengths << 32 | self.tokens[self.bounds[indices] + lengths // 2].astype(np.int64)
+
 
 def tokenise(
     corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, on_batch: Callable[[Summary], None]

@@ -9,7 +9,16 @@ from hybrid.text.files import Corpus
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.checkpoint import State
 from hybrid.training.corpus import Documents, Summary, python_docs, tokenise
-from hybrid.training.order import MOST_HELD_OUT, Batch, Indexed, Shuffled, hold_out, sample, spare_tokens
+from hybrid.training.order import (
+    MOST_HELD_OUT,
+    Batch,
+    Indexed,
+    Shuffled,
+    hold_out,
+    never_trained_on,
+    sample,
+    spare_tokens,
+)
 from hybrid.training.report import Report
 from hybrid.training.settings import Settings
 from hybrid.training.streaming import StreamedCorpus
@@ -48,9 +57,12 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
         spared = hold_out(documents, settings.eval_tokens) if settings.eval_corpus is None else Batch([], [])
         summary, among = documents.summary, f"{len(documents):,}"
         capped = settings.eval_corpus is None and settings.eval_tokens > spare_tokens(documents)
-        data = Data(
-            documents, spared, len(spared.documents), summary.tokens - spared.tokens, {"corpus": summary.digest}
-        )
+        unseen, tokens = never_trained_on(documents, spared), summary.tokens - spared.tokens
+        data = Data(documents, unseen, len(spared.documents), tokens, {"corpus": summary.digest})
+        if repeated := data.withheld - len(unseen.documents):
+            report.say(
+                f"The corpus repeats {repeated:,} of the documents that were set aside, so those aren't measured."
+            )
 
     held_out, digest = data.held_out, None
     if settings.eval_corpus is not None:
@@ -66,7 +78,8 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
         if capped:
             report.say(f"At most {MOST_HELD_OUT:.0%} is held out. To measure on more, give {setting('eval_corpus')}.")
     elif settings.eval_tokens:
-        report.say(f"Held out: nothing, as the corpus is too small to spare any. Give {setting('eval_corpus')}.")
+        cause = "repeats itself" if data.withheld else "is too small to spare any"
+        report.say(f"Held out: nothing, as the corpus {cause}. Give {setting('eval_corpus')}.")
     return replace(data, held_out=held_out, digests={**data.digests, "eval_corpus": digest})
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hybrid.training.corpus import Documents
 
-BLOCK = 1024
+BLOCK, SCAN = 1024, 2**20  # documents that are shuffled at once, and searched at once
 MOST_HELD_OUT = 0.05
 
 # A document is whatever the run's objective takes, and its `len` is its tokens.
@@ -73,6 +73,18 @@ def hold_out(documents: Documents, tokens: int) -> Batch:
     """A sample that training can spare: none, when the corpus is tiny."""
     held = sample(documents, min(tokens, spare_tokens(documents)))
     return held if len(held.documents) > 1 else Batch([], [])
+
+
+def never_trained_on(documents: Documents, held: Batch) -> Batch:
+    """Those of the held-out documents that the corpus doesn't repeat among the rest. A repeat would flatter a model."""
+    withheld = _ranked(documents, np.arange(len(held.documents)))
+    unseen, outlines = set(map(tuple, held.documents)), documents.outlines(withheld)
+    for start in range(0, len(documents) if unseen else 0, SCAN):
+        indices = np.arange(start, min(start + SCAN, len(documents)))
+        for index in np.setdiff1d(indices[np.isin(documents.outlines(indices), outlines)], withheld):
+            unseen.discard(tuple(documents[index]))
+    kept = [at for at, document in enumerate(held.documents) if tuple(document) in unseen]
+    return Batch([held.documents[at] for at in kept], [held.seeds[at] for at in kept])
 
 
 def _ranked(documents: Indexed, ranks: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from hybrid.storage import caches
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training import corpus as corpus_module
 from hybrid.training.corpus import python_docs, split, tokenise
-from hybrid.training.order import Shuffled, hold_out, permute
+from hybrid.training.order import Shuffled, hold_out, never_trained_on, permute
 from hybrid.training.settings import Settings
 
 
@@ -172,3 +172,12 @@ def test_text_that_the_model_cannot_spell_is_refused(train, open_tiny, tmp_path)
     rows = [{"source": "the name", "target": text} for text in texts]
     with pytest.raises(HybridError, match="can't spell this text"):
         hybrid.finetune(open_tiny("t5"), rows, "seq2seq", out=tmp_path / "tuned")
+
+
+def test_no_held_out_document_has_a_copy_in_training(cached):
+    texts = python_docs()[:300]
+    documents = cached([*texts, *texts[:150]])
+    spared = hold_out(documents, 10**6)
+    trained = Shuffled(documents, len(spared.documents), seed=0).take(documents.summary.tokens).documents
+    expected = [document for document in spared.documents if document not in trained]
+    assert never_trained_on(documents, spared).documents == expected and 0 < len(expected) < len(spared.documents)
