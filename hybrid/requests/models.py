@@ -33,8 +33,8 @@ class Placement(Hardware):
     )
     quantize: Quantize = option(
         "auto",
-        "With auto, a shipped pairing writes in int8 on a CPU, unless a dtype or a backend is named. int8 is for every "
-        "use of any model.",
+        "With auto, a shipped pairing writes in int8 on a CPU, unless a dtype or a backend is named. With int8, any "
+        "model writes, scores and embeds in int8.",
         "Hardware",
     )
 

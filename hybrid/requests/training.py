@@ -48,8 +48,14 @@ class Training(Request):
     )
     seed: int = option(0, "Decides the order, dropout and all else that is drawn.", "Training", ge=0)
 
-    micro_batch: int = option(4096, "Tokens in one pass. It halves when a GPU runs out of memory.", "Hardware", gt=0)
-    dtype: Dtype = option("auto", "The precision of the passes. The weights stay in float32.", "Hardware")
+    micro_batch: int = option(
+        4096,
+        "Tokens in one pass. It halves when a GPU runs out of memory.",
+        "Hardware",
+        shown="4096, or 600 for a guided pairing on a CPU",
+        gt=0,
+    )
+    dtype: Dtype = option("auto", "The precision of the passes. The weights that train stay in float32.", "Hardware")
     compile: bool | None = option(
         None, "Use torch.compile and CUDA graphs.", "Hardware", shown="on a GPU that runs the Triton kernels"
     )

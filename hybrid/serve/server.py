@@ -69,7 +69,8 @@ class _Server(uvicorn.Server):
     """As it stops it ends the queue's jobs: at once or, after SIGTERM, when they have had time to finish."""
 
     def __init__(self, app: FastAPI) -> None:
-        super().__init__(uvicorn.Config(app, log_level="warning", access_log=False))
+        # With a `log_config`, uvicorn would close every log handler of the program that it runs in.
+        super().__init__(uvicorn.Config(app, log_config=None, log_level="warning", access_log=False))
         self.queue, self.grace = getattr(app.state, "queue", None), 0
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
