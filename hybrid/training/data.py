@@ -60,9 +60,7 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
         unseen, tokens = never_trained_on(documents, spared), summary.tokens - spared.tokens
         data = Data(documents, unseen, len(spared.documents), tokens, {"corpus": summary.digest})
         if repeated := data.withheld - len(unseen.documents):
-            report.say(
-                f"The corpus repeats {repeated:,} of the documents that were set aside, so those aren't measured."
-            )
+            report.say(f"The corpus repeats {repeated:,} of the documents set aside, so those aren't measured.")
 
     held_out, digest = data.held_out, None
     if settings.eval_corpus is not None:
