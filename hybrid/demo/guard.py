@@ -29,6 +29,8 @@ STATIC_FILES = ("assets/", "static/", "svelte/", "hybrid/assets/")
 class PageGuard(Guard):
     """`keys` are the logins as USER:PASSWORD, for programs that keep no cookie."""
 
+    wrong_key = "The login is missing or wrong. Log in, or send the header Authorization: Bearer USER:PASSWORD."
+
     def __init__(
         self,
         app: ASGIApp,

@@ -28,6 +28,8 @@ HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w.-]+", re.ASCII)
 class Guard:
     """ASGI middleware, which stands before every route. With `keys` it needs no `hosts`, as no other site has a key."""
 
+    wrong_key = "The API key is missing or wrong. Send it in the header Authorization: Bearer KEY."
+
     def __init__(self, app: ASGIApp, keys: Sequence[str], hosts: Sequence[str]) -> None:
         self.app, self.keys, self.hosts = RequestBodyLimitMiddleware(app, limits.REQUEST_BYTES), keys, hosts
 
@@ -55,8 +57,7 @@ class Guard:
         if not self.keys:
             await self._check_site(request.headers)
         elif not (await self.needs_no_key(request) or self._has_key(request.headers)):
-            message = "The API key is missing or wrong. Send it in the header Authorization: Bearer KEY."
-            raise Refusal(message, 401, code="invalid_api_key")
+            raise Refusal(self.wrong_key, 401, code="invalid_api_key")
 
     async def needs_no_key(self, request: Request) -> bool:
         return route_path(request) == "health"  # a load balancer has none

@@ -16,8 +16,9 @@ from hybrid.api import Model
 from hybrid.serve.refusals import Refusal
 from hybrid.storage.hub import cached_folder
 from hybrid.storage.loading import download_size, hub_sources
+from hybrid.storage.shipped import shown_name
 
-DEFAULT = "the shipped pairing"
+DEFAULT = shown_name(None)
 PEER = "facebook/bart-base"  # about as large as the shipped pairing's encoder
 
 
@@ -67,6 +68,7 @@ class ServedModels:
 
     def chosen(self, name: str | None) -> str:
         """The name of the model that a request asks for, which is by default the first."""
+        name = name if name is None or name in self.names else shown_name(name)  # the default has two names
         if name is not None and name not in self.names:
             served = ", ".join(map(repr, self.names))
             raise Refusal(f"That model isn't served here. Choose from {served}.", 404, "model", "model_not_found")

@@ -138,6 +138,10 @@ def _listing(name: str, revision: str | None) -> tuple[str, dict[str, int]]:
 
 def _not_downloaded(error: Exception, name: str, revision: str | None) -> HybridError:
     cause = why_not_downloaded(error, name, revision)
+    if (parent := Path(name).parent).name and parent.is_dir():
+        return HybridError(
+            f"The folder {parent} has no {Path(name).name}. Check the path. If it is a hub name: {cause}"
+        )
     if is_refusal(error) or isinstance(error, HFValidationError):
         return HybridError(cause)
     return HybridError(f"'{name}' is no folder and hasn't been downloaded yet. {cause}")

@@ -12,9 +12,10 @@ from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import SENTENCE
 from hybrid.writing import length, window
 from hybrid.writing.pipeline import best_fills
-from hybrid.writing.request import Draft
+from hybrid.writing.request import MARKER, Draft
 
 CLOSING, OPENING = tuple(".,;:!?…)]”%"), tuple("([“‘")  # a space follows the first, and precedes the second
+GUESSED = 6  # the most open blanks that a continuation reads. It reads nothing before an earlier one
 DRAWS, TEMPERATURE = 4, 0.9  # for another fill; several, as the likeliest ones have mostly been seen
 
 
@@ -55,8 +56,19 @@ def lead_in(bundle: Bundle, before: str, after: str, request: FillRequest) -> st
 
 def continuation(bundle: Bundle, before: str, request: GenerateRequest, characters: int) -> Iterator[str]:
     """What follows a text of any length, in pieces. `characters` is as a fill's `window`."""
-    prompt = window.prompt(bundle, before, characters)
+    prompt = window.prompt(bundle, _as_prose(bundle, before, characters), characters)
     return inference.stream(bundle, prompt, request.model_copy(update={"mode": "continue"}))
+
+
+def _as_prose(bundle: Bundle, text: str, characters: int) -> str:
+    """A causal model takes a text with open blanks for an exam, and writes more of it. So it reads them filled in."""
+    plain = MARKER.sub(lambda marker: marker[0] if marker[0].startswith("{") else "[MASK]", text)
+    pieces = plain.split("[MASK]")[-GUESSED - 1 :]
+    if len(pieces) == 1 or len(pieces[-1]) >= 2 * characters or not bundle.fills:
+        return "…".join(pieces)
+    blanked = Blanked(tuple(pieces))
+    [[best, *_]] = best_fills(bundle, [Draft.plain(blanked)], FillRequest(window=characters, rescore=False))
+    return blanked.join(best.fills)
 
 
 def alternatives(

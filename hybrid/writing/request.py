@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import regex
 
 from hybrid.errors import HybridError
+from hybrid.flags import setting
 from hybrid.requests.writing import FillRequest, check_choices
 from hybrid.text.blanks import BLANK, Blanked
 from hybrid.text.lengths import NAMED, Length
@@ -55,6 +56,10 @@ class Draft:
         check_text(text)
         if len(text) > LONGEST_TEXT:
             raise HybridError(f"The text has {len(text):,} characters, and the limit is {LONGEST_TEXT:,}. Split it.")
+        if not (request.markers or request.blank or BLANK.search(text)) and (marker := MARKER.search(text)):
+            raise HybridError(
+                f"The text has no blank. To read {marker[0]} as choices, give {setting('markers', True)}."
+            )
         draft = cls.split(text) if request.markers else cls.plain(Blanked.parse(text, request.blank))
         return draft.with_settings(request)
 

@@ -5,6 +5,7 @@ import hybrid
 from hybrid import HybridError
 from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
 from hybrid.serve import build_app, limits, listen
+from hybrid.serve.models import ServedModels
 
 TEXTS = ["The name is bound to", "A class"]
 
@@ -157,3 +158,8 @@ def test_it_listens_on_this_machine_alone_and_refuses_a_port_that_is_taken():
     with listen() as first, pytest.raises(HybridError, match="it is taken"):
         assert first.getsockname()[0] == "127.0.0.1"
         listen(port=first.getsockname()[1])
+
+
+def test_the_default_model_answers_to_both_its_names():
+    models = ServedModels()
+    assert models.chosen("shipped:base") == models.chosen("the shipped pairing") == models.names[0]

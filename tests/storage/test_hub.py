@@ -145,3 +145,11 @@ def test_a_truncated_file_is_named_as_such(tiny, tmp_path, file, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(HybridError, match=f"{path.name} is .*cut short"):
         hybrid.load(folder)
+
+
+def test_a_mistyped_run_is_told_as_a_folder_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    with pytest.raises(HybridError, match=r"^The folder runs has no mien\."):
+        hybrid.load("runs/mien")

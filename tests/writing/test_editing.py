@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hybrid import HybridError
-from hybrid.requests.writing import FillRequest
+from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import NAMED
 from hybrid.writing import editing, pipeline, window
@@ -136,3 +136,16 @@ def test_a_lead_in_suits_its_place_and_brings_its_own_spaces(model, monkeypatch,
 )
 def test_a_fill_gets_the_spaces_that_join_it(prompt, suffix, joined):
     assert prompt + "X".join(editing.joining_spaces(prompt, suffix)) + suffix == joined
+
+
+def test_a_continuation_reads_open_blanks_as_filled(model):
+    request, text = GenerateRequest(max_tokens=6, seed=0), "The ___ is bound to ___(word), {and|or} a class"
+    prose = model.fill(text.replace("(word)", ""), rescore=False)[0].text
+    assert "".join(editing.continuation(model.bundle, text, request, 800)) == model.generate(
+        prose, max_tokens=6, seed=0
+    )
+
+
+def test_choices_in_braces_name_the_setting_that_reads_them(model):
+    with pytest.raises(HybridError, match=r"no blank.*\{went\|has gone\}.*markers=True"):
+        model.fill("She {went|has gone} home.")
