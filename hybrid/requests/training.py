@@ -50,9 +50,8 @@ class Training(Request):
 
     micro_batch: int = option(
         4096,
-        "Tokens in one pass. It halves when a GPU runs out of memory.",
+        "Tokens in one pass; a guided pairing on a CPU takes 600. It halves when a GPU runs out of memory.",
         "Hardware",
-        shown="4096, or 600 for a guided pairing on a CPU",
         gt=0,
     )
     dtype: Dtype = option("auto", "The precision of the passes. The weights that train stay in float32.", "Hardware")

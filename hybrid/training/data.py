@@ -44,7 +44,10 @@ class Data:
         return Shuffled(self.documents, self.withheld, seed, state.position)
 
 
-def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, report: Report) -> Data:
+def load_data(
+    corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, report: Report, repeats: bool = False
+) -> Data:
+    """With `repeats`, a held-out document is measured even if training has a copy of it."""
     name = "Corpus (Python's documentation, as none was given)" if corpus is None else "Corpus"
     if settings.stream:
         stream = StreamedCorpus(python_docs() if corpus is None else corpus, tokenizer, settings, report)
@@ -57,7 +60,7 @@ def load_data(corpus: Corpus | None, tokenizer: Tokenizer, settings: Settings, r
         spared = hold_out(documents, settings.eval_tokens) if settings.eval_corpus is None else Batch([], [])
         summary, among = documents.summary, f"{len(documents):,}"
         capped = settings.eval_corpus is None and settings.eval_tokens > spare_tokens(documents)
-        unseen, tokens = never_trained_on(documents, spared), summary.tokens - spared.tokens
+        unseen, tokens = spared if repeats else never_trained_on(documents, spared), summary.tokens - spared.tokens
         data = Data(documents, unseen, len(spared.documents), tokens, {"corpus": summary.digest})
         if repeated := data.withheld - len(unseen.documents):
             report.say(f"The corpus repeats {repeated:,} of the documents set aside, so those aren't measured.")

@@ -75,6 +75,11 @@ def as_it_began(bundle: Bundle, folder: Path, record: Record) -> Bundle:
     return own
 
 
+def measures_repeats(record: Record) -> bool:
+    """Format 1 measured held-out documents that the corpus repeats. Its runs go on so, or their losses would jump."""
+    return record.get("hybrid_run") == 1
+
+
 def recut_corpora(
     record: Record, digests: Digests, corpora: Mapping[str, Corpus | None], encoding: str | None
 ) -> list[str]:

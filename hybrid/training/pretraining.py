@@ -96,7 +96,7 @@ def pretrain(
     report = Report(settings.quiet, cluster.rank)
 
     with claim(folder, cluster), report.showing():
-        data = load_data(corpus, bundle.tokenizer, settings, report)
+        data = load_data(corpus, bundle.tokenizer, settings, report, migration.measures_repeats(earlier))
         if not earlier and isinstance(data.documents, Documents | StreamedCorpus):
             refuse_unreadable(bundle.name, data.documents.summary.unknown, data.documents.summary.tokens)
         corpora = {"corpus": corpus, "eval_corpus": settings.eval_corpus}

@@ -118,7 +118,6 @@ def test_a_file_is_mapped_as_safetensors_reads_it(tmp_path):
 
 def test_a_tokenizers_description_changes_only_with_the_format(open_tiny):
     """If this fails, raise `frozen.FORMAT`, so that no cached description is misread."""
-    assert (frozen.FORMAT, " ".join(sorted(open_tiny("llama").bundle.tokenizer.description))) == (
-        1,
-        "eos mask max_length pad pair pair_types sentinels single size spec special unk",
-    )
+    keys = "chat_tokens cleans_up_spaces eos mask max_length pad pair pair_types sentinels single size spec special"
+    keys += " truncation_side unk"
+    assert (frozen.FORMAT, sorted(open_tiny("llama").bundle.tokenizer.description)) == (2, keys.split())

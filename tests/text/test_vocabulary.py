@@ -11,6 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hybrid import HybridError
+from hybrid.requests.models import CreateRequest
 from hybrid.storage import creating
 from hybrid.text import vocabulary
 from hybrid.text.vocabulary import Specials, make_tokenizer
@@ -22,7 +23,7 @@ TRICKY = ["<0x41>", "▁", "Ġ", " ", "  ", "\n", "\t", "\0", "the", "</s>", "<p
 
 
 def learn_pieces(corpus, count, cache=None):
-    return creating.cached_pieces(corpus, count, creating.Creation(cache=cache))
+    return creating.cached_pieces(corpus, count, CreateRequest(cache=cache))
 
 
 @pytest.fixture(scope="module")
