@@ -1,5 +1,6 @@
 """`hybrid pretrain` and `prepare`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +26,8 @@ def pretrain(out: Out, flags: Annotated[dict[str, Any], Flags(Stage, over_recipe
     A preset has its own.
     """
     stages = read_recipe(config, flags)
+    # On Linux this puts PyTorch's large tensors in huge pages, which saves most page faults. It is read at the start.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     from hybrid.cli.stages import run_stages
 
     run_stages(stages, out)

@@ -50,7 +50,7 @@ class Training(Request):
 
     micro_batch: int = option(
         4096,
-        "Tokens in one pass; a guided pairing on a CPU takes 600. It halves when a GPU runs out of memory.",
+        "Tokens in one pass; a guided pairing on a CPU takes 400. It halves when a GPU runs out of memory.",
         "Hardware",
         gt=0,
     )

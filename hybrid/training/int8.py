@@ -24,7 +24,7 @@ from hybrid.runtime.digests import release
 from hybrid.runtime.quantising import int8_bits, quantised, rotation
 from hybrid_kernels.loss.chunks import reduce_rows
 
-CHUNK = 160  # rows of logits at once. Past 32 MB the allocator would map new pages for every tensor
+CHUNK = 160  # rows of logits at once. More would be too large for the heap: see `heap.py`
 
 Methods = list[tuple[nn.Module, str, Callable[..., Any]]]
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.layers import dropout_rate
 from hybrid.runtime.digests import release
+from hybrid.training.heap import keeping_freed_memory
 from hybrid.training.settings import Settings
 
 PROJECTIONS = 8
@@ -74,6 +75,7 @@ def training(bundle: Bundle, settings: Settings, names: list[str]) -> Iterator[N
     try:
         with (
             dropout,
+            keeping_freed_memory() if bundle.trains_in_int8 and bundle.device.type == "cpu" else nullcontext(),
             torch.random.fork_rng([bundle.device] if bundle.device.type == "cuda" else []),
             torch.enable_grad(),
         ):
