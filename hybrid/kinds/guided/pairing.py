@@ -91,7 +91,9 @@ class GuidedPairing(AlignedPairing):
 
     def pretraining_defaults(self, given: Mapping[str, Any], from_scratch: bool) -> dict[str, Any]:
         defaults = super().pretraining_defaults(given, from_scratch)
-        if self.device.type == "cpu":  # three passes a step are about as quick as one, and keep a third of the activations
+        if (
+            self.device.type == "cpu"
+        ):  # three passes a step are about as quick as one, and keep a third of the activations
             defaults["micro_batch"] = 400
         return defaults | {"train": "lora", "lr": min(defaults["lr"], 1e-3)}
 
