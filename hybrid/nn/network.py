@@ -67,6 +67,11 @@ class LanguageModel(Network, ABC):
 
     head: Head
 
+    @property
+    def predictors(self) -> list["LanguageModel"]:
+        """Itself, and any model inside it that has an output layer of its own."""
+        return [self]
+
     @abstractmethod
     def predict(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
         """The hidden state [T, W] that predicts each target token, under teacher forcing."""

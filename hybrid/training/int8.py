@@ -75,9 +75,9 @@ class FrozenWeight:
         release(weight)
 
 
-def int8_methods(network: nn.Module) -> Methods:
+def int8_methods(network: LanguageModel) -> Methods:
     """What stands in for the methods that read a frozen matrix. An aligned decoder shares its encoder's matrices."""
-    models = [each for each in network.modules() if isinstance(each, LanguageModel)]
+    models = network.predictors
     outputs = {model.head.out.weight for model in models}
     linears = [*block_linears(network), *(model.head.out for model in models)]
     learning = {each.weight for each in linears if each.lora_up is not None and each.lora_up.requires_grad}

@@ -16,7 +16,7 @@ from hybrid.kinds.guided.gate import Gate, signs
 from hybrid.kinds.guided.packing import PackedReadings
 from hybrid.kinds.guided.reading import Reading
 from hybrid.kinds.guided.vocabularies import Vocabularies
-from hybrid.nn.network import IGNORED, Output
+from hybrid.nn.network import IGNORED, LanguageModel, Output
 from hybrid.runtime.transfer import send
 
 CHUNK = 256  # target tokens whose distributions are held at once
@@ -37,6 +37,10 @@ class GuidedNetwork(AlignedNetwork):
         super().__init__(aligned.encoder, aligned.head, aligned.mask, aligned.rank, aligned.decoder)
         self.gate = Gate(self.config.width).to(aligned.device)
         self.causal, self.vocabularies = causal.requires_grad_(False).to(aligned.device), vocabularies
+
+    @property
+    def predictors(self) -> list[LanguageModel]:
+        return [self, self.causal]
 
     def halves(self, hidden: Tensor, causal_hidden: Tensor) -> Halves:
         logprobs = self.head(hidden).log_softmax(1)
