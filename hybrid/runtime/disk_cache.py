@@ -49,7 +49,8 @@ def cached(key: object, write: Callable[[Path], object], read: Callable[[Path], 
             root.mkdir(0o700, parents=True, exist_ok=True)
             with suppress(PermissionError):  # it may be another user's
                 root.chmod(0o700)
-            make_entry(folder, write)
+            with _without_collection():
+                make_entry(folder, write)
             _evict(root)
         with suppress(OSError):  # the cache may be read-only
             os.utime(folder)
@@ -91,8 +92,7 @@ def make_entry(folder: Path, write: Callable[[Path], object]) -> None:
         prefix=PARTIAL + folder.name, dir=folder.parent, ignore_cleanup_errors=True
     ) as name:
         partial = Path(name)
-        with _without_collection():
-            write(partial)
+        write(partial)
         (partial / CHECKSUM).write_bytes(_checksum(partial))
         for file in partial.iterdir():
             file.chmod(0o600)

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from hybrid.errors import HybridError
 from hybrid.flags import setting
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.layers import Block
+from hybrid.nn.network import LanguageModel
 from hybrid.objectives import Example, Objective, Sampler, make_examples, pack, packed_batch
 from hybrid.runtime.devices import native_bfloat16
 from hybrid.runtime.transfer import send
@@ -56,7 +57,7 @@ class Trainer:
         self.weights = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.optimizer = make_optimizer(self.weights.values(), settings)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
-        self.int8 = int8_methods(self.network) if self.precision == "int8" else []
+        self.int8 = int8_methods(cast(LanguageModel, self.network)) if self.precision == "int8" else []
         self.ddp = None
         if cluster.size > 1 and not self.sharded:
             # Its own broadcast would write to the frozen weights too, and so copy those that are mapped.
