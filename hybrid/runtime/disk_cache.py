@@ -4,7 +4,6 @@ An entry is written under a hidden name and then renamed, so nothing is ever loc
 a read-only cache serves as well as any. Two processes that miss the same entry both make it, and one copy is kept.
 """
 
-import gc
 import json
 import logging
 import os
@@ -12,8 +11,8 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -23,6 +22,7 @@ import xxhash
 
 from hybrid.errors import HybridError
 from hybrid.text.paths import cache_root, file_stamps
+from hybrid_kernels.garbage import no_collection
 
 log = logging.getLogger("hybrid")
 
@@ -49,7 +49,8 @@ def cached(key: object, write: Callable[[Path], object], read: Callable[[Path], 
             root.mkdir(0o700, parents=True, exist_ok=True)
             with suppress(PermissionError):  # it may be another user's
                 root.chmod(0o700)
-            with _without_collection():
+            # Imports and vocabularies make millions of objects that stay, and searching them took over a second.
+            with no_collection():
                 make_entry(folder, write)
             _evict(root)
         with suppress(OSError):  # the cache may be read-only
@@ -101,18 +102,6 @@ def make_entry(folder: Path, write: Callable[[Path], object]) -> None:
         except OSError:
             if not is_whole(folder):  # or else another process was quicker
                 raise
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Imports and vocabularies make millions of objects that stay. Searching them for garbage took over a second."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _checksum(folder: Path) -> bytes:

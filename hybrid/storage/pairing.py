@@ -46,13 +46,14 @@ def pair_bundle(encoder: Half, decoder: Half = "aligned", rank: int = 8, guided:
     if (guided or not causal) and encoder.tokenizer.encode(["A"]) == encoder.tokenizer.encode(["a"]):
         log.warning("%s is uncased, so the pairing will write in lower case.", encoder.name)
 
-    paired, defaults = encoder, dict(SAMPLING)
+    paired: Bundle
+    defaults = dict(SAMPLING)
     if guided or decoder == "aligned":
-        aligned = cast(AlignedPairing, paired) if has_adapter else align(paired, rank)
+        aligned = cast(AlignedPairing, encoder) if has_adapter else align(encoder, rank)
         paired = guide(aligned, causal) if causal else aligned
         defaults |= {"min_tokens": SHORTEST} if causal else {}
     else:
-        paired = cross(paired, causal, shared=decoder == "shared")
+        paired = cross(encoder, causal, shared=decoder == "shared")
     name = f"{encoder.name} + {causal.name if causal else f'{decoder} decoder'}"
     provenance = encoder.provenance.with_decoder(causal.provenance) if causal else encoder.provenance
     return replace(paired, name=name, defaults=defaults, shipped=False, provenance=provenance)

@@ -1,6 +1,5 @@
 """CUDA graphs: record a function's kernels once, and replay them as one launch."""
 
-import gc
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -8,6 +7,8 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import torch
+
+from hybrid_kernels.garbage import no_collection
 
 T = TypeVar("T")
 
@@ -51,14 +52,11 @@ def _isolated() -> Iterator[None]:
     Collecting one would spoil it. And cuBLAS keeps a workspace for each stream, which may lie in another graph's memory
     and be freed with it; once they are cleared, as Inductor clears them, this graph allocates its own.
     """
-    collecting = gc.isenabled()
-    gc.disable()
     try:
-        torch._C._cuda_clearCublasWorkspaces()
-        yield
+        with no_collection():
+            torch._C._cuda_clearCublasWorkspaces()
+            yield
     finally:
-        if collecting:
-            gc.enable()
         torch._C._cuda_clearCublasWorkspaces()
 
 

@@ -18,6 +18,7 @@ from torch import Tensor
 from hybrid_kernels.backends import obstacle
 from hybrid_kernels.bench.records import Row
 from hybrid_kernels.bench.replay import as_graph, side_stream
+from hybrid_kernels.garbage import no_collection
 
 FORWARD, TRAINING = "forward", "forward+backward"
 TOLERANCES = {torch.float32: 3e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}  # fp32's leaves room for tf32
@@ -102,14 +103,9 @@ def back_to_back(run: Callable[[], object], device: torch.device) -> float:
         _wait(device)
         return 1e3 * (time.perf_counter() - start) / count
 
-    collecting = gc.isenabled()
-    gc.disable()  # as `timeit` does: one collection takes longer than a round
-    try:
+    with no_collection():  # as `timeit` does: one collection takes longer than a round
         alone = mean(1)
         return alone if alone >= ROUND_MS else mean(math.ceil(ROUND_MS / alone))
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _wait(device: torch.device) -> None:
