@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from hybrid.decoding.distinct import DistinctRows
+from hybrid.decoding.session import Session
 from hybrid.errors import HybridError
 from hybrid.kinds.aligned.format import AlignedFormat
 from hybrid.kinds.aligned.network import AlignedNetwork
@@ -23,6 +25,7 @@ class AlignedPairing(Bundle):
 
     kind: ClassVar = "aligned"
     title = "Pairing", "The encoder, with a decoder"
+    session_class: ClassVar[type[AlignedSession]] = AlignedSession
     paired = continues = has_mlm_head = shares_positions = True
 
     def masked_lm(self) -> MaskedLM:
@@ -35,10 +38,9 @@ class AlignedPairing(Bundle):
             defaults={},
         )
 
-    def start(
-        self, runtime: Runtime[AlignedNetwork], sources: Prompts, prefixes: Prompts, beams: int, steps: int
-    ) -> AlignedSession:
-        return AlignedSession(runtime, sources, beams, steps)
+    def start(self, runtime: Runtime[Any], sources: Prompts, prefixes: Prompts, beams: int, steps: int) -> Session:
+        session = self.session_class(runtime, sources, beams, steps)
+        return DistinctRows(session, len(sources), beams) if runtime.on_engine and beams > 1 else session
 
     def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
         return source_slots(source) + beams * steps

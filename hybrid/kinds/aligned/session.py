@@ -54,7 +54,7 @@ class AlignedSession:
             for name, table in (("starts", starts), ("following", following))
         )
         first_slots = self.width + self.steps * torch.arange(beams, device=device)[:, None]
-        self.first_slots = workspace.hold("first slots", first_slots, (beams, 1))
+        self.first_slots = self.all_first_slots = workspace.hold("first slots", first_slots, (beams, 1))
         self.cursor = workspace.full("cursor", (1,))  # `written`, where a replayed step can read it
 
         # For each beam, [B, K, ·]: its blank, its next token's index there, and the position of each slot's token.
@@ -129,22 +129,28 @@ class AlignedSession:
         return AttentionMasks(mask(source, self.first_slots), local)
 
     def select(self, rows: Sequence[int]) -> None:
-        workspace, order = self.workspace, send(rows, self.k.device)
+        workspace, order, before = self.workspace, send(rows, self.k.device), self.beams
+        sources = len({row // before for row in rows})
+        each = len(rows) // sources
+        self.beams = before if workspace.static else each  # a graph's spare beams idle
+        self.first_slots = self.all_first_slots[: self.beams]
         self.blank, self.k, self.positions = (
             workspace.select(state.flatten(0, 1), order).unflatten(0, (-1, self.beams))
             for state in (self.blank, self.k, self.positions)
         )
-        order = order.view(-1, self.beams)
-        if len(rows) < self.rows:
-            self.rows, staying = len(rows), order[:, 0] // self.beams
-            self.tokens[self.rows :].fill_(self.end)
-            self.cache.kv[:, :, : len(staying)] = self.cache.kv[:, :, staying]
+        if sources * before < self.rows:
+            staying = order[::each] // before
+            self.cache.kv[:, :, :sources] = self.cache.kv[:, :, staying]
             self.starts, self.following, self.source_end = (
                 workspace.select(table, staying) for table in (self.starts, self.following, self.source_end)
             )
-        if moved := [row for row, old in enumerate(rows) if (row - old) % self.beams]:
-            slots = self.cache.kv[:, :, : len(order), :, self.width :].unflatten(4, (self.beams, self.steps))
+        if len(rows) < self.rows:
+            self.tokens[len(rows) :].fill_(self.end)
+        self.rows = len(rows)
+        if moved := [
+            (row // each, row % each, old % before) for row, old in enumerate(rows) if row % each != old % before
+        ]:
+            slots = self.cache.kv[:, :, :sources, :, self.width :].unflatten(4, (-1, self.steps))
             written = slots[..., : self.written, :].movedim((2, 4), (0, 1))
-            new = send(moved, order.device)
-            source, old = new // self.beams, order.flatten()[new] % self.beams
-            written[source, new % self.beams] = written[source, old]
+            source, new, old = send(moved, order.device).unbind(1)
+            written[source, new] = written[source, old]

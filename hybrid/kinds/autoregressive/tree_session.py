@@ -26,3 +26,4 @@ class TreeSession:
     def select(self, rows: Sequence[int]) -> None:
         self.nodes = [self.nodes[row] for row in rows]
         self.cache.keep([row // self.beams for row in rows[:: self.beams]])
+        self.beams = min(self.beams, len(rows))

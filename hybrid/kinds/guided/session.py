@@ -46,7 +46,7 @@ class GuidedSession(AlignedSession):
                 self.readings[row] = reading.next_blank()
             else:
                 self.readings[row] = reading.write(token).expecting(reading.left_pending(token, expected, causal))
-        nodes = [self.nodes(text) for text in range(self.rows // self.beams)]
+        nodes = [self.nodes(text) for text in range(len(self.causal_cache.trees))]
         halves = self.network.halves(hidden, self.causal_cache.states(nodes))
         self.expectations, self.parents = halves.expectations, range(self.rows)
         logprobs, end = self.network.mix(hidden, halves, self.readings)
@@ -59,6 +59,6 @@ class GuidedSession(AlignedSession):
         return [trees[text].add(reading.tokens)[-1] for reading in readings]
 
     def select(self, rows: Sequence[int]) -> None:
+        self.causal_cache.keep(list(dict.fromkeys(row // self.beams for row in rows)))
         super().select(rows)
         self.readings, self.parents = [self.readings[row] for row in rows], [self.parents[row] for row in rows]
-        self.causal_cache.keep([row // self.beams for row in rows[:: self.beams]])
