@@ -24,7 +24,8 @@ COST = 100_000
 SHORT_COST = 2_000  # a request that costs more is long: it shares no batch, and one such runs at a time
 
 RUNNING = 4  # batches that take turns at the device, each with a KV cache of its own
-WAITING = 32
+RUNNING_TYPING = 2  # those of them that keystrokes asked for. With a long one, that leaves room for one more
+WAITING = 32  # and as many again for typing
 
 
 def check(text: object, limit: int) -> None:

@@ -16,7 +16,7 @@ from hybrid.api import Model
 from hybrid.serve.refusals import Refusal
 from hybrid.storage.hub import cached_folder
 from hybrid.storage.loading import download_size, hub_sources
-from hybrid.storage.shipped import shown_name
+from hybrid.storage.shipped import LARGE, shown_name
 
 DEFAULT = shown_name(None)
 PEER = "facebook/bart-base"  # about as large as the shipped pairing's encoder
@@ -41,6 +41,7 @@ class _Load:
 class ServedModels:
     """`names` are offered everywhere, and `peer` only on the demo's Compare tab ("" is none).
 
+    With no names, the page also offers those `on_request`, after saying their size. No route of the API loads them.
     The other settings are those of `hybrid.load`.
     """
 
@@ -56,6 +57,7 @@ class ServedModels:
     ) -> None:
         self.names = list(dict.fromkeys(map(str, names))) or [DEFAULT]
         self.peer = PEER if peer is None else str(peer)
+        self.on_request = [] if names else [LARGE]
         self._placement = device, dtype, backend, quantize
         self._loads: dict[str, _Load] = {}
         self._stages: dict[str, list[Model]] = {}
@@ -116,7 +118,7 @@ class ServedModels:
 
     def _load(self, name: str) -> _Load:
         """A load has its own thread, so it outlives a visitor who leaves. One that failed is tried again."""
-        if not (name and name == self.peer):
+        if not (name and name in (self.peer, *self.on_request)):
             self.chosen(name)
         with self._lock:
             if not (self.is_loading(name) or self.is_loaded(name)):

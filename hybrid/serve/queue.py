@@ -8,7 +8,7 @@ another batch has the device.
 import asyncio
 import threading
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -31,8 +31,10 @@ PATIENCE_SECONDS = 5
 # Otherwise the first to return would run alone, and all the rest would wait for it.
 LINGER_SHARE, LINGER_SECONDS = 0.1, 0.05
 FULL = "The server's queue is full. Try again in a moment."
+SUPERSEDED = "A newer request from the same client has taken this one's place."
 
-OnPiece = Callable[[int, Any], None]  # takes an input's index, and the next piece of its result
+# Takes an input's index and the next piece of its result. Says whether that input's client has gone.
+OnPiece = Callable[[int, Any], bool]
 Operation = Callable[[list[Any], OnPiece], Sequence[Any]]  # gives a result for each input
 
 
@@ -51,7 +53,7 @@ Event = Pending | Piece | list[Any]
 
 
 class Abandoned(Exception):
-    """Raised inside the model when nobody waits for its batch any more."""
+    """Raised inside the model when nobody waits for its batch any more, or for most of it."""
 
 
 @dataclass(eq=False)
@@ -62,6 +64,9 @@ class Job:
     inputs: Sequence[Any]
     cost: int = 0  # as `limits.COST` counts it
     streamed: bool = False
+    client: Hashable | None = None  # a newer job with the same value ends this one
+    typing: bool = False  # whether a keystroke asked for it, as for a suggestion. It then gives way to other work
+    drops_rows: bool = False  # whether the operation stops working on an input when `on_piece` says it has been left
     abandoned: bool = False
     has_streamed: bool = False
     tell: Callable[[Event | Exception], object] = field(init=False)  # passes an event to its client, from any thread
@@ -70,8 +75,12 @@ class Job:
     def is_long(self) -> bool:
         return self.cost > limits.SHORT_COST
 
+    @property
+    def gives_way(self) -> bool:
+        return self.is_long or self.typing
+
     def is_like(self, other: "Job") -> bool:
-        return self.operation == other.operation and not (self.is_long or other.is_long)
+        return self.operation == other.operation and not (self.gives_way or other.gives_way)
 
 
 @dataclass(eq=False)
@@ -86,7 +95,7 @@ class Queue:
         self._batches: list[_Batch] = []
         self._starting = False  # whether a thread is waiting for the device, to begin the next batch
         self._turn_began = time.monotonic()
-        self._long_turn = 0.0  # one step of a long job may take seconds, and the next batch then gets as many
+        self._long_turn = 0.0  # a step of a job that gives way may take seconds, and the next batch then gets as many
         self._changed = threading.Condition()  # guards all of the above
         self._threads = ThreadPoolExecutor(limits.RUNNING, "batch")
 
@@ -100,7 +109,7 @@ class Queue:
 
     @property
     def full(self) -> bool:
-        return self.waiting >= limits.WAITING
+        return self._is_full(typing=False)
 
     @property
     def seconds_without_progress(self) -> float:
@@ -138,17 +147,30 @@ class Queue:
     def refuse_all(self, message: str) -> None:
         """End every job, as the server is stopping."""
         with self._changed:
-            for job in [*self._waiting, *(job for batch in self._batches for job in batch.jobs)]:
-                job.tell(Refusal(message, 503))
-                self._withdraw(job)
+            for job in self._jobs():
+                self._refuse(job, Refusal(message, 503))
+
+    def _jobs(self) -> list[Job]:
+        return [*self._waiting, *(job for batch in self._batches for job in batch.jobs)]
+
+    def _is_full(self, typing: bool) -> bool:
+        """Typing has places of its own, so that it can't take those of other requests."""
+        return sum(job.typing == typing for job in self._waiting) >= limits.WAITING
 
     def _add(self, job: Job) -> None:
         with self._changed:
-            if self.full:
+            for older in self._jobs():
+                if job.client is not None and older.client == job.client:
+                    self._refuse(older, Refusal(SUPERSEDED, 409, code="superseded"))
+            if self._is_full(job.typing):
                 raise Refusal(FULL, 429, code="queue_full")
             self._waiting.append(job)
             self._changed.notify()
             self._start_if_ready()
+
+    def _refuse(self, job: Job, refusal: Refusal) -> None:
+        job.tell(refusal)
+        self._withdraw(job)
 
     def _withdraw(self, job: Job) -> None:
         with self._changed:
@@ -160,6 +182,8 @@ class Queue:
             return self._waiting.index(job) + 1 if job in self._waiting else 0
 
     def _may_start(self, job: Job) -> bool:
+        if job.typing and sum(batch.jobs[0].typing for batch in self._batches) >= limits.RUNNING_TYPING:
+            return False
         if job.is_long:
             return not any(batch.jobs[0].is_long for batch in self._batches)
         recent = (batch for batch in self._batches if time.monotonic() - batch.began < PATIENCE_SECONDS)
@@ -205,16 +229,21 @@ class Queue:
         """If a batch fails, each of its jobs runs alone, so that one client's bad text is no other's error."""
         owners = [(job, index) for job in jobs for index in range(len(job.inputs))]
 
-        def on_piece(row: int, value: Any) -> None:
+        def on_piece(row: int, value: Any) -> bool:
             job, index = owners[row]
             if job.streamed and value:
                 job.has_streamed = True
                 job.tell(Piece(index, value))
             self._pause(jobs)
+            return job.abandoned
 
         try:
             with between_steps(lambda: self._pause(jobs)):
                 results = iter(jobs[0].operation([job.inputs[index] for job, index in owners], on_piece))
+        except Abandoned:
+            if wanted := [job for job in jobs if not job.abandoned]:
+                self._run(wanted)
+            return
         except Exception as error:
             for job in jobs:
                 if len(jobs) == 1 or job.has_streamed:
@@ -226,15 +255,27 @@ class Queue:
             job.tell([next(results) for _ in job.inputs])
 
     def _pause(self, jobs: list[Job]) -> None:
-        """Between a batch's steps: give up the device if its turn is over, and stop if its clients have all gone."""
-        taken, is_long = time.monotonic() - self._turn_began, jobs[0].is_long
-        if taken >= max(TURN_SECONDS * len(jobs), 0 if is_long else self._long_turn):
-            self._long_turn = taken if is_long else 0
+        """Between a batch's steps: give up the device if its turn is over, and stop if its clients have gone."""
+        taken, gives_way = time.monotonic() - self._turn_began, jobs[0].gives_way
+        if taken >= max(TURN_SECONDS * len(jobs), 0 if gives_way else self._long_turn):
+            self._long_turn = taken if gives_way else 0
             with turn_given_up():
                 self._start_if_ready()
             self._turn_began = time.monotonic()
-        if all(job.abandoned for job in jobs):
+        if _is_mostly_abandoned(jobs):
             raise Abandoned
+
+
+def _is_mostly_abandoned(jobs: list[Job]) -> bool:
+    """Whether a batch should stop, and begin again with the jobs that are still wanted.
+
+    That loses their work so far, so it is done only if it halves the batch. All the new starts together then cost no
+    more than the first.
+    """
+    wanted = [job for job in jobs if not job.abandoned]
+    if any(job.drops_rows or job.has_streamed for job in wanted):
+        return False
+    return 2 * sum(len(job.inputs) for job in wanted) <= sum(len(job.inputs) for job in jobs)
 
 
 async def unless_hung_up(request: Request, waiting: Awaitable[T]) -> T:
