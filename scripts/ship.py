@@ -1,4 +1,7 @@
-"""Make a run's model a shipped pairing, with its adapter in float16: python scripts/ship.py runs/base base"""
+"""Put what a run trained into a shipped pairing: python scripts/ship.py runs/base base
+
+That is the heads of the operations that follow, as in `runs/heads base fill`, or else the adapter, in float16.
+"""
 
 import shutil
 import sys
@@ -7,12 +10,17 @@ from pathlib import Path
 from safetensors.torch import load_file, save
 
 from hybrid.kinds.aligned.pairing import ADAPTER
-from hybrid.storage.folders import MANIFEST
+from hybrid.storage.folders import MANIFEST, read_json, write_json
+from hybrid.storage.heads import HEADS
 from hybrid.storage.shipped import SHIPPED
 
 if __name__ == "__main__":
-    model, shipped = Path(sys.argv[1]) / "model", SHIPPED / sys.argv[2]
-    halved = {name: weight.half() for name, weight in load_file(model / ADAPTER).items()}
-    shipped.mkdir(exist_ok=True)
-    (shipped / ADAPTER).write_bytes(save(halved))
-    shutil.copyfile(model / MANIFEST, shipped / MANIFEST)
+    model, shipped, operations = Path(sys.argv[1]) / "model", SHIPPED / sys.argv[2], sys.argv[3:]
+    manifest = read_json((shipped if operations else model) / MANIFEST)
+    for operation in operations:
+        (shipped / HEADS).mkdir(exist_ok=True)
+        shutil.copyfile(model / HEADS / f"{operation}.safetensors", shipped / HEADS / f"{operation}.safetensors")
+    if not operations:
+        halved = {name: weight.half() for name, weight in load_file(model / ADAPTER).items()}
+        (shipped / ADAPTER).write_bytes(save(halved))
+    write_json(shipped / MANIFEST, manifest | {"files": [ADAPTER] + [HEADS] * (shipped / HEADS).is_dir()})

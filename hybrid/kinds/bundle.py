@@ -64,6 +64,7 @@ class Bundle:
     shipped: bool = False  # whether it is one of the package's own pairings, which lose little by writing in int8
     writes_in_int8: bool = False  # whatever `precision` is, which then holds for scores and embeddings
     pooling: Pooling | None = None  # a sentence model's own way from token vectors to a text's
+    heads: dict[str, Tensor] = field(default_factory=dict, repr=False, compare=False)  # see `writing/heads.py`
     tuning: Tuning = field(default_factory=Tuning)
     provenance: Provenance = field(default_factory=Provenance)
     lineage: tuple[Sequence[float], ...] = ()  # sketches of the weights before and after each run that trained them

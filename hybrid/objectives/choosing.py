@@ -121,7 +121,10 @@ def _mixture(table: dict[str, Any]) -> Mixture:
         raise HybridError("A mixture has only the setting mix, a list of objectives. Put other settings in its parts.")
     parts = [dict(part) if isinstance(part, Mapping) else part for part in mix]
     weights = tuple(part.pop("weight", 1.0) if isinstance(part, dict) else 1.0 for part in parts)
-    return Mixture(tuple(map(build_objective, parts)), weights)
+    built = tuple(map(build_objective, parts))
+    for part in filter(lambda part: hasattr(part, "teaches"), built):
+        raise HybridError(f"{in_words(part)} trains an operation's heads, and can't be mixed. Give it its own stage.")
+    return Mixture(built, weights)
 
 
 def _own_code(function: Any) -> Objective:

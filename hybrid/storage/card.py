@@ -92,7 +92,7 @@ def _training(bundle: Bundle) -> list[str]:
 
 def _recipe(run: Mapping[str, Any]) -> dict[str, str]:
     planned = f" of {run['steps']:,}" if run["steps"] not in (None, run["step"]) else ""
-    length = {"steps": f"{run['step']:,}{planned}", "tokens read": f"{run['tokens']:,}"}
+    length = {"steps": f"{run['step']:,}{planned}"} | ({"tokens read": f"{run['tokens']:,}"} if run["tokens"] else {})
     return length | {name: f"`{run[name]}`" for name in RECIPE if run.get(name) is not None}
 
 

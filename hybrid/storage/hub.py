@@ -15,6 +15,7 @@ from hybrid.families.architecture import Architecture
 from hybrid.kinds.bundle import WEIGHTS
 from hybrid.storage.atomic import settled
 from hybrid.storage.folders import ENCODER, MANIFEST, read_json
+from hybrid.storage.heads import HEADS
 from hybrid.storage.hub_errors import is_refusal, why_not_downloaded
 from hybrid.storage.peft import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_adapter
 from hybrid.storage.sentence import MODULES, check_modules, has_all_modules
@@ -24,10 +25,10 @@ from hybrid.storage.tokenizer_files import DECODER_TOKENIZER, has_tokenizer, rea
 log = logging.getLogger("hybrid")
 
 SETTINGS_FILES = ("*.json", "*.txt", "*.model", "chat_template.jinja")
-OUR_WEIGHTS = ("adapter.safetensors", "generator.safetensors")
+OUR_WEIGHTS = ("adapter.safetensors", "generator.safetensors", HEADS)
 DESCRIPTIONS = (MANIFEST, "config.json", ADAPTER_CONFIG)  # a model's folder has one at least
 HALVES = (ENCODER, "causal")  # a pairing's subfolders
-FOLDERS = re.compile("|".join([r"\.", r"\d+_\w+", DECODER_TOKENIZER, *HALVES]))  # 1_Pooling is a sentence model's
+FOLDERS = re.compile("|".join([r"\.", r"\d+_\w+", DECODER_TOKENIZER, HEADS, *HALVES]))  # 1_Pooling: sentence models
 COMMIT = re.compile("[0-9a-f]{40}")
 
 
@@ -185,7 +186,7 @@ def _needed_files(listing: Mapping[str, int]) -> dict[str, int]:
     sizes = {PurePosixPath(file): size for file, size in listing.items()}
     needed = {}
     for file, size in sizes.items():
-        wanted = any(map(file.match, (*SETTINGS_FILES, *OUR_WEIGHTS)))
+        wanted = any(map(file.match, (*SETTINGS_FILES, *OUR_WEIGHTS, f"{HEADS}/*.safetensors")))
         for safe, pickled in (WEIGHTS, OLD_WEIGHTS), ADAPTER_WEIGHTS:
             has_safe = any(other.parent == file.parent and other.name.startswith(safe) for other in sizes)
             weights = safe if has_safe else pickled

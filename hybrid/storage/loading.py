@@ -15,6 +15,7 @@ from hybrid.settings import build
 from hybrid.storage import hub
 from hybrid.storage.checkpoints import open_checkpoint
 from hybrid.storage.folders import ENCODER, read_manifest
+from hybrid.storage.heads import read_heads
 from hybrid.storage.hub import cached_folder, download, local_folder
 from hybrid.storage.sentence import read_pooling
 from hybrid.storage.shipped import DEFAULT, SHIPPED, SMALL, shipped_folder, shown_name
@@ -45,6 +46,7 @@ def load_bundle(name: Name = None, revision: str | None = None, frozen: bool = F
     elif "rank" in manifest:
         bundle = align(bundle, manifest["rank"])
     load_extra_weights(bundle, folder)
+    bundle.heads = read_heads(folder, manifest)
     tuning = {"keep": bundle.format.source_tokenizer.keep} | manifest.get("tuning", {})
     bundle.tuning = build(Tuning, tuning, str(folder))
     bundle.pooling = read_pooling(folder) or bundle.pooling

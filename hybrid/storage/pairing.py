@@ -26,10 +26,10 @@ Half = str | os.PathLike[str] | Bundle
 def pair_bundle(encoder: Half, decoder: Half = "aligned", rank: int = 8, guided: bool | None = None) -> Bundle:
     """A new model, untrained as a pair. The models that it is made of are left as they are.
 
-    An aligned pairing can be given a causal model too, and keeps its adapter.
+    A pairing can be given a causal model too, or another one, and keeps its adapter and any gate.
     """
     encoder = _own(encoder)
-    has_adapter = isinstance(encoder, AlignedPairing) and not encoder.causal_half()
+    has_adapter = isinstance(encoder, AlignedPairing)
     if encoder.writes and (not has_adapter or decoder in OWN_LAYERS or guided is False):
         raise HybridError(
             f"{encoder.name} already has a decoder. Pair a masked model such as answerdotai/ModernBERT-base, or "
@@ -51,12 +51,19 @@ def pair_bundle(encoder: Half, decoder: Half = "aligned", rank: int = 8, guided:
     if guided or decoder == "aligned":
         aligned = cast(AlignedPairing, encoder) if has_adapter else align(encoder, rank)
         paired = guide(aligned, causal) if causal else aligned
+        if encoder.causal_half():
+            paired.network.get_submodule("gate").load_state_dict(encoder.network.get_submodule("gate").state_dict())
         defaults |= {"min_tokens": SHORTEST} if causal else {}
     else:
         paired = cross(encoder, causal, shared=decoder == "shared")
     name = f"{encoder.name} + {causal.name if causal else f'{decoder} decoder'}"
-    provenance = encoder.provenance.with_decoder(causal.provenance) if causal else encoder.provenance
-    return replace(paired, name=name, defaults=defaults, shipped=False, provenance=provenance)
+    provenance = encoder.provenance
+    if (replaced := encoder.causal_half()) and replaced.origin:
+        kept = [name for name in provenance.hub_models if name != replaced.origin.name]
+        provenance = replace(provenance, hub_models=kept)
+    provenance = provenance.with_decoder(causal.provenance) if causal else provenance
+    heads = encoder.heads if encoder.causal_half() else {}  # they weigh evidence from the same kinds of half
+    return replace(paired, name=name, defaults=defaults, heads=heads, shipped=False, provenance=provenance)
 
 
 def _causal(decoder: Half) -> Bundle:

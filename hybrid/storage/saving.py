@@ -15,6 +15,7 @@ from hybrid.kinds.bundle import WEIGHTS, Bundle, Tuning
 from hybrid.storage.card import model_card
 from hybrid.storage.folders import CARD, ENCODER, replacing, write_card, write_json
 from hybrid.storage.generation import write_generation
+from hybrid.storage.heads import write_heads
 from hybrid.storage.sentence import write_pooling
 from hybrid.storage.tokenizer_files import write_tokenizer
 from hybrid.storage.weights import export_weights, fingerprint
@@ -43,7 +44,7 @@ def save_bundle(
         if not standalone and model.origin and model.origin.fingerprint == fingerprint(model.network):
             manifest[name] = asdict(model.origin)
         else:  # with its LoRA folded in, so that the subfolder is the trained model wherever it is opened
-            models[name] = model.into(type(model), network=bundle.network.get_submodule(name))
+            models[name] = model.into(type(model), network=bundle.network.get_submodule(name), heads={})
             files = {file: _with_lora_reset(weights, name) for file, weights in files.items()}
     try:
         with replacing(Path(folder), manifest) as new:
@@ -59,6 +60,8 @@ def save_bundle(
             for file, weights in files.items():
                 tensors = {name: weight.detach().cpu() for name, weight in weights.items()}
                 save_file(tensors, (checkpoint if file == WEIGHTS else new) / file, {"format": "pt"})
+            if bundle.has_lm_head:
+                write_heads(bundle.heads, new)
             if bundle.pooling:
                 write_pooling(bundle.pooling, new)
             write_card(new, model_card(bundle, WEIGHTS in files, hub_name))

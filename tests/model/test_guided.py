@@ -168,4 +168,13 @@ def test_which_pairing_a_causal_model_makes(tiny, open_tiny):
     with pytest.raises(hybrid.HybridError, match="needs a causal model"):
         hybrid.pair(tiny("bert"), guided=True)
     with pytest.raises(hybrid.HybridError, match="already has a decoder"):
-        hybrid.pair(guided, tiny("llama"))
+        hybrid.pair(guided, "cross")
+
+
+def test_a_guided_pairing_keeps_its_adapter_gate_and_heads_over_another_causal_model(tiny, open_tiny):
+    first = open_tiny("bert+llama")
+    first.bundle.heads = {"fill.short.tokens": torch.tensor(2.0)}
+    second = hybrid.pair(first, tiny("gpt2"))
+    assert second.bundle.causal_config["model_type"] == "gpt2"
+    assert all(same(weights(first, part), weights(second, part)) for part in ("decoder.", "gate."))
+    assert second.bundle.heads.keys() == first.bundle.heads.keys()
