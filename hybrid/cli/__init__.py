@@ -18,6 +18,7 @@ from hybrid.cli import (
     doctor,
     encode,
     evaluate,
+    export,
     finetune,
     predict,
     pretrain,
@@ -33,7 +34,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
     "Write": [write.fill, write.generate, demo.demo],
     "Use an encoder": [encode.score, encode.embed, encode.search, encode.cluster, predict.predict],
     "Train": [pretrain.pretrain, finetune.finetune, pretrain.prepare, corrupt.corrupt],
-    "Share": [share.push, share.serve],
+    "Share": [export.export, share.push, share.serve],
     "Measure": [compare.compare, bench.bench, doctor.doctor],
 }
 EVALUATIONS: list[Callable[..., None]] = [

@@ -8,9 +8,12 @@ from pydantic import BeforeValidator
 from hybrid.requests.reading import CorpusReading
 from hybrid.settings import Request, option
 
-Dtype = Annotated[
-    Literal["auto", "float32", "bfloat16", "float16"], BeforeValidator(lambda name: str(name).removeprefix("torch."))
-]
+
+def _dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+Dtype = Annotated[Literal["auto", "float32", "bfloat16", "float16"], BeforeValidator(_dtype_name)]
 Quantize = Literal["auto", "int8", "none"]
 
 
@@ -41,6 +44,18 @@ class Placement(Hardware):
 
 class LoadRequest(Placement):
     revision: str | None = option(None, "A hub model's branch, tag or commit.", "Model")
+
+
+class ExportRequest(Request):
+    to: Literal["transformers", "peft"] = option(
+        "transformers", "A whole model with its training merged in, or only that training, as a LoRA for PEFT."
+    )
+    dtype: Annotated[Literal["float32", "bfloat16", "float16"], BeforeValidator(_dtype_name)] = option(
+        "float32", "Of the weights. In 16 bits they take half the space, and merging rounds part of a LoRA away."
+    )
+    base: str | None = option(
+        None, "For peft, the hub name or folder of the model that was trained.", shown="the hub model that it came from"
+    )
 
 
 class PairRequest(Request):

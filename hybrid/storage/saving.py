@@ -56,7 +56,7 @@ def save_bundle(
             if WEIGHTS in files:
                 checkpoint.mkdir(exist_ok=True)
                 write_tokenizer(bundle, checkpoint)
-                _write_configs(bundle, checkpoint)
+                write_configs(bundle, checkpoint)
             for file, weights in files.items():
                 tensors = {name: weight.detach().cpu() for name, weight in weights.items()}
                 save_file(tensors, (checkpoint if file == WEIGHTS else new) / file, {"format": "pt"})
@@ -86,9 +86,9 @@ def _without_paths(config: dict[str, Any]) -> dict[str, Any]:
     return {key: _without_paths(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
-def _write_configs(bundle: Bundle, folder: Path) -> None:
+def write_configs(bundle: Bundle, folder: Path, dtype: str = "float32") -> None:
     config, tokens = bundle.transformers_configs()
-    config = {key: value for key, value in config.items() if key != "torch_dtype"} | {"dtype": "float32"}
+    config = {key: value for key, value in config.items() if key != "torch_dtype"} | {"dtype": dtype}
     write_json(folder / "config.json", _without_paths(config))
     if tokens:
         write_json(folder / "generation_config.json", tokens | write_generation(bundle))

@@ -138,7 +138,7 @@ def _listed(faults: list[str]) -> str:
 
 def export_weights(network: Network, architecture: Architecture) -> dict[str, Tensor]:
     """The weights under transformers' names, with any LoRA folded in. Its `own_parts` are left out."""
-    tensors, weights = {}, dict(_plain_weights(network))
+    tensors, weights = {}, dict(plain_weights(network))
     # transformers gives each half its own copy of what they share.
     weights |= {twin: weights[name] for twin, name in _twins(network, architecture).items()}
     for name, weight in weights.items():
@@ -180,14 +180,14 @@ def _named(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Parame
 def fingerprint(network: Network) -> str:
     """Changes with any weight of the encoder or the head. It sums each row's bits, which is quick and exact."""
     digest = hashlib.sha256()
-    for _, weight in _plain_weights(network):
+    for _, weight in plain_weights(network):
         for rows in weight.split(1024) if weight.dim() > 1 else [weight]:
             digest.update(rows.float().view(torch.int32).sum(-1, dtype=torch.int32).cpu().numpy().tobytes())
         release(weight)
     return digest.hexdigest()[:16]
 
 
-def _plain_weights(network: Network) -> Iterator[tuple[str, Tensor]]:
+def plain_weights(network: Network) -> Iterator[tuple[str, Tensor]]:
     """In the order of their names, with any LoRA folded in."""
     for name, weight in sorted(_named(network)):
         if not name.startswith(network.own_parts):
