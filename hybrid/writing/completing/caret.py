@@ -74,6 +74,11 @@ def rest_of_word(before: str, after: str) -> str:
     return found[0] if found else ""
 
 
+def is_start_of(words: str, text: str) -> bool:
+    """Whether the text starts with them, and doesn't make a longer word of their last."""
+    return text.startswith(words) and not rest_of_word(words, text[len(words) :])
+
+
 def repeats(insertion: str, after: str) -> bool:
     """Whether it ends with the word or the mark that its line goes on with, or with a mark where another follows."""
     items = _FIRST_ITEM.findall(insertion)
