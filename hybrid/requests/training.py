@@ -13,7 +13,10 @@ from hybrid.settings import Request, option
 
 LENGTHS = ("steps", "minutes", "epochs")
 SHORTEST_MAX_LENGTH = 4  # any longer document can then be cut into parts of at least two tokens
-OBJECTIVES = "mlm, span, phrases, blanks, bart, prefix, clm, rtd, ul2"
+OBJECTIVES = (
+    "mlm, span, phrases, blanks, bart, prefix, clm, rtd, ul2; or gaps, typing, rewording or slips, which train one "
+    "operation's heads"
+)
 BY_MODEL = "what suits the model"
 
 Beta = Annotated[float, Field(ge=0, lt=1)]

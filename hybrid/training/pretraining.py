@@ -19,6 +19,7 @@ from hybrid.training.comparing import comparing_command, has_a_name
 from hybrid.training.corpus import Documents
 from hybrid.training.data import load_data, refuse_unreadable
 from hybrid.training.folder import METRICS, PLOT, claim, read_losses, read_record, run_folder
+from hybrid.training.heads import teach
 from hybrid.training.loop import train
 from hybrid.training.report import Report
 from hybrid.training.settings import choose
@@ -40,7 +41,8 @@ class Run:
     compare_command: str | None = None  # the command that compares its model with the one that it started from
 
     def __str__(self) -> str:
-        summary = f"{self.folder}: {len(self.losses):,} step{'s' * (len(self.losses) != 1)}"
+        steps = max(len(self.losses), *self.held_out, 0)  # a run that fits heads has no loss for each step
+        summary = f"{self.folder}: {steps:,} step{'s' * (steps != 1)}"
         if self.losses:
             summary += f", loss {self.losses[0]:.3f} to {self.losses[-1]:.3f}"
         if self.held_out:
@@ -84,6 +86,8 @@ def pretrain(
     fresh = earlier.get("fresh", bundle.fresh)
     settings = choose(bundle, request.with_defaults(earlier.get("defaults", {})), fresh)
     objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
+    if hasattr(objective, "teaches"):
+        return Run(folder, [], teach(bundle, objective, corpus, folder, settings, cluster), {})
     trainee = bundle
     if isinstance(objective, Rtd):
         if settings.train != "all" or settings.prompts:
