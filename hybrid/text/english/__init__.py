@@ -1,0 +1,1 @@
+"""English words, and the ways in which writers get them wrong."""

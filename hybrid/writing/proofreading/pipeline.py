@@ -1,0 +1,89 @@
+"""From a text to its slips."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+
+from hybrid.errors import HybridError
+from hybrid.inference.running import check_lm_head
+from hybrid.kinds.bundle import Bundle
+from hybrid.objectives.slips import Slips
+from hybrid.requests.proofreading import ProofreadRequest
+from hybrid.text.english.prose import Word, english_sentences, in_case_of
+from hybrid.text.tokenizer import check_text
+from hybrid.writing.proofreading.features import MEND
+from hybrid.writing.proofreading.suspects import Suspect, glanced_at, read_closely, shortlist
+
+SENTENCES_AT_ONCE = 32  # bounds the memory of a long text
+IN_REAL_TEXT = -math.log(Slips().times)  # slips are rarer there than in training
+APOSTROPHE = re.compile(r"(?<=\w)['’](?=\w)")
+NEARBY = 2000  # characters on each side in which the writer's apostrophe is looked for
+
+
+@dataclass(frozen=True)
+class Slip:
+    """`text[start:end]` should be `replacement`."""
+
+    start: int
+    end: int
+    replacement: str
+    confidence: float  # the chance that it is wrong, and that this is what the writer meant
+
+
+def proofread(bundle: Bundle, text: str, request: ProofreadRequest) -> list[Slip]:
+    """In the text's order. Each sentence is read alone, so that an edit changes no other sentence's slips."""
+    check_text(text)
+    check_proofreads(bundle)
+    sentences, slips = english_sentences(text), list[Slip]()
+    while some := list(islice(sentences, SENTENCES_AT_ONCE)):
+        suspects = shortlist(bundle, glanced_at(bundle, some, request.ignored, IN_REAL_TEXT))
+        for _, own in groupby(read_closely(bundle, suspects), lambda each: each.sentence):
+            slips += _mended(bundle, list(own), request.min_confidence)
+    slips.sort(key=lambda slip: slip.start)
+    return [replace(slip, replacement=_as_written(text, slip)) for slip in slips]
+
+
+def check_proofreads(bundle: Bundle) -> None:
+    check_lm_head(bundle)
+    if not (bundle.has_mlm_head or bundle.fills):
+        raise HybridError(
+            f"{bundle.name} can't fill blanks, so it can't weigh a word against both sides of its sentence. "
+            "Proofread with a pairing, a masked model, a T5 or a BART."
+        )
+
+
+def _mended(bundle: Bundle, suspects: Sequence[Suspect], least: float) -> Iterator[Slip]:
+    """One sentence's slips, the surest first. The others are read again with it mended.
+
+    Either word of "the dogs barks" may be changed, but not both.
+    """
+    places = [(each.sentence.start + each.word.start, each.sentence.start + each.word.end) for each in suspects]
+    while True:
+        chances = [each.chances(bundle, MEND) for each in suspects]
+        likely = sorted((at for at, own in enumerate(chances) if max(own) >= least), key=lambda at: -max(chances[at]))
+        if not likely:
+            return
+        surest, own = suspects[likely[0]], chances[likely[0]]
+        best = own.index(max(own))
+        yield Slip(*places[likely[0]], surest.candidates[best].word, own[best])
+        places = [places[at] for at in likely[1:]]
+        suspects = read_closely(bundle, [_beside(suspects[at], surest, best) for at in likely[1:]])
+
+
+def _beside(suspect: Suspect, mended: Suspect, candidate: int) -> Suspect:
+    """The suspect in its sentence once another has been mended."""
+    text, start, end, others = mended.choice
+    moved = (len(others[candidate]) - (end - start)) * (suspect.word.start > start)
+    word = Word(suspect.word.start + moved, suspect.word.end + moved, suspect.word.first)
+    return replace(
+        suspect, word=word, sentence=replace(suspect.sentence, text=text[:start] + others[candidate] + text[end:])
+    )
+
+
+def _as_written(text: str, slip: Slip) -> str:
+    """Its replacement in the writer's case, with the apostrophe that they used nearest to it."""
+    found = APOSTROPHE.finditer(text, max(0, slip.start - NEARBY), slip.end + NEARBY)
+    nearest = min(found, key=lambda each: abs(each.start() - slip.start), default="'")
+    return in_case_of(text[slip.start : slip.end], slip.replacement).replace("'", nearest[0])
