@@ -16,7 +16,9 @@ from hybrid.objectives.masking import Mlm, Rtd
 from hybrid.objectives.mixture import Mixture
 from hybrid.objectives.phrases import Phrases
 from hybrid.objectives.rewriting import Bart
+from hybrid.objectives.slips import Slips
 from hybrid.objectives.span import Prefix, Span
+from hybrid.objectives.typing import Typing
 from hybrid.requests.toml_files import presets, read_toml
 from hybrid.settings import build, suggest
 from hybrid.text.tokenizer import Tokenizer
@@ -24,7 +26,7 @@ from hybrid.text.tokenizer import Tokenizer
 Spec = str | Mapping[str, Any] | Objective
 
 OBJECTIVES: dict[str, Any] = {
-    kind.__name__.lower(): kind for kind in (Mlm, Span, Phrases, Blanks, Bart, Prefix, Clm, Rtd)
+    kind.__name__.lower(): kind for kind in (Mlm, Span, Phrases, Blanks, Bart, Prefix, Clm, Rtd, Typing, Slips)
 }
 NAMES = (*OBJECTIVES, "ul2")  # the last is a mixture, which its preset spells out
 

@@ -18,14 +18,14 @@ import torch
 from torch import Tensor
 
 from hybrid.errors import HybridError
-from hybrid.finetuning.rows import all_rows
 from hybrid.flags import setting, train_further
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives.choosing import in_words
 from hybrid.storage import load_bundle, save_bundle
 from hybrid.storage.atomic import beside, whole_file, write_whole
 from hybrid.storage.weights import fingerprint
-from hybrid.text.files import Corpus
+from hybrid.text.broken import skipping
+from hybrid.text.files import Corpus, read_records
 from hybrid.training.checksums import short_digest
 from hybrid.training.cluster import Cluster
 from hybrid.training.data import load_data
@@ -74,6 +74,8 @@ def teach(
             change = f"{each.before:.3f} to {each.after:.3f}" if each.weights else f"{each.before:.3f}, and no better"
             report.say(f"{name}: {each.questions:,} questions, held-out loss {change}.")
             bundle.heads = bundle.heads | each.weights
+        if remembered := getattr(teacher_of(objective.teaches), "remembered", None):
+            bundle.heads = bundle.heads | remembered(bundle, map(examples.at, range(examples.count)))
         before, after = fmean(each.before for each in fitted.values()), fmean(each.after for each in fitted.values())
         run = {"id": short_digest([json.dumps(record)]), "task": f"the heads of {objective.teaches}"}
         run |= {"objective": repr(objective), "seed": settings.seed, "step": steps, "steps": steps, "tokens": None}
@@ -100,7 +102,10 @@ def _examples(bundle: Bundle, objective: Any, corpus: Corpus | None, settings: S
         )
     if corpus is None:
         raise HybridError(f"The objective {in_words(objective)} needs a table of {', '.join(columns)}. Give its file.")
-    rows = all_rows(corpus, {name: name for name in columns}, dict, settings.encoding, settings.skip_broken)
+    with skipping(settings.skip_broken) as on_broken:
+        rows = list(read_records(corpus, columns, encoding=settings.encoding, on_broken=on_broken))
+    if not rows:
+        raise HybridError(f"The corpus has no rows. Each needs {', '.join(columns)}.")
     report.say(f"Corpus: {len(rows):,} rows.")
     return Examples(len(rows), rows.__getitem__, short_digest(map(repr, rows)))
 
