@@ -13,7 +13,4 @@ class Session(Protocol):
         """Write a token in each row (None at the first step), and give the next one's logits: [B·K] → [B·K, V]."""
 
     def select(self, rows: Sequence[int]) -> None:
-        """Go on with these rows: K of them, in any order, for each source that stays.
-
-        Where only one source stays, it may go on with fewer than K.
-        """
+        """Go on with these rows: K of them, in any order, for each source that stays."""

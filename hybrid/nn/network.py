@@ -55,7 +55,7 @@ class Network(nn.Module):
 
     @property
     def backend(self) -> str:
-        return self.stacks[0].backend
+        return next(module.backend for module in self.modules() if isinstance(module, Stack))
 
     def use_backend(self, backend: str) -> None:
         for stack in self.stacks:

@@ -28,7 +28,7 @@ class AttentionMasks(NamedTuple):
     """
 
     whole: Mask | Tensor | None
-    local: Mask | None = None
+    local: Mask | Tensor | None = None
     source: Mask | None = None
 
 
@@ -36,6 +36,7 @@ class Stack(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
+        self.decodes = config.causal  # whether no row ever attends to a later one
         self.backend = "auto"
         self.checkpointing = False
         width = config.embedding_width or config.width

@@ -13,11 +13,10 @@ from hybrid.runtime.workspace import Workspace
 
 
 class KVCache:
-    """`kv` is [layers, 2, B, H, slots, D]. Where it is `whole`, every pass needs masks, as it sees all the slots."""
+    """`kv` is [layers, 2, B, H, slots, D]. Where it is `static`, every pass needs masks, as it sees all the slots."""
 
     def __init__(self, runtime: Runtime, stack: Stack, workspace: Workspace, rows: int, slots: int) -> None:
         self.stack, self.static = stack, workspace.static
-        self.whole = self.static or isinstance(stack, EngineStack)
         self.binding: Binding | None = None
         if isinstance(stack, EngineStack):
             self.kv = stack.new_cache(rows, slots)
@@ -47,9 +46,9 @@ class KVCache:
             offset = slots[:1].expand(len(x)).contiguous()  # or every layer's attention would copy it
         return self.stack(x, positions, masks, caches, source, offset=offset).hidden
 
-    def extend_rows(self, rows: slice, x: Tensor, positions: Tensor, visible: Tensor, slots: Tensor) -> Tensor:
-        """As `extend`, for some of the cache's rows, each with its own `slots` [B, L] and any mask [B, 1, L, S]."""
-        kv, masks = self.kv[:, :, rows], AttentionMasks(visible)
+    def extend_rows(self, rows: slice, x: Tensor, positions: Tensor, masks: AttentionMasks, slots: Tensor) -> Tensor:
+        """As `extend`, for some of the cache's rows, each with its own run of `slots` [B, L] and masks [B, 1, L, S]."""
+        kv = self.kv[:, :, rows]
         if isinstance(self.stack, EngineStack):
             bound = self.binding
             if bound is None or (bound.cache.data_ptr(), bound.cache.shape) != (kv.data_ptr(), kv.shape):

@@ -4,6 +4,7 @@ Beams and candidates are branches. Each token has one slot and sees its ancestor
 reordered, and a word that must be tokenised anew is just another branch.
 """
 
+import weakref
 from collections.abc import Sequence
 from functools import partial
 
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hybrid.nn.stack import Stack
+from hybrid.nn.stack import AttentionMasks, Stack
 from hybrid.runtime.kv_cache import KVCache
 from hybrid.runtime.prompt_cache import Prompt
 from hybrid.runtime.runtime import Runtime
@@ -19,7 +20,7 @@ from hybrid.runtime.transfer import send
 from hybrid.runtime.workspace import Sizes, StaticWorkspace, Workspace, borrow, bucket
 
 ROOT = -1
-GROWTH = 64  # slots
+GROWTH, MAX_ROOM = 64, 1024  # slots
 SHARED, CHUNK = 32, 128  # the most new tokens of a text in a pass of all texts, and in one of its own
 
 
@@ -38,6 +39,11 @@ class Tree:
         self.positions: list[int] = []
         self.chains: list[int] = []  # where the run of slots starts in which each is the last one's child
         self.done = 0  # nodes that have been run
+
+    @property
+    def prompt(self) -> list[int]:
+        """Its first tokens, as far as each is the last one's child."""
+        return self.tokens[: self.chains.count(0)]
 
     def add(self, tokens: Sequence[int], node: int = ROOT) -> list[int]:
         """The nodes of `tokens` after `node`."""
@@ -65,13 +71,18 @@ class PrefixTrees:
     be 1 only if no text ever has more in a shared pass.
     """
 
-    def __init__(self, runtime: Runtime, stack: Stack, texts: int, fewest_rows: int = 2) -> None:
+    def __init__(self, runtime: Runtime, stack: Stack, texts: int, fewest_rows: int = 2, room: int = 0) -> None:
+        """`room` is how many nodes a text may gain after its first call. On the engine they cost nothing until then."""
         self.runtime, self.stack, self.fewest_rows = runtime, stack, fewest_rows
+        self.room = min(room, MAX_ROOM) if runtime.on_engine else 0
         self.trees, self.device = [Tree() for _ in range(texts)], stack.tokens.weight.device
+        self.lends = runtime.on_engine and texts == 1 and not room  # its memory to the prompt cache, in place of a copy
         self._allocate(Workspace(Sizes(texts, 0, 0), self.device))
 
     def states(self, nodes: Sequence[Sequence[int]]) -> Tensor:
         """The last hidden state [N, W] of each text's nodes, one text after another."""
+        if self.lends and not self.trees[0].done:
+            self._take_over()
         self._make_room()
         for index, tree in enumerate(self.trees):
             if not tree.done:
@@ -87,20 +98,31 @@ class PrefixTrees:
         """Go on with these texts only."""
         for new, old in enumerate(texts):
             if new != old:
-                self.cache.kv[:, :, new], self.hidden[new] = self.cache.kv[:, :, old], self.hidden[old]
+                kv = self.cache.kv[..., : self.trees[old].done, :]
+                kv[:, :, new], self.hidden[new] = kv[:, :, old], self.hidden[old]
         self.trees = [self.trees[index] for index in texts]
+
+    def _take_over(self) -> None:
+        """Go on in the memory of an ended tree whose prompt was nearly this one, as at a draft's last keystroke."""
+        tree = self.trees[0]
+        if known := self.runtime.prompts.take(tree.prompt):
+            self.cache.kv, self.hidden, tree.done = known.kv[:, :, None], known.hidden[None], len(known.tokens)
+            self._make_room()
+            self._run_alone(0)
+            self._remember(0)
 
     def _open(self, index: int) -> None:
         """Run a text's first tokens, less those that a recent prompt began with, as a draft does when it grows."""
-        tree, kv, hidden = self.trees[index], self.cache.kv[:, :, index], self.hidden[index]
-        prompt = tree.tokens[: tree.chains.count(0)]
-        if known := self.runtime.prompts.longest_start(prompt):
-            tree.done = len(known.tokens)
-            kv[..., : tree.done, :], hidden[: tree.done] = known.kv, known.hidden
-        is_new = tree.done < len(prompt)
+        tree = self.trees[index]
+        tree.done = self.runtime.prompts.copy_start(tree.prompt, self.cache.kv[:, :, index], self.hidden[index])
+        is_new = tree.done < len(tree.prompt)
         self._run_alone(index)
         if is_new:
-            self.runtime.prompts.add(Prompt(tree.tokens, kv, hidden).first(len(prompt)))
+            self._remember(index)
+
+    def _remember(self, index: int) -> None:
+        prompt = Prompt(self.trees[index].prompt, self.cache.kv[:, :, index], self.hidden[index], weakref.ref(self))
+        self.runtime.prompts.add(prompt, copy=not self.lends)
 
     def _run_alone(self, index: int) -> None:
         tree = self.trees[index]
@@ -138,16 +160,20 @@ class PrefixTrees:
 
     def _run(self, texts: slice, table: Tensor, visible: Tensor) -> Tensor:
         tokens, positions, slots = table
-        hidden = self.cache.extend_rows(texts, self.stack.embed(tokens, positions), positions, visible[:, None], slots)
+        x, masks = self.stack.embed(tokens, positions), AttentionMasks(visible[:, None])
+        hidden = self.cache.extend_rows(texts, x, positions, masks, slots)
         return self.hidden[texts].scatter_(1, slots[..., None].expand_as(hidden), hidden.float())
 
     def _make_room(self) -> None:
         waiting = max(2, *(min(len(tree.tokens) - tree.done, SHARED) for tree in self.trees))
         needed, texts = max(len(tree.tokens) for tree in self.trees) + bucket(waiting), len(self.trees)
-        if needed > (held := self.hidden.shape[1]):
+        if needed > self.hidden.shape[1]:
             kv, hidden = self.cache.kv[:, :, :texts], self.hidden[:texts]
-            self._allocate(borrow(self.runtime, self.stack, self, Sizes(texts, 1, with_room(needed)), kind="tree"))
-            self.cache.kv[:, :, :texts, :, :held], self.hidden[:texts, :held] = kv, hidden
+            sizes = Sizes(texts, 1, max(with_room(needed), needed + self.room))
+            self.room = 0
+            self._allocate(borrow(self.runtime, self.stack, self, sizes, kind="tree"))
+            done = max(tree.done for tree in self.trees)
+            self.cache.kv[:, :, :texts, :, :done], self.hidden[:texts, :done] = kv[..., :done, :], hidden[:, :done]
 
     def _allocate(self, workspace: Workspace) -> None:
         texts, _, slots = workspace.sizes

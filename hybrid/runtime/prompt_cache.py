@@ -1,22 +1,21 @@
 """The keys and values of the latest prompts that a causal model has read, so that a growing draft is read once."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
 MAX_BYTES = 200 * 2**20
 MAX_PROMPTS = 64
+EXPENDABLE = 16  # a prompt's last tokens, which a new one may overwrite where it would otherwise copy all the others
 
 
 class Prompt(NamedTuple):
     tokens: list[int]
-    kv: Tensor  # [layers, 2, H, L, D]
-    hidden: Tensor  # [L, W]
-
-    def first(self, count: int) -> "Prompt":
-        return Prompt(self.tokens[:count], self.kv[..., :count, :], self.hidden[:count])
+    kv: Tensor  # [layers, 2, H, S, D], with spare slots after the tokens' unless it is a copy
+    hidden: Tensor  # [S, W]
+    user: Callable[[], object] = lambda: None  # a weak reference to whatever may still write in the spare slots
 
 
 class PromptCache:
@@ -24,20 +23,37 @@ class PromptCache:
         self.prompts: list[Prompt] = []  # the latest first
         self.lock = threading.Lock()
 
-    def longest_start(self, tokens: Sequence[int]) -> Prompt | None:
-        """As much of these tokens as any prompt began with."""
-        nearest = max(self.prompts, key=lambda each: shared_length(tokens, each.tokens), default=None)
-        return nearest and nearest.first(shared_length(tokens, nearest.tokens))
+    def copy_start(self, tokens: Sequence[int], kv: Tensor, hidden: Tensor) -> int:
+        """Fill the slots of as many of these tokens as any prompt began with, and say how many."""
+        with self.lock:
+            nearest, count = self._nearest(tokens)
+            if nearest:
+                kv[..., :count, :], hidden[:count] = nearest.kv[..., :count, :], nearest.hidden[:count]
+        return count
 
-    def add(self, prompt: Prompt) -> None:
-        """It keeps a copy, in place of any prompt that this one goes on from."""
-        prompt = prompt.first(MAX_BYTES // prompt.kv[..., 0, :].nbytes)
-        prompt = Prompt(prompt.tokens, prompt.kv.clone(), prompt.hidden.clone())
+    def take(self, tokens: Sequence[int]) -> Prompt | None:
+        """Give up the memory of a prompt that these tokens nearly go on from. It keeps only the tokens they share."""
+        with self.lock:
+            nearest, count = self._nearest(tokens)
+            if not nearest or nearest.user() is not None or len(nearest.tokens) - count > min(EXPENDABLE, count // 4):
+                return None
+            self.prompts = [each for each in self.prompts if each is not nearest]
+        return nearest._replace(tokens=nearest.tokens[:count])
+
+    def add(self, prompt: Prompt, copy: bool = True) -> None:
+        """It replaces any prompt that it goes on from."""
+        if copy or prompt.kv.nbytes > MAX_BYTES:
+            count = min(len(prompt.tokens), MAX_BYTES // prompt.kv[..., 0, :].nbytes)
+            prompt = Prompt(prompt.tokens[:count], prompt.kv[..., :count, :].clone(), prompt.hidden[:count].clone())
         with self.lock:
             prompts = [prompt, *(each for each in self.prompts if each.tokens != prompt.tokens[: len(each.tokens)])]
             while len(prompts) > MAX_PROMPTS or sum(each.kv.nbytes for each in prompts) > MAX_BYTES:
                 prompts.pop()
             self.prompts = prompts
+
+    def _nearest(self, tokens: Sequence[int]) -> tuple[Prompt | None, int]:
+        shared = [(each, shared_length(tokens, each.tokens)) for each in self.prompts]
+        return max(shared, key=lambda pair: pair[1], default=(None, 0))
 
     def clear(self) -> None:
         self.prompts = []

@@ -90,8 +90,12 @@ def _cast_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
 
 
 def _stamp(network: Network, precision: str) -> tuple[object, ...]:
-    weights = [(weight.data_ptr(), weight._version) for weight in network.parameters()]
-    return precision, network.backend, thread_count(), weights
+    """Every request takes one. `parameters()` would also build each weight's name, and take ten times as long."""
+    modules: list[nn.Module] = [network]
+    for module in modules:
+        modules += [child for child in module._modules.values() if child is not None]
+    weights = [weight for module in modules for weight in module._parameters.values() if weight is not None]
+    return precision, network.backend, thread_count(), [(weight.data_ptr(), weight._version) for weight in weights]
 
 
 def _twin(module: M, twins: dict[int, Any]) -> M:

@@ -50,10 +50,8 @@ class Workspace:
 
     def select(self, tensor: Tensor, index: Tensor, dim: int = 0, idle: int = 0) -> Tensor:
         """The entries at `index`, which a static workspace moves to the front and follows with `idle`."""
-        chosen = tensor.index_select(dim, index)
-        if tensor.is_contiguous():
-            return chosen
-        return torch.empty_like(tensor.narrow(dim, 0, len(index))).copy_(chosen)  # laid out in memory as `tensor` is
+        chosen = torch.empty_like(tensor.narrow(dim, 0, len(index)))  # laid out in memory as `tensor` is
+        return chosen.copy_(tensor.index_select(dim, index))
 
 
 class StaticWorkspace(Workspace):

@@ -75,10 +75,7 @@ def assert_steps_equal_forcing(model, beams):
             for logprobs, (example, expected) in zip(session.step(tokens).log_softmax(1), rows, strict=True):
                 assert logprobs[example.target[step]].item() == pytest.approx(expected[step].item(), abs=2e-4)
             live = [first for first in range(0, len(rows), beams) if step + 1 < len(rows[first][0].target)]
-            kept = max(1, beams - step % 2) if len(live) == 1 else beams  # the last source's beams grow fewer
-            order = [first + beam for first in live for beam in rng.sample(range(beams), kept)]
-            beams = kept
-            if order:
+            if order := [first + beam for first in live for beam in rng.sample(range(beams), beams)]:
                 session.select(order)
                 rows = [rows[row] for row in order]
                 tokens = torch.tensor([example.target[step] for example, _ in rows], device=model.network.device)

@@ -1,16 +1,20 @@
 """The CPU engine, beside plain PyTorch. `test_against_transformers.py` holds it to transformers."""
 
 import copy
+import random
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import transformers
 
+import hybrid
 from hybrid.nn import layers
 from hybrid.nn.rows import Rows
 from hybrid.runtime.engine import sessions, stack
 from hybrid.runtime.engine.converting import ACTIVATIONS
+from hybrid.runtime.prefix_tree import PrefixTrees
 
 TEXTS = [
     "The",
@@ -92,6 +96,63 @@ def test_a_draft_that_grows_is_not_read_again(open_tiny, monkeypatch):
     monkeypatch.setattr(stack.EngineStack, "extend", lambda *given: rows.append(given[2].shape[1]) or real(*given))
     assert model.generate(longer, max_tokens=8, temperature=1.0, seed=0) == expected
     assert rows[0] == len(model.bundle.tokenizer.encode_piece(" the next one"))
+
+
+def test_no_earlier_prompt_changes_a_bit_of_a_later_one(open_tiny):
+    """A draft is typed, cut and branched from. Some of its trees end, and some stay in use beside later ones."""
+    bundle, rng = in_int8(open_tiny("llama")).bundle, random.Random(0)
+    runtime, fresh = bundle.runtime(), copy.deepcopy(bundle).runtime()
+
+    @torch.inference_mode()
+    def states(cache, tokens):
+        return cache.states([cache.trees[0].add(tokens)])
+
+    draft, in_use, memories = list(range(10, 50)), [], []
+    for _ in range(30):
+        draft = draft[: len(draft) - rng.choice([0, 0, 1, 3, len(draft) // 2])] + rng.sample(range(10, 400), 4)
+        fresh.prompts.clear()
+        pair = [PrefixTrees(each, each.network.decoder, 1) for each in (runtime, fresh)]
+        assert torch.equal(*(states(cache, draft) for cache in pair))
+        memories.append(pair[0].hidden)
+        for caches, tokens in (pair, draft), *in_use:
+            branch = [*tokens, *rng.sample(range(10, 400), 2)]
+            assert torch.equal(*(states(cache, branch) for cache in caches))
+        in_use = [(pair, draft)] if rng.random() < 0.3 else []
+        del pair, caches
+    assert 3 < len({each.data_ptr() for each in memories}) < 25  # some were taken over, and some copied
+
+
+@pytest.mark.parametrize("name", ["modernbert+aligned", "modernbert+llama"])
+@torch.inference_mode()
+def test_rows_that_have_written_the_same_tokens_run_once(name, open_tiny, monkeypatch):
+    bundle, rows, real = open_tiny(name).bundle, [], stack.EngineStack.extend
+    session = bundle.start(bundle.runtime(), [bundle.format.source([[11, 12], [13]])], [[]], 4, 3)
+
+    def extend(engine, binding, x, *rest):
+        rows.extend([] if engine.config.causal else [x.shape[1]])
+        return real(engine, binding, x, *rest)
+
+    monkeypatch.setattr(stack.EngineStack, "extend", extend)
+    session.step(None)
+    scores = session.step(torch.tensor([20, 21, 20, 20]))
+    assert torch.equal(scores[0], scores[3]) and not torch.equal(scores[0], scores[1])
+    session.select([3, 1, 0, 2])
+    session.step(torch.tensor([30, 30, 31, 31]))
+    assert rows == [1, 2 * 2, 2 * 3]  # a token has a content row, and then a query row
+
+
+def test_heads_of_any_size_decode_as_in_transformers(tiny, tmp_path):
+    config = transformers.AutoConfig.from_pretrained(tiny("llama"), head_dim=6, initializer_range=0.3)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("llama"))
+    torch.manual_seed(0)
+    reference = transformers.LlamaForCausalLM(config).eval()
+    for part in reference, tokenizer:
+        part.save_pretrained(tmp_path)
+    tokens, bundle = list(range(10, 20)), hybrid.load(tmp_path, "cpu").bundle
+    with torch.inference_mode():
+        session = bundle.start(bundle.runtime(), [[]], [tokens[:7]], 1, 4)
+        steps = [session.step(each) for each in (None, *torch.tensor(tokens[7:])[:, None])]
+        torch.testing.assert_close(torch.cat(steps), reference(torch.tensor([tokens])).logits[0, 6:], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["t5", "modernbert+llama"])

@@ -34,6 +34,7 @@ def growth(model, call):
     peaks, size = [], len(model.bundle.tokenizer.spellings(SENTENCE * 10)) / 10
     call(SENTENCE)
     for tokens in 2000, 4000:
+        model.bundle.runtime().prompts.clear()  # or the last call's prompt would be counted
         with PeakMemory() as memory:
             call(SENTENCE * round(tokens / size))
         peaks.append(memory.peak)

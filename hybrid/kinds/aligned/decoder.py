@@ -52,6 +52,11 @@ def find_blanks(source: Sequence[int], mask: int | None) -> list[Blank]:
     return blanks
 
 
+def are_continued(sources: Sequence[Sequence[int]], mask: int | None) -> bool:
+    """Whether each has a continuation and no other blank, so that none can write END."""
+    return all([blank.following for blank in find_blanks(source, mask)] == [IGNORED] for source in sources)
+
+
 class TargetPlaces(NamedTuple):
     """Where target tokens stand. All fields have one shape."""
 
@@ -66,6 +71,7 @@ class AlignedDecoder(nn.Module):
     def __init__(self, encoder: Stack, rank: int) -> None:
         super().__init__()
         self.stack = copy.deepcopy(encoder, {id(weight): weight for weight in encoder.parameters()})
+        self.stack.decodes = True
         add_lora(self.stack, rank)
         zeros, width = partial(encoder.tokens.weight.new_zeros, dtype=encoder.dtype), encoder.config.width
         self.content = nn.Parameter(zeros(width))

@@ -36,6 +36,16 @@ class AlignedNetwork(LanguageModel):
         end, go_on = self.decoder.ending(hidden, following, places)
         return torch.where(ends, end, go_on + token)
 
+    def next_scores(self, continuing: bool, hidden: Tensor, places: TargetPlaces) -> Tensor:
+        """A decoding step's, from its query rows' states: [N, V] and, unless it is `continuing`, END's after those."""
+        logits = self.head(hidden)
+        if continuing:
+            return logits
+        logprobs, places = logits.log_softmax(1), TargetPlaces(*(field.flatten() for field in places))
+        following = logprobs.gather(1, places.following.clamp(min=0)[:, None])[:, 0]
+        end, go_on = self.decoder.ending(hidden, following, places)
+        return torch.cat([logprobs + go_on[:, None], end[:, None]], 1)
+
     def predict(self, source: Tensor, source_lengths: Tensor, target: Tensor, target_lengths: Tensor) -> Tensor:
         places, masks = self.locate(source, source_lengths, target, target_lengths)
         return self.queries(Rows.packed(source, source_lengths), target, places, masks)

@@ -1,6 +1,7 @@
 """The aligned pairing as a kind of model."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -8,9 +9,10 @@ from torch import Tensor
 from hybrid.decoding.distinct import DistinctRows
 from hybrid.decoding.session import Session
 from hybrid.errors import HybridError
+from hybrid.kinds.aligned.decoder import are_continued
 from hybrid.kinds.aligned.format import AlignedFormat
 from hybrid.kinds.aligned.network import AlignedNetwork
-from hybrid.kinds.aligned.session import AlignedSession, source_slots
+from hybrid.kinds.aligned.tree_session import start_aligned
 from hybrid.kinds.bundle import Bundle, Prompts
 from hybrid.kinds.masked import MaskedLM, MaskedNetwork
 from hybrid.objectives.formats import OneMask
@@ -25,7 +27,6 @@ class AlignedPairing(Bundle):
 
     kind: ClassVar = "aligned"
     title = "Pairing", "The encoder, with a decoder"
-    session_class: ClassVar[type[AlignedSession]] = AlignedSession
     paired = continues = has_mlm_head = shares_positions = True
 
     def masked_lm(self) -> MaskedLM:
@@ -39,14 +40,15 @@ class AlignedPairing(Bundle):
         )
 
     def start(self, runtime: Runtime[Any], sources: Prompts, prefixes: Prompts, beams: int, steps: int) -> Session:
-        session = self.session_class(runtime, sources, beams, steps)
+        session = self.new_session(runtime, sources, beams, steps)
         return DistinctRows(session, len(sources), beams) if runtime.on_engine and beams > 1 else session
 
-    def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
-        return source_slots(source) + beams * steps
+    def new_session(self, runtime: Runtime[Any], sources: Prompts, beams: int, steps: int) -> Session:
+        scores = partial(runtime.network.next_scores, are_continued(sources, self.network.mask))
+        return start_aligned(runtime, sources, beams, steps, scores)
 
-    def cache_layout(self, source: int, prefix: int, steps: int) -> tuple[int, ...]:
-        return source_slots(source), steps
+    def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
+        return source + beams * (steps + 2)
 
     def positions(self, source: int, prefix: int, steps: int, longest_blank: int | None = None) -> tuple[int, int]:
         """A fill stands at its own blank's positions, so only the longest counts."""

@@ -1,14 +1,13 @@
-"""Cached decoding with the aligned decoder. A step is two rows: the last token's content, and the next query."""
+"""The aligned decoder's cached steps in PyTorch. Each is two rows: the last token's content, and the next query."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from hybrid.kinds.aligned.decoder import TargetPlaces, find_blanks
+from hybrid.kinds.aligned.decoder import TargetPlaces, are_continued, find_blanks
 from hybrid.kinds.aligned.network import AlignedNetwork
-from hybrid.nn.network import IGNORED
 from hybrid.nn.rows import Rows, spans
 from hybrid.nn.stack import AttentionMasks
 from hybrid.runtime.kv_cache import KVCache
@@ -20,9 +19,7 @@ from hybrid_kernels import Mask
 UNWRITTEN = 2**30  # the position of an empty slot, which no window leaves behind
 
 
-def source_slots(tokens: int) -> int:
-    """Rounded up, so that a text's beams have the same slots alone and among texts of like length."""
-    return tokens + -tokens % 32
+Scores = Callable[[Tensor, TargetPlaces], Tensor]  # from the query rows' states [N, W], to what a step gives
 
 
 class AlignedSession:
@@ -34,18 +31,17 @@ class AlignedSession:
     """
 
     def __init__(
-        self, runtime: Runtime[AlignedNetwork], sources: Sequence[Sequence[int]], beams: int, steps: int
+        self, runtime: Runtime[AlignedNetwork], sources: Sequence[Sequence[int]], beams: int, steps: int, scores: Scores
     ) -> None:
         network = runtime.network
         encoder, decoder, mask = network.encoder, network.decoder, network.mask
-        self.decoder, self.head, self.mask, self.beams = decoder, network.head, mask, beams
+        self.decoder, self.scores, self.mask, self.beams = decoder, scores, mask, beams
         self.rows, self.written, self.end = len(sources) * beams, 0, decoder.stack.config.vocabulary
         blanks = [find_blanks(source, mask) for source in sources]
         starts = [[blank.start for blank in each] for each in blanks]
         following = [[blank.following for blank in each] for each in blanks]
-        self.continuing = all(tokens == [IGNORED] for tokens in following)
-        needed = Sizes(len(sources), source_slots(max(map(len, sources))), steps)
-        workspace = self.workspace = borrow(runtime, decoder.stack, self, needed, kind=(beams, self.continuing))
+        needed, kind = Sizes(len(sources), max(map(len, sources)), steps), (beams, are_continued(sources, mask))
+        workspace = self.workspace = borrow(runtime, decoder.stack, self, needed, kind)
         (batch, self.width, self.steps), device = workspace.sizes, workspace.device
 
         # For each source, its blanks' first masks and following tokens, with a spare for a row past its last blank.
@@ -54,7 +50,7 @@ class AlignedSession:
             for name, table in (("starts", starts), ("following", following))
         )
         first_slots = self.width + self.steps * torch.arange(beams, device=device)[:, None]
-        self.first_slots = self.all_first_slots = workspace.hold("first slots", first_slots, (beams, 1))
+        self.first_slots = workspace.hold("first slots", first_slots, (beams, 1))
         self.cursor = workspace.full("cursor", (1,))  # `written`, where a replayed step can read it
 
         # For each beam, [B, K, ·]: its blank, its next token's index there, and the position of each slot's token.
@@ -104,15 +100,6 @@ class AlignedSession:
         hidden = self.cache.extend(torch.cat(x, 2).flatten(1, 2), at.flatten(1), masks, slots.flatten(), used)
         return self.scores(hidden.unflatten(1, (self.beams, -1))[:, :, -1].flatten(0, 1), places)
 
-    def scores(self, hidden: Tensor, places: TargetPlaces) -> Tensor:
-        logits = self.head(hidden)
-        if self.continuing:
-            return logits
-        logprobs, places = logits.log_softmax(1), TargetPlaces(*(field.flatten() for field in places))
-        following = logprobs.gather(1, places.following.clamp(min=0)[:, None])[:, 0]
-        end, go_on = self.decoder.ending(hidden, following, places)
-        return torch.cat([logprobs + go_on[:, None], end[:, None]], 1)
-
     def masks(self, positions: Tensor, slots: Tensor) -> AttentionMasks:
         """For rows at `positions` [B, K, R] and `slots` [K, R], where a beam has R rows."""
         stack = self.decoder.stack
@@ -129,28 +116,22 @@ class AlignedSession:
         return AttentionMasks(mask(source, self.first_slots), local)
 
     def select(self, rows: Sequence[int]) -> None:
-        workspace, order, before = self.workspace, send(rows, self.k.device), self.beams
-        sources = len({row // before for row in rows})
-        each = len(rows) // sources
-        self.beams = before if workspace.static else each  # a graph's spare beams idle
-        self.first_slots = self.all_first_slots[: self.beams]
+        workspace, order = self.workspace, send(rows, self.k.device)
         self.blank, self.k, self.positions = (
             workspace.select(state.flatten(0, 1), order).unflatten(0, (-1, self.beams))
             for state in (self.blank, self.k, self.positions)
         )
-        if sources * before < self.rows:
-            staying = order[::each] // before
-            self.cache.kv[:, :, :sources] = self.cache.kv[:, :, staying]
+        order = order.view(-1, self.beams)
+        if len(rows) < self.rows:
+            self.rows, staying = len(rows), order[:, 0] // self.beams
+            self.tokens[self.rows :].fill_(self.end)
+            self.cache.kv[:, :, : len(staying)] = self.cache.kv[:, :, staying]
             self.starts, self.following, self.source_end = (
                 workspace.select(table, staying) for table in (self.starts, self.following, self.source_end)
             )
-        if len(rows) < self.rows:
-            self.tokens[len(rows) :].fill_(self.end)
-        self.rows = len(rows)
-        if moved := [
-            (row // each, row % each, old % before) for row, old in enumerate(rows) if row % each != old % before
-        ]:
-            slots = self.cache.kv[:, :, :sources, :, self.width :].unflatten(4, (-1, self.steps))
+        if moved := [row for row, old in enumerate(rows) if (row - old) % self.beams]:
+            slots = self.cache.kv[:, :, : len(order), :, self.width :].unflatten(4, (self.beams, self.steps))
             written = slots[..., : self.written, :].movedim((2, 4), (0, 1))
-            source, new, old = send(moved, order.device).unbind(1)
-            written[source, new] = written[source, old]
+            new = send(moved, order.device)
+            source, old = new // self.beams, order.flatten()[new] % self.beams
+            written[source, new % self.beams] = written[source, old]

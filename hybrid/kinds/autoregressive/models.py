@@ -19,7 +19,7 @@ class Autoregressive(Bundle):
         self, runtime: Runtime[AutoregressiveNetwork], sources: Prompts, prefixes: Prompts, beams: int, steps: int
     ) -> Session:
         if runtime.on_engine and not (self.cross_attends or self.network.config.local_layers):
-            return TreeSession(runtime, prefixes, beams)
+            return TreeSession(runtime, prefixes, beams, steps)
         return AutoregressiveSession(runtime, sources, prefixes, beams, steps)
 
     def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:

@@ -50,7 +50,7 @@ class AutoregressiveSession:
         self.column = workspace.full("column", (1, 1))  # and where
         # The row that wrote each slot of each row. Beams share most of their past, and it needn't be copied again.
         self.writers = torch.arange(self.rows)[:, None].repeat(1, self.slots)
-        self.masked = len(set(map(len, openings))) > 1 or bool(config.local_layers) or self.cache.whole
+        self.masked = len(set(map(len, openings))) > 1 or bool(config.local_layers) or workspace.static
 
         self.source: list[Tensor] | None = None
         self.source_end: Tensor | None = None  # None where no source is padded

@@ -10,10 +10,12 @@ from hybrid.runtime.runtime import Runtime
 
 
 class TreeSession:
-    def __init__(self, runtime: Runtime[AutoregressiveNetwork], prefixes: Sequence[Sequence[int]], beams: int) -> None:
+    def __init__(
+        self, runtime: Runtime[AutoregressiveNetwork], prefixes: Sequence[Sequence[int]], beams: int, steps: int
+    ) -> None:
         network = runtime.network
         self.head, self.beams = network.head, beams
-        self.cache = PrefixTrees(runtime, network.decoder, len(prefixes), fewest_rows=min(beams, 2))
+        self.cache = PrefixTrees(runtime, network.decoder, len(prefixes), fewest_rows=min(beams, 2), room=beams * steps)
         prompts = zip(self.cache.trees, prefixes, strict=True)
         self.nodes = [node for tree, prefix in prompts for node in tree.add(prefix or [network.first])[-1:] * beams]
 
@@ -26,4 +28,3 @@ class TreeSession:
     def select(self, rows: Sequence[int]) -> None:
         self.nodes = [self.nodes[row] for row in rows]
         self.cache.keep([row // self.beams for row in rows[:: self.beams]])
-        self.beams = min(self.beams, len(rows))

@@ -11,7 +11,7 @@ from hybrid.kinds.aligned.network import AlignedNetwork
 from hybrid.kinds.aligned.pairing import ADAPTER, AlignedPairing
 from hybrid.kinds.autoregressive.models import CausalLM
 from hybrid.kinds.autoregressive.network import AutoregressiveNetwork
-from hybrid.kinds.bundle import Bundle, Origin, Tuning
+from hybrid.kinds.bundle import Bundle, Origin, Prompts, Tuning
 from hybrid.kinds.guided.network import GuidedNetwork
 from hybrid.kinds.guided.session import GuidedSession
 from hybrid.kinds.guided.vocabularies import Vocabularies
@@ -67,7 +67,6 @@ class GuidedPairing(AlignedPairing):
 
     kind = "guided"
     title = "Guided pairing", "The encoder, with a causal model"
-    session_class = GuidedSession
     trains_in_int8 = True
 
     def causal_half(self) -> CausalHalf:
@@ -81,6 +80,9 @@ class GuidedPairing(AlignedPairing):
         network = AlignedNetwork(own.encoder, own.head, own.mask, own.rank, own.decoder).eval()
         defaults = {name: value for name, value in self.defaults.items() if name != "min_tokens"}
         return self.into(AlignedPairing, network=network, format=AlignedFormat(**vars(self.format)), defaults=defaults)
+
+    def new_session(self, runtime: Runtime[Any], sources: Prompts, beams: int, steps: int) -> GuidedSession:
+        return GuidedSession(runtime, sources, beams, steps)
 
     def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
         return 2 * super().cache_slots(source, prefix, beams, steps)  # each half has a cache

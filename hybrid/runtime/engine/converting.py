@@ -13,7 +13,8 @@ from hybrid.nn.layers import ALIASES, Block
 from hybrid.nn.linear import Linear
 from hybrid.nn.stack import Stack
 from hybrid.runtime.digests import release
-from hybrid.runtime.engine.graph import INDEX, Graph
+from hybrid.runtime.engine.graph import COUNT, INDEX, Graph
+from hybrid.runtime.engine.stack import cached_head_size
 from hybrid.runtime.quantising import quantised, rotation
 
 ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -41,12 +42,14 @@ class Converter:
     def stack(self, stack: Stack) -> None:
         """From embedded rows `x` to `hidden`, the last states of the rows whose flat indices are `wanted`.
 
-        Layer n writes its keys and values into `keys n` and `values n`, [B, S, H·D], at `slots` [B, L, 2], and then
-        attends to them. `whole mask` and `local mask` are added to the scores.
+        `whole mask` and `local mask` are added to the scores. An encoder's layer n gives `new keys n` and `new values
+        n`, [B, L, H·D]. A decoder's writes them into `keys n` and `values n`, [B, H, S, D], in the slots up to each
+        text's `last slot`, and attends no further. `rows` is L for each text, and `slots` is the masks' width.
         """
         graph, config = self.graph, stack.config
         x, wanted = graph.input("x"), graph.input("wanted", INDEX)
-        graph.input("slots", INDEX)
+        for name in ("last slot", "rows", "slots") if stack.decodes else ():
+            graph.input(name, COUNT)
         for kind in sorted({"local" if block.local else "whole" for block in stack.blocks}):
             graph.input(f"{kind} mask")
             for part in ("cos", "sin") if config.positions == "rotary" else ():
@@ -87,10 +90,35 @@ class Converter:
         if config.positions == "rotary":
             q = graph.op("RotaryEmbedding", q, f"{kind} cos", f"{kind} sin", num_heads=config.heads)
             k = graph.op("RotaryEmbedding", k, f"{kind} cos", f"{kind} sin", num_heads=config.kv_heads)
-        # The caller binds each of these outputs to its input's memory, so the cache is written in place.
-        k = graph.output(f"new keys {index}", "ScatterND", graph.input(f"keys {index}"), "slots", k)
-        v = graph.output(f"new values {index}", "ScatterND", graph.input(f"values {index}"), "slots", v)
-        return self.linear(self.attend(q, k, v, f"{kind} mask", stack, block.attention.scale), block.attention.out)
+        if stack.decodes:
+            mixed = self.attend_to_cache([q, k, v], f"{kind} mask", stack, index)
+        else:
+            k, v = graph.output(f"new keys {index}", "Identity", k), graph.output(f"new values {index}", "Identity", v)
+            mixed = self.attend(q, k, v, f"{kind} mask", stack, block.attention.scale)
+        return self.linear(mixed, block.attention.out)
+
+    def attend_to_cache(self, qkv: list[str], mask: str, stack: Stack, index: int) -> str:
+        """The caller binds the new keys and values to the memory of the old, so the cache is written in place."""
+        graph, config = self.graph, stack.config
+        size, cached = config.head_size, cached_head_size(config)
+        qkv = [self.resize_heads(each, size, cached) for each in qkv]
+        cache = [graph.input(f"keys {index}"), graph.input(f"values {index}")]
+        mixed = graph.updating(
+            "com.microsoft.GroupQueryAttention",
+            [*qkv, *cache, "last slot", "slots", *[""] * 3, mask, *[""] * 5, "rows"],  # "" leaves an input out
+            [f"new {name}" for name in cache],
+            num_heads=config.heads,
+            kv_num_heads=config.kv_heads,
+            scale=cast(Block, stack.blocks[index]).attention.scale or size**-0.5,
+        )
+        return self.resize_heads(mixed, cached, size)
+
+    def resize_heads(self, x: str, old: int, new: int) -> str:
+        """Pad each head with zeros, or cut them off again."""
+        if old == new:
+            return x
+        x = self.graph.op("Pad", self.reshape(x, 0, 0, -1, old), self.graph.constant([0] * 7 + [new - old]))
+        return self.reshape(x, 0, 0, -1)
 
     def cross_attention(self, x: str, stack: Stack, index: int) -> str:
         """A source's beams lie along the query axis, so that they share its keys."""

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
 OPSETS = {"": 23, "com.microsoft": 1}
-FLOAT, INDEX = TensorProto.FLOAT, TensorProto.INT64
+FLOAT, INDEX, COUNT = TensorProto.FLOAT, TensorProto.INT64, TensorProto.INT32
 PAGE = 2**16  # a weight starts at a multiple of this, where any system can map it
 
 
@@ -38,6 +38,11 @@ class Graph:
     def op(self, op: str, *inputs: str, **attributes: Any) -> str:
         """`op` is an operator's name, after its domain if that isn't ONNX's own."""
         return self._node(op, inputs, [self._name()], **attributes)[0]
+
+    def updating(self, op: str, inputs: list[str], outputs: list[str], **attributes: Any) -> str:
+        """An operator's first result. Its others are the graph's `outputs`."""
+        self.model.graph.output.extend(helper.make_tensor_value_info(name, FLOAT, None) for name in outputs)
+        return self._node(op, inputs, [self._name(), *outputs], **attributes)[0]
 
     def split(self, x: str, sizes: list[int]) -> list[str]:
         return self._node("Split", [x, self.constant(sizes)], [self._name() for _ in sizes], axis=-1)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hybrid.nn.config import Config
 from hybrid.nn.layers import Block, UpdateCache
 from hybrid.nn.rows import Rows
 from hybrid.nn.stack import AttentionMasks, Stack, StackOutput
@@ -24,19 +25,24 @@ from hybrid_kernels import Mask, RelativeBias
 HIDDEN = -1e30  # added to the score of a key that a row may not see
 MAX_PAIRS = 1024**2  # of a text's queries and keys. The engine holds all their scores, so past it PyTorch takes over
 PASS_TOKENS = 768  # whose activations still fit a processor's cache
+TYPES = {torch.float32: np.float32, torch.int64: np.int64, torch.int32: np.int32}
 PADDING = 0.1  # the most that is added to a document for it to share a pass with a longer one
 
 
+def cached_head_size(config: Config) -> int:
+    """ONNX Runtime attends to a cache only if its heads' size is a multiple of 8."""
+    return config.head_size + -config.head_size % 8
+
+
 class EngineStack(Stack):
-    """Keys and values have the usual shapes, but lie in memory as [B, S, H, D]: see `new_cache`."""
+    """A decoder's cache is only ever appended to, and a row attends to no slot after its own."""
 
     def __init__(self, stack: Stack, precision: str) -> None:
         super().__setstate__(vars(copy.copy(stack)))  # the same modules, where the constructor would make new ones
         parts = {"blocks": stack.blocks, "final_norm": stack.final_norm}
         weights = {name: weight for part in parts.items() for name, weight in part[1].named_parameters(part[0])}
-        settings = stack.config, list(weights)
-        decodes = stack.config.causal or any("lora" in name for name in weights)
-        what = f"the {stack.config.layers} layers of {'a decoder' if decodes else 'an encoder'}"
+        settings = stack.config, stack.decodes, list(weights)
+        what = f"the {stack.config.layers} layers of {'a decoder' if stack.decodes else 'an encoder'}"
         self.session = LazySession(
             what, lambda converter: converter.stack(stack), settings, weights.values(), precision
         )
@@ -45,10 +51,18 @@ class EngineStack(Stack):
         self.kinds = {"local" if block.local else "whole" for block in blocks}
 
     def new_cache(self, rows: int, slots: int, scratch: bool = False) -> Tensor:
-        """[layers, 2, B, H, S, D]. In a `scratch` one, which serves one pass, all layers use the same memory."""
-        config = self.config
-        shape = 2, rows, slots, config.kv_heads, config.head_size
-        return torch.zeros(1 if scratch else config.layers, *shape).expand(config.layers, *shape).transpose(3, 4)
+        """[layers, 2, B, H, S, D]. In a `scratch` one, which serves one pass, all layers use the same memory.
+
+        No slot is read before it is written, so none is cleared, and spare ones take no memory.
+        """
+        config, layers = self.config, 1 if scratch else self.config.layers
+        if not self.decodes:
+            cache = torch.empty(layers, 2, rows, slots, config.kv_heads, config.head_size).transpose(3, 4)
+        elif cached_head_size(config) == config.head_size:
+            cache = torch.empty(layers, 2, rows, config.kv_heads, slots, config.head_size)
+        else:
+            cache = torch.zeros(layers, 2, rows, config.kv_heads, slots, cached_head_size(config))
+        return cache[..., : config.head_size].expand(config.layers, *[-1] * 5)
 
     def source_keys_and_values(self, source: Tensor) -> list[Tensor]:
         split = cast(Block, self.blocks[0]).cross.split_heads
@@ -63,7 +77,7 @@ class EngineStack(Stack):
         starts, lengths = opens.flatten().nonzero()[:, 0], (rows.end - rows.start)[opens]
         x = self.embed(rows.tokens, rows.positions, types).flatten(0, 1)
         asked = torch.ones(len(x), dtype=torch.bool) if wanted is None else wanted.flatten()
-        hidden, kept = torch.zeros_like(x), self.new_cache(1, len(x) if keep else 0)[:, :, 0]
+        hidden, kept = torch.zeros_like(x), self.new_cache(1, len(x) if keep else 0)[:, :, 0].zero_()
 
         for group in like_lengths(lengths.tolist()):
             ends = lengths[group, None]
@@ -114,7 +128,7 @@ class EngineStack(Stack):
         return self.extend(self.bind(cache), x, positions, masks, start + torch.arange(length)[None])
 
     def bind(self, cache: Tensor, source: Sequence[Tensor] | None = None) -> "Binding":
-        return Binding(self.session(), cache, source or ())
+        return Binding(self.session(), cache, source or (), self.decodes)
 
     def extend(
         self,
@@ -125,10 +139,15 @@ class EngineStack(Stack):
         slots: Tensor,
         wanted: Tensor | None = None,
     ) -> Tensor:
-        """Run rows [B, L, W], and keep their keys and values at `slots` [B, L]. Gives [N, W] for those `wanted`."""
-        (batch, length, _), keys, config = x.shape, binding.slots, self.config
-        rows = torch.arange(batch)[:, None]
-        inputs = {"x": x, "slots": torch.stack(torch.broadcast_tensors(rows, slots), 2)}
+        """Run rows [B, L, W], and keep their keys and values at `slots` [B or 1, L], which follow one another.
+
+        Gives [N, W] for the rows that are `wanted`.
+        """
+        (batch, length, _), keys, config = x.shape, int(slots.max()) + 1, self.config
+        inputs = {"x": x}
+        if self.decodes:
+            inputs["last slot"], inputs["slots"] = slots[:, -1].expand(batch).int(), torch.tensor([keys]).int()
+            inputs["rows"] = torch.full((batch,), length, dtype=torch.int32)
         inputs["wanted"] = torch.arange(batch * length) if wanted is None else wanted.flatten().nonzero()[:, 0]
         if not (count := len(inputs["wanted"])):
             inputs["wanted"] = torch.zeros(1, dtype=torch.long)
@@ -156,15 +175,19 @@ class EngineStack(Stack):
 class Binding:
     """A graph's hold on a KV cache, which it writes in place, and on a source's keys and values."""
 
-    def __init__(self, session: Any, cache: Tensor, source: Sequence[Tensor]) -> None:
-        self.session, self.cache, self.source, self.slots = session, cache, source, cache.shape[4]
+    def __init__(self, session: Any, cache: Tensor, source: Sequence[Tensor], decodes: bool) -> None:
+        self.session, self.cache, self.source = session, cache, source
         self.io = session.io_binding()
         for index, part in enumerate(("keys", "values")):
-            *place, first = _place(cache[0, index].transpose(1, 2).flatten(2))
+            memory = cache[0, index]
+            if decodes:  # with any padding of its heads
+                memory = memory.as_strided((*memory.shape[:3], memory.stride(2)), memory.stride())
+            *place, first = _place(memory if decodes else memory.transpose(1, 2).flatten(2))
             for layer in range(len(cache)):
                 address = first + layer * cache.stride(0) * cache.itemsize
-                self.io.bind_input(f"{part} {layer}", *place, address)
                 self.io.bind_output(f"new {part} {layer}", *place, address)
+                if decodes:
+                    self.io.bind_input(f"{part} {layer}", *place, address)
             for layer, kv in enumerate(source):
                 self.io.bind_input(
                     f"source {part} {layer}", *_place(kv[index].transpose(1, 2).view(*kv.shape[1::2], -1))
@@ -195,7 +218,7 @@ def like_lengths(lengths: Sequence[int]) -> Iterator[list[int]]:
 def _place(tensor: Tensor) -> tuple[str, int, type, tuple[int, ...], int]:
     """Where a tensor lies, as ONNX Runtime is told it. With only its address, any other layout would be misread."""
     assert tensor.is_contiguous()
-    return "cpu", 0, {torch.float32: np.float32, torch.long: np.int64}[tensor.dtype], tensor.shape, tensor.data_ptr()
+    return "cpu", 0, TYPES[tensor.dtype], tensor.shape, tensor.data_ptr()
 
 
 def _addend(mask: Mask | Tensor | None, bias: RelativeBias | None, queries: int, keys: int) -> Tensor:
@@ -203,4 +226,4 @@ def _addend(mask: Mask | Tensor | None, bias: RelativeBias | None, queries: int,
     addend = torch.zeros(1, 1, queries, keys) if bias is None else bias.dense(queries, keys)
     if mask is None:
         return addend
-    return addend.where(mask.dense(keys)[:, None] if isinstance(mask, Mask) else mask, HIDDEN)
+    return addend.where(mask.dense(keys)[:, None] if isinstance(mask, Mask) else mask[..., :keys], HIDDEN)
