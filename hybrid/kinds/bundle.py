@@ -17,6 +17,7 @@ from hybrid.nn.network import Network
 from hybrid.nn.pooling import Pooling
 from hybrid.objectives import BlankFormat, Example
 from hybrid.runtime.devices import choose_device, choose_precision
+from hybrid.runtime.prefix_tree import PrefixTrees
 from hybrid.runtime.runtime import Runtime, uses_engine
 from hybrid.runtime.threads import left_to_engine
 from hybrid.settings import spelled
@@ -177,6 +178,10 @@ class Bundle:
     def start(self, runtime: Runtime[Any], sources: Prompts, prefixes: Prompts, beams: int, steps: int) -> Session:
         """Encode the sources, and make room for `steps` tokens after each one's forced prefix."""
         raise NotImplementedError
+
+    def causal_caches(self, runtime: Runtime[Any], session: Any) -> Mapping[int, PrefixTrees]:
+        """Once a session has ended: what its causal half has read of each source's beams, to read on from there."""
+        return {}
 
     def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
         """How many tokens' keys and values `start` makes room for, for one source and prefix of these lengths."""

@@ -102,6 +102,14 @@ class PrefixTrees:
                 kv[:, :, new], self.hidden[new] = kv[:, :, old], self.hidden[old]
         self.trees = [self.trees[index] for index in texts]
 
+    def alone(self, index: int, copy: bool) -> "PrefixTrees":
+        """One text's tree as a cache of its own. Unless it is a `copy`, this one must not be used again."""
+        tree, own = self.trees[index], PrefixTrees(self.runtime, self.stack, 1)
+        own.trees, own.cache.kv, own.hidden = [tree], self.cache.kv[:, :, index, None], self.hidden[index, None]
+        if copy:
+            own.cache.kv, own.hidden = own.cache.kv[..., : tree.done, :].clone(), own.hidden[:, : tree.done].clone()
+        return own
+
     def _take_over(self) -> None:
         """Go on in the memory of an ended tree whose prompt was nearly this one, as at a draft's last keystroke."""
         tree = self.trees[0]

@@ -141,6 +141,38 @@ def test_rows_that_have_written_the_same_tokens_run_once(name, open_tiny, monkey
     assert rows == [1, 2 * 2, 2 * 3]  # a token has a content row, and then a query row
 
 
+@torch.inference_mode()
+def test_what_a_search_has_read_is_not_read_again_and_is_the_same_alone_and_in_a_batch(open_tiny):
+    with torch.inference_mode(False):
+        bundle = in_int8(open_tiny("modernbert+llama")).bundle
+        runtime = bundle.runtime()
+    sources = [bundle.format.source([range(20, end), [13]]) for end in (30, 24, 41)]
+
+    def read_on(batch):
+        """Each source's beams write two tokens more than the last one's."""
+        session, tokens = bundle.start(runtime, batch, [[]] * len(batch), 2, 8), None
+        for step in range(7):
+            session.step(tokens)
+            rows = [2 * at + beam for at, it in enumerate(batch) if step < 2 + 2 * sources.index(it) for beam in (1, 0)]
+            if not (batch := [batch[row // 2] for row in rows[::2]]):
+                break
+            session.select(rows)
+            tokens = torch.tensor([100 + step, 200 + step] * len(batch))
+        for _, cache in sorted(bundle.causal_caches(runtime, session).items()):
+            [tree], plain = cache.trees, PrefixTrees(runtime, cache.stack, 1)
+            node, path = tree.done - 1, [50, 51]
+            while node >= 0:
+                node, path = tree.parents[node], [tree.tokens[node], *path]
+            nodes = tree.add(path)
+            assert len(tree.tokens) - tree.done == 2
+            yield (states := cache.states([nodes]))
+            torch.testing.assert_close(states, plain.states([plain.trees[0].add(path)]), atol=0.1, rtol=0)
+
+    for together, source in zip(read_on(sources), sources, strict=True):
+        [alone] = read_on([source])
+        assert torch.equal(together, alone)
+
+
 def test_heads_of_any_size_decode_as_in_transformers(tiny, tmp_path):
     config = transformers.AutoConfig.from_pretrained(tiny("llama"), head_dim=6, initializer_range=0.3)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("llama"))

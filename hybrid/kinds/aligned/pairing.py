@@ -41,7 +41,7 @@ class AlignedPairing(Bundle):
 
     def start(self, runtime: Runtime[Any], sources: Prompts, prefixes: Prompts, beams: int, steps: int) -> Session:
         session = self.new_session(runtime, sources, beams, steps)
-        return DistinctRows(session, len(sources), beams) if runtime.on_engine and beams > 1 else session
+        return DistinctRows(session, len(sources), beams) if runtime.on_engine else session
 
     def new_session(self, runtime: Runtime[Any], sources: Prompts, beams: int, steps: int) -> Session:
         scores = partial(runtime.network.next_scores, are_continued(sources, self.network.mask))

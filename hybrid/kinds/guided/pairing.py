@@ -19,6 +19,7 @@ from hybrid.nn.lora import add_lora, drop_untrained_lora, without_lora
 from hybrid.objectives import Example, Mixture, Phrases, Span
 from hybrid.objectives.blanks import Blanks
 from hybrid.objectives.formats import Plain
+from hybrid.runtime.prefix_tree import PrefixTrees
 from hybrid.runtime.runtime import Runtime
 
 
@@ -83,6 +84,10 @@ class GuidedPairing(AlignedPairing):
 
     def new_session(self, runtime: Runtime[Any], sources: Prompts, beams: int, steps: int) -> GuidedSession:
         return GuidedSession(runtime, sources, beams, steps)
+
+    def causal_caches(self, runtime: Runtime[Any], session: Any) -> Mapping[int, PrefixTrees]:
+        """Only the CPU engine's are kept. On a GPU, reading many rows again takes no longer than a few."""
+        return cast(GuidedSession, session.session).causal_caches() if runtime.on_engine else {}
 
     def cache_slots(self, source: int, prefix: int, beams: int, steps: int) -> int:
         return 2 * super().cache_slots(source, prefix, beams, steps)  # each half has a cache

@@ -29,6 +29,8 @@ class GuidedSession:
         # The mixing reads Python's values, so it stays out of the aligned decoder's step, which may be replayed.
         self.aligned = start_aligned(runtime, sources, beams, steps, lambda hidden, _: hidden)
         self.causal_cache = PrefixTrees(runtime, network.causal.decoder, len(sources), room=beams * steps)
+        self.sources = list(range(len(sources)))  # those that are still being written
+        self.ended: dict[int, PrefixTrees] = {}  # the causal caches of the others
         self.readings = [each for source in sources for each in [Reading.start(network.vocabularies, source)] * beams]
         self.expectations: Expectations | None = None  # of the last step, whose rows are `parents` of the readings
         self.parents: Sequence[int] = range(len(self.readings))
@@ -59,6 +61,14 @@ class GuidedSession:
     def select(self, rows: Sequence[int]) -> None:
         texts = list(dict.fromkeys(row // self.beams for row in rows))
         self.aligned.select(rows)
+        if self.causal_cache.runtime.on_engine:
+            ending = [(text, source) for text, source in enumerate(self.sources) if text not in texts]
+            self.ended |= {source: self.causal_cache.alone(text, copy=True) for text, source in ending}
         self.causal_cache.keep(texts)
+        self.sources = [self.sources[text] for text in texts]
         self.beams = len(rows) // len(texts)
         self.readings, self.parents = [self.readings[row] for row in rows], [self.parents[row] for row in rows]
+
+    def causal_caches(self) -> dict[int, PrefixTrees]:
+        """By source. The session can't go on afterwards."""
+        return self.ended | {source: self.causal_cache.alone(at, copy=False) for at, source in enumerate(self.sources)}
