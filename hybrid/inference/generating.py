@@ -13,6 +13,7 @@ from hybrid.decoding.settings import Decoding
 from hybrid.errors import HybridError
 from hybrid.families.keys import quoted
 from hybrid.inference.detokenizing import LOOKBACK, Detokenizer
+from hybrid.inference.healing import LastWord, stem_of
 from hybrid.inference.running import check_cache, check_fit, check_texts, in_batches, warn_of_unknowns
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives import Example
@@ -42,6 +43,7 @@ class Completion:
     prompt_tokens: int
     tokens: int
     cut_off: bool  # by max_tokens
+    written: tuple[int, ...] = ()  # the ids of those tokens
 
 
 def completions(
@@ -49,18 +51,24 @@ def completions(
     texts: Sequence[str],
     seeds: Sequence[int | None],
     request: GenerateRequest,
-    on_piece: Callable[[int, str], None] | None = None,
+    on_piece: Callable[[int, str], object] | None = None,
+    prompts: Sequence[Sequence[int]] | None = None,
 ) -> list[Completion]:
-    """Each text has its own seed, in place of the request's. `on_piece` gets a text's index with each new piece."""
+    """Each text has its own seed, in place of the request's.
+
+    `on_piece` gets a text's index with each new piece, and ends that text by returning True. `prompts` are the texts'
+    tokens, to be read exactly as they are given.
+    """
     bundle, settings = writer_for(bundle, request)
-    writers = [_Writer(bundle, text, settings, seed) for text, seed in zip(texts, seeds, strict=True)]
+    given = zip(texts, seeds, prompts or [None] * len(texts), strict=True)
+    writers = [_Writer(bundle, text, settings, seed, bundle.paired, tokens) for text, seed, tokens in given]
     warn_of_unknowns(bundle, dict.fromkeys(texts))
 
     def run(rows: list[int]) -> list[Completion]:
         for _ in _write(bundle, [writers[row] for row in rows], settings):
             if on_piece:
                 for row in rows:
-                    on_piece(row, writers[row].new_piece())
+                    writers[row].hypothesis.done |= on_piece(row, writers[row].new_piece()) is True
         return [writers[row].completion() for row in rows]
 
     def size(row: int) -> int:
@@ -69,12 +77,15 @@ def completions(
     return in_batches(range(len(writers)), size, run, slots=lambda row: writers[row].slots)
 
 
-def stream(bundle: Bundle, text: str, request: GenerateRequest) -> Iterator[str]:
-    """What `generate` gives, in pieces. Mistakes in the arguments are raised at once, not at the first piece."""
+def stream(bundle: Bundle, text: str, request: GenerateRequest, heal: bool = False) -> Iterator[str]:
+    """What `generate` gives, in pieces. Mistakes in the arguments are raised at once, not at the first piece.
+
+    A pairing always finishes a half-typed last word. With `heal` any model does, and may then differ from transformers.
+    """
     bundle, settings = writer_for(bundle, request)
     if settings.samples:
         raise HybridError("A stream is one text. Leave out samples, or use generate.")
-    writer = _Writer(bundle, text, settings, settings.seed)
+    writer = _Writer(bundle, text, settings, settings.seed, heal or bundle.paired)
     warn_of_unknowns(bundle, [text])
 
     def pieces() -> Iterator[str]:
@@ -123,11 +134,24 @@ def decoding(bundle: Bundle, request: GenerateRequest) -> Decoding:
 class _Writer:
     """One text's prompt and hypothesis, and how they turn into requests and into text."""
 
-    def __init__(self, bundle: Bundle, text: str, settings: Decoding, seed: int | None) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        text: str,
+        settings: Decoding,
+        seed: int | None,
+        heals: bool,
+        tokens: Sequence[int] | None = None,
+    ) -> None:
         check_texts(bundle, [text])
         self.bundle, self.text, self.settings, self.continuing = bundle, text, settings, settings.mode == "continue"
-        self.spaced = self.continuing and text.endswith(" ")
-        self.prompt = bundle.encode_prompt(text) if self.continuing else bundle.tokenizer.encode([text])[0]
+        as_text = self.continuing and tokens is None
+        self.stem = stem_of(text) if heals and as_text else ""
+        self.typed = " " * (as_text and text.endswith(" "))  # what the first new token spells of the text itself
+        self.healed = 0  # 1 if that token was chosen by `heal`, and is read as a part of the prompt
+        if tokens is None:
+            tokens = bundle.encode_prompt(text) if self.continuing else bundle.tokenizer.encode([text])[0]
+        self.prompt, self.prompt_tokens = list(tokens), len(tokens)
         self.hypothesis = Hypothesis(self.prompt if self.continuing else bundle.decoder_start, seeded(seed))
         clean_up = bundle.tokenizer.cleans_up_spaces and not bundle.paired  # a pairing writes its own spaces
         self.detokenizer = Detokenizer(bundle.tokenizer, self.decode_start, settings.stops, clean_up)
@@ -143,6 +167,17 @@ class _Writer:
             self.slots = max(self.slots, self.cache_slots(*latest))
         check_cache(bundle, self.slots, "Lower beams or max_tokens, or shorten the text.")
 
+    def heal(self, rules: Rules) -> None:
+        """If the last word is half typed, write the likeliest token that finishes it or goes on with it."""
+        if not (self.stem and self.prompt):
+            return
+        word = LastWord(self.bundle, self.prompt, self.stem)
+        if path := word.healed({*self.settings.begin_suppress_tokens, *rules.never.tolist()}):
+            self.typed = self.bundle.tokenizer.decode_piece(word.tokens[len(path) - 1 :])
+            self.prompt, self.healed = [*word.context, *path[:-1]], 1
+            self.hypothesis = Hypothesis(self.prompt, self.hypothesis.rng, [path[-1]])
+            self.hypothesis.done = self.finished()
+
     def cache_slots(self, source: list[int], prefix: list[int]) -> int:
         return self.bundle.cache_slots(len(source), len(prefix), self.settings.beams, self.horizon)
 
@@ -156,19 +191,21 @@ class _Writer:
     def stretch(self) -> range:
         """The indices of the tokens that the next encoding of the text will serve, before it is encoded anew."""
         written = len(self.hypothesis.tokens)
-        size = self.bundle.format.stretch(len(self.prompt), written) if self.continuing else None
+        read, format = len(self.prompt) + self.healed, self.bundle.format
+        size = format.stretch(read, written - self.healed) if self.continuing else None
         return range(written, min(written + (size or self.horizon), self.settings.max_tokens))
 
     def request(self) -> Example:
         if not self.continuing:
             return self.bundle.format.answer(self.prompt)
-        return self.bundle.continuation(self.prompt, self.hypothesis.tokens, self.settings.max_tokens)
+        healed, written = self.hypothesis.tokens[: self.healed], self.hypothesis.tokens[self.healed :]
+        return self.bundle.continuation(self.prompt + healed, written, self.settings.max_tokens)
 
     def decode_start(self, tokens: list[int]) -> str:
         tokenizer = self.bundle.tokenizer
         if not self.continuing:
             return self.bundle.format.decode_answer(tokens)
-        return tokenizer.decode_piece(tokens, self.prompt[-LOOKBACK:]).removeprefix(" " if self.spaced else "")
+        return tokenizer.decode_piece(tokens, self.prompt[-LOOKBACK:]).removeprefix(self.typed)
 
     def output(self) -> Detokenizer:
         self.detokenizer.update(self.hypothesis.tokens)
@@ -179,9 +216,8 @@ class _Writer:
 
     def completion(self) -> Completion:
         output, tokens = self.output(), len(self.hypothesis.tokens)
-        return Completion(
-            output.text, len(self.prompt), tokens, tokens >= self.settings.max_tokens and not output.stopped
-        )
+        cut_off = tokens >= self.settings.max_tokens and not output.stopped
+        return Completion(output.text, self.prompt_tokens, tokens, cut_off, tuple(self.hypothesis.tokens))
 
     def finished(self) -> bool:
         settings, count = self.settings, len(self.hypothesis.tokens)
@@ -208,6 +244,10 @@ def _write(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterat
 def _steps(bundle: Bundle, writers: list[_Writer], settings: Decoding) -> Iterator[bool]:
     runtime, rules = bundle.runtime(writing=True), _rules(bundle, settings)
     extend = search if settings.beams > 1 else sample
+    for writer in writers:
+        writer.heal(rules)
+    if any(writer.healed for writer in writers):
+        yield True
     while live := [writer for writer in writers if not writer.hypothesis.done]:
         requests = {writer: writer.request() for writer in live if writer.stretch == live[0].stretch}
         steps = len(live[0].stretch)

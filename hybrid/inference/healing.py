@@ -3,8 +3,9 @@
 So a half-typed word is taken back, and the model writes it again under the letters that were typed.
 """
 
+import math
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -27,6 +28,8 @@ WORD = regex.compile(rf"(?V1){LETTER}+(?:['’]{LETTER}+)*")
 _LAST_WORD = regex.compile(rf"(?V1){WORD.pattern}['’]?\Z")
 _GOES_ON = regex.compile(rf"(?V1)['’]?(?:{LETTER}|{PART})|['’]\Z")
 LONGEST_STEM = 30  # characters
+TAKEN_BACK = 8  # the most tokens of a prompt
+ODDS = 5.0  # a prompt's last word is taken to be whole, unless a longer one is this many times as likely
 
 
 def stem_of(text: str) -> str:
@@ -107,6 +110,57 @@ class NextTokens:
         mask = source.index(self.runtime.network.mask)
         sources = [[*source[:mask], *path, *source[mask:]] for path in paths]
         return self.bundle.start(self.runtime, sources, [[] for _ in paths], 1, 1).step(None)
+
+
+class LastWord:
+    """A prompt's last word, taken back. One pass tells which tokens could stand for its last ones, and go on."""
+
+    def __init__(self, bundle: Bundle, prompt: list[int], stem: str) -> None:
+        tokenizer, self.bundle = bundle.tokenizer, bundle
+        counts = range(1, min(TAKEN_BACK, len(prompt)) + 1)
+        count = next((n for n in counts if len(tokenizer.decode_piece(prompt[-n:])) >= len(stem)), len(counts))
+        self.context, self.tokens = prompt[:-count], tuple(prompt[-count:])
+        self.typed = tokenizer.decode_piece(self.tokens)
+        self.next_tokens, self.example = NextTokens(bundle), bundle.continuation(self.context, [], 2 * TAKEN_BACK)
+
+        expected = self.next_tokens.after(self.example, with_starts([self.tokens]))
+        self.as_typed = 1.0  # the probability of its own tokens
+        self.longer: dict[Tokens, float] = {}  # that of each of their starts, with a last token that spells more
+        for at, token in enumerate(self.tokens):
+            rest = tokenizer.decode_piece(self.tokens[at:])
+            for other in token_index(tokenizer).starting_with(rest).tolist() if rest and PART not in rest else ():
+                if _GOES_ON.match(tokenizer.pieces[other], len(rest)):
+                    self.longer[*self.tokens[:at], other] = self.as_typed * float(expected[at, other])
+            self.as_typed *= float(expected[at, token])
+
+    def healed(self, banned: Collection[int]) -> Tokens | None:
+        """The tokens to read in place of its own, if it is half typed."""
+        best = max((path for path in self.longer if path[-1] not in banned), key=self.longer.__getitem__, default=None)
+        return best if best and self.longer[best] > ODDS * self.as_typed else None
+
+    def logprob(self, path: Tokens) -> float:
+        """That of tokens which spell it and more, given that its letters are written."""
+        expected = self.next_tokens.after(self.example, with_starts([path[:-1]]))
+        own = math.prod(float(expected[at, token]) for at, token in enumerate(path))
+        total = self.as_typed + sum((self.longer | {path: own}).values())
+        return math.log(own / total) if own else -math.inf
+
+
+def rescored_start(bundle: Bundle, source: str, text: str) -> tuple[list[int], list[int], str, float] | None:
+    """For a text that goes on with its source's last word, in a token that holds letters of both.
+
+    Gives the tokens up to that one and those after it, and what it spells of the text, with its log-probability.
+    """
+    prompt, whole, stem = bundle.encode_prompt(source), bundle.encode_prompt(source + text.rstrip(" ")), stem_of(source)
+    if not (stem and prompt and _GOES_ON.match(text)) or whole[: len(prompt)] == prompt:
+        return None
+    word, decode = LastWord(bundle, prompt, stem), bundle.tokenizer.decode_piece
+    for path in with_starts([tuple(whole[len(word.context) :][: 2 * TAKEN_BACK])]):
+        if whole[: len(word.context)] == word.context and (spelled := decode(path)).startswith(word.typed):
+            added = spelled.removeprefix(word.typed)
+            later = bundle.tokenizer.encode_piece(text[len(added) :])
+            return ([*word.context, *path], later, added, word.logprob(path)) if added else None
+    return None
 
 
 def with_starts(paths: Iterable[Tokens]) -> list[Tokens]:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from hybrid.errors import HybridError
 from hybrid.inference.generating import writer_for
+from hybrid.inference.healing import rescored_start
 from hybrid.inference.running import check_fit, check_lm_head, check_texts, in_batches
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.rows import Rows
@@ -101,6 +102,7 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
     bundle, settings = writer_for(bundle, GenerateRequest(temperature=0.0))
     tokenizer, format = bundle.tokenizer, bundle.format
     stretches, outputs = [], []
+    starts: dict[int, list[ScoredToken]] = {}  # of the texts that finish their source's last word
     read = Unspellable(format.source_tokenizer, bundle.name)
     to_write = Unspellable(tokenizer, bundle.name, written=True)
     for text, source in zip(texts, given, strict=True):
@@ -113,6 +115,9 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
             spaced = " " * source.endswith(" ")
             prompt = bundle.encode_prompt(source)
             tokens = tokenizer.encode_piece(spaced + text) if source else tokenizer.encode([text])[0]
+            if bundle.paired and (healed := rescored_start(bundle, source, text)):
+                prompt, tokens, letters, logprob = healed
+                starts[len(outputs)] = [ScoredToken(letters, logprob)]
             written = 0
             while part := tokens[written:][: format.stretch(len(prompt), written)]:
                 stretches.append((bundle.continuation(prompt, tokens[:written], len(tokens), part), len(part)))
@@ -132,10 +137,11 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
     logprobs = (logprob for stretch in scored for logprob in stretch)
     # An aligned decoder's end is past the vocabulary. It spells nothing.
     spelled = (tokenizer.texts_of([token for token in tokens if token < tokenizer.size]) for tokens in outputs)
-    return [
-        Score([ScoredToken(text, next(logprobs)) for _, text in zip_longest(tokens, texts, fillvalue="")])
+    later = (
+        [ScoredToken(text, next(logprobs)) for _, text in zip_longest(tokens, texts, fillvalue="")]
         for tokens, texts in zip(outputs, spelled, strict=True)
-    ]
+    )
+    return [Score(starts.get(index, []) + each) for index, each in enumerate(later)]
 
 
 def answer_tokens(bundle: Bundle, text: str) -> list[int]:

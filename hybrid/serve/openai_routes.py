@@ -91,7 +91,7 @@ def _infill(bundle: Bundle, request: FillRequest, inputs: list[Any], on_piece: O
     for prompt, suffix, rank, stops in inputs:
         if rank >= len(texts := found[prompt, suffix]):
             raise HybridError(f"Only {len(texts)} different fills were found. Lower n.")
-        text = texts[rank]
+        text = texts[rank].text
         for stop in stops:
             text = text.partition(stop)[0]
         read, written = bundle.tokenizer.encode([prompt + suffix])[0], bundle.tokenizer.encode_piece(text.rstrip(" "))

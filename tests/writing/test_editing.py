@@ -11,6 +11,7 @@ from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import NAMED
 from hybrid.writing import editing, pipeline, window
+from hybrid.writing.completing.rank import Ranked
 from hybrid.writing.request import Blank, Draft
 from hybrid.writing.search import Candidate
 
@@ -98,44 +99,111 @@ def test_windows_hold_each_blank_once_with_its_own_surroundings(runs):
     assert done == len(pieces) - 1
 
 
+@pytest.fixture
+def scripted(monkeypatch):
+    """scripted(fills, words) has the pipeline give those fills, and the caret's word be one of those."""
+
+    def script(fills, words=()):
+        def ranked(self, caret):
+            inside = caret.inside_word()
+            caret = inside if inside and any(word.endswith(inside.ending) for word, *_ in words) else caret
+            return caret, [Ranked(*each) for each in words or [(caret.stem, 1.0, 0.0)]]
+
+        found = [Candidate((fill,), 0.0, 0.0) for fill in fills]
+        monkeypatch.setattr(editing, "best_fills", lambda bundle, drafts, request: [found[: request.top]] * len(drafts))
+        monkeypatch.setattr(editing.Completer, "words", ranked)
+
+    return script
+
+
+def inserted(model, text, **settings):
+    [found] = editing.insertions(model.bundle, [tuple(text.split("|"))], FillRequest(**settings))
+    return [text.replace("|", each.text) for each in found]
+
+
 @pytest.mark.parametrize(
-    ("before", "after", "length", "joined"),
+    ("text", "joined"),
     [
-        ("It rained.", " We left.", "sentence", "It rained. X We left."),
-        ("It rained. ", "We left.", "sentence", "It rained. X We left."),
-        ("", "We left.", "sentence", "X We left."),
-        ("It rained and", "\n\nWe left.", "sentence", "It rained and X\n\nWe left."),
-        ("It rained", " all day.", "phrase", "It rained X all day."),
-        ("It rained", ". We left.", "phrase", "It rained X. We left."),
-        ("It rain", "ed.", "phrase", "It rain X ed."),
-        ("We met ", "Anna there.", "phrase", "We met X Anna there."),
+        ("She poured| and sat", "She poured X and sat"),
+        ("She poured |and sat", "She poured X and sat"),
+        ("She poured|and sat", "She poured X and sat"),
+        ("It rained.|We left.", "It rained. X We left."),
+        ('"Go."|(We left.)', '"Go." X (We left.)'),
+        ('He said|"It is empty,"', 'He said X "It is empty,"'),
+        ('He said "|"', 'He said "X"'),
+        ("f(|)", "f(X)"),
+        ("|sat down", "X sat down"),
+        ("It rained and|\n\nWe left.", "It rained and X\n\nWe left."),
+        ("我喜欢|。", "我喜欢X。"),
     ],
 )
-def test_a_lead_in_suits_its_place_and_brings_its_own_spaces(model, monkeypatch, before, after, length, joined):
-    def best_fills(bundle, drafts, request):
-        assert request.length == length
-        return [[Candidate(("X",), 0.0, 0.0)]]
+def test_a_fill_gets_the_spaces_that_join_it(model, scripted, text, joined):
+    scripted(["X"])
+    assert inserted(model, text) == [joined]
 
-    monkeypatch.setattr(editing, "best_fills", best_fills)
-    assert before + editing.lead_in(model.bundle, before, after, FillRequest()) + after == joined
+
+def test_a_fill_that_repeats_what_follows_goes_last(model, scripted):
+    scripted(["as the", "May."])
+    assert inserted(model, "March and| The board") == ["March and May. The board"]
+
+
+def test_a_half_typed_word_is_finished_before_anything_else_is_filled(model, scripted):
+    scripted(["all", "some"], [("scrape", 0.7, 0.5), ("screen", 0.3, 0.25)])
+    expected = ["scrape", "screen", "scrape all", "screen all", "scrape some"]
+    assert inserted(model, "to scr| metrics", top=5) == [f"to {each} metrics" for each in expected]
+    assert inserted(model, "to scr|metrics") == ["to scrape metrics"]
+    drawn = {inserted(model, "to scr| metrics", temperature=1.0, seed=seed)[0] for seed in range(40)}
+    assert len(drawn) > 2
+
+
+def test_inside_a_word_only_its_own_letters_are_inserted(model, scripted):
+    scripted(["X"], [("unbelievable", 0.7, 0.1), ("unable", 0.3, 0.1)])
+    assert inserted(model, "an un|able day", top=2) == ["an unbelievable day", "an unable day"]
+
+
+def test_an_insertion_says_when_max_tokens_cut_it_short(model, scripted):
+    scripted(["a"], [("xyzzyq", 1.0, 1.0)])
+    for limit, cut_off in (1, True), (4096, False):
+        [[found]] = editing.insertions(model.bundle, [("to xy", " it")], FillRequest(max_tokens=limit))
+        assert (found.cut_off, found.text) == (cut_off, "z" if cut_off else "zzyq")
+
+
+@pytest.mark.parametrize("name", ["modernbert+aligned", "t5"])
+def test_an_insertion_is_made_on_a_page_of_any_length_with_any_limit(open_tiny, name):
+    gaps = [(LONG + "The cla", " is run. " + LONG), (LONG, "\n")]
+    for found in editing.insertions(open_tiny(name).bundle, gaps, FillRequest(top=2, max_tokens=4096, window=100)):
+        assert len({each.text for each in found}) == 2 and not any(each.cut_off for each in found)
+
+
+def sentence(model, text, seen=()):
+    before, after = text.split("|")
+    pieces = list(editing.next_sentence(model.bundle, before, after, GenerateRequest(seed=0), 800, seen))
+    return before + after[: pieces[0].offset] + "".join(each.text for each in pieces) + after[pieces[0].offset :]
+
+
+def test_a_lead_in_waits_for_the_end_of_the_carets_word(model, scripted):
+    scripted(["really", "quite"])
+    assert sentence(model, "I don|'t know.") == "I don't really know."
+    assert sentence(model, "I don|'t know.", seen=[" really"]) == "I don't quite know."
 
 
 @pytest.mark.parametrize(
-    ("prompt", "suffix", "joined"),
+    ("written", "kept"),
     [
-        ("She poured", " and sat", "She poured X and sat"),
-        ("She poured ", "and sat", "She poured X and sat"),
-        ("It rained.", "We left.", "It rained. X We left."),
-        ('"Go."', "(We left.)", '"Go." X (We left.)'),
-        ('He said "', '"', 'He said "X"'),
-        ("un", "able", "unXable"),
-        ("f(", ")", "f(X)"),
-        ("", "sat down", "X sat down"),
-        ("我喜欢", "。", "我喜欢X。"),
+        (" cost 3.5 pounds. It was", " cost 3.5 pounds."),
+        (' Dr. Lee said "no." Then', ' Dr. Lee said "no."'),
+        (".\n\nIt rained\nand", ".\n\nIt rained"),
+        ("很好。我们", "很好。"),
     ],
 )
-def test_a_fill_gets_the_spaces_that_join_it(prompt, suffix, joined):
-    assert prompt + "X".join(editing.joining_spaces(prompt, suffix)) + suffix == joined
+def test_a_continuation_stops_after_one_sentence(model, monkeypatch, written, kept):
+    monkeypatch.setattr(editing, "continuation", lambda *_: iter(written))
+    assert sentence(model, "A|") == "A" + kept
+
+
+def test_again_gives_another_sentence_even_with_a_seed(model):
+    first = sentence(model, "A class is|")
+    assert sentence(model, "A class is|") == first != sentence(model, "A class is|", [first.removeprefix("A class is")])
 
 
 def test_a_continuation_reads_open_blanks_as_filled(model):
