@@ -58,7 +58,9 @@ def rows_of(texts: Iterable[str]) -> list[Row]:
     rows = []
     for text in texts:
         rng = random.Random(text)
-        spans = [found.span() for found in WORD.finditer(text) if found[0].isalpha() and len(found[0]) >= TYPED][1:]
+        spans = [
+            found.span() for found in list(WORD.finditer(text))[1:] if found[0].isalpha() and len(found[0]) >= TYPED
+        ]
         long, short = ([span for span in spans if (span[1] - span[0] >= LONG) == is_long] for is_long in (True, False))
         if spans:
             rows.append(Row(text, rng.choice(long) if long else None, rng.choice(short) if short else None))

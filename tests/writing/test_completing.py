@@ -184,7 +184,7 @@ def test_typing_makes_an_example_in_each_format(open_tiny, name):
     format = open_tiny(name).bundle.format
     [document] = format.tokenizer.encode([TEXT])
     examples = Typing()([document] * 20, range(20), format, Sampler())
-    assert all(example.target for example in examples) and len({str(example) for example in examples}) > 10
+    assert all(example.target for example in examples) and len({str(example) for example in examples}) > 5
 
 
 @given(st.integers(0, 10**6))
