@@ -42,7 +42,7 @@ def test_a_stream_never_splits_a_character(pairing, monkeypatch):
     script = iter(pairing.bundle.tokenizer.encode_piece(" né 🙂語"))
     monkeypatch.setattr("hybrid.decoding.sampling._draw", lambda *_: torch.tensor([next(script)]))
     count = len(pairing.bundle.tokenizer.encode_piece(" né 🙂語"))
-    assert list(pairing.stream("It", max_tokens=count)) == [" n", "é", " ", "🙂", "語"]
+    assert list(pairing.stream("It,", max_tokens=count)) == [" n", "é", " ", "🙂", "語"]
 
 
 def test_unknown_characters_are_reported_once(open_tiny, caplog):
@@ -66,7 +66,7 @@ def test_a_continuation_stops_at_a_sentences_end_near_the_limit(pairing, monkeyp
     tokens = pairing.bundle.tokenizer.encode_piece(" is one. It is the name of the object that is used. It")
     script = iter(tokens)
     monkeypatch.setattr("hybrid.decoding.sampling._draw", lambda *_: torch.tensor([next(script)]))
-    assert pairing.generate("It", max_tokens=len(tokens)) == " is one. It is the name of the object that is used."
+    assert pairing.generate("It,", max_tokens=len(tokens)) == " is one. It is the name of the object that is used."
 
 
 def test_a_continuation_outlasts_the_models_positions(open_tiny):
@@ -112,10 +112,10 @@ def test_score_and_generate_encode_anew_at_the_same_tokens(pairing, monkeypatch)
         return read(rows, **options)
 
     monkeypatch.setattr(encoder, "read", spy)
-    pairing.generate("The name", min_tokens=70, max_tokens=70)
+    pairing.generate("The name,", min_tokens=70, max_tokens=70)
     written = lengths.copy()
     lengths.clear()
-    pairing.score(" the" * 70, given="The name")
+    pairing.score(" the" * 70, given="The name,")
     assert sorted(lengths) == written
     assert [after - before for before, after in pairwise(written)] == [8, 8, 8, 10, 12, 15]
 
