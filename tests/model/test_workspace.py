@@ -55,6 +55,7 @@ def assert_reused_alike(model, plain, beams):
     """Five texts and then six, both in six rows, with what the first call left made as harmful as can be."""
     for texts in (TEXTS, TEXTS, ["Where", *TEXTS[::-1]]):
         spoil(model)
+        texts = [f"{text}," for text in texts]  # a pairing asks about a last word in a workspace of its own
         options = {"beams": beams, "max_tokens": 6} if beams > 1 else GREEDY
         assert model.generate(texts, **options) == plain.generate(texts, **options)
     assert len(kept(model)) == 1 and all(kept(model)[0].graphs.values())
