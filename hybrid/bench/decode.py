@@ -1,4 +1,4 @@
-"""Generation beside transformers and CTranslate2, with the same threads, texts and lengths."""
+"""Generation beside transformers, CTranslate2 and llama.cpp, with the same threads, texts and lengths."""
 
 import argparse
 import importlib.util
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cache, partial
-from itertools import product
+from itertools import cycle, islice, product
 from pydoc_data.topics import topics
 
 import torch
@@ -40,10 +40,11 @@ class Decode(Benchmark):
         Option("--models", ["google-t5/t5-small", "facebook/bart-base", *PEERS], MODELS_HELP),
         Option("--batches", [1, 16], "texts at once"),
         Option("--beams", [1, 4]),
+        Option("--words", WORDS, "words of each source or prompt"),
         Option("--tokens", 64, "tokens that each text gets"),
         Option("--threads", thread_count()),
         Option("--variants", ByDevice("first", "none"), VARIANTS_HELP, choices=["none", "first", "all"]),
-        Option("--gguf", help=f"the causal half of '{SHIPPED}' as a GGUF file, to time llama-bench beside it"),
+        Option("--gguf", help=f"the causal half of '{SHIPPED}' as a GGUF file, to time llama-cpp-python beside it"),
         Option("--patience", 600, "seconds allowed for loading and compiling"),
         Option("--jobs", 1, "models that load and compile at once, before any is timed"),
         DEVICE,
@@ -75,7 +76,7 @@ class _Model:
     def __init__(self, name: str, args: argparse.Namespace, chooses: Callable[[str], bool], cleanup: ExitStack) -> None:
         self.name, self.path, self.args = name, name, args
         if name in RANDOM:
-            texts = _sources(name, max(args.batches))
+            texts = _sources(name, max(args.batches), args.words)
             self.path = cleanup.enter_context(random_checkpoint(RANDOM[name], torch.device("cpu"), texts))
         self.shapes = [(1, 1)] if name in PEERS else list(product(args.batches, args.beams))
         self.checked = name not in PEERS and chooses(OURS)
@@ -88,7 +89,7 @@ class _Model:
         self.start_warming(*self.shapes[0])
 
     def start_warming(self, batch: int, beams: int) -> None:
-        texts = _sources(self.name, batch)
+        texts = _sources(self.name, batch, self.args.words)
         for entry, worker in self.workers.items():
             worker.start(warm_up, entry, texts, beams, self.args.tokens, seconds=self.args.patience)
 
@@ -103,13 +104,14 @@ class _Model:
             if index:
                 self.start_warming(batch, beams)
                 self.finish_warming()
-            texts, written = _sources(self.name, batch), dict[Entry, list[Result]]()
+            texts, written = _sources(self.name, batch, self.args.words), dict[Entry, list[Result]]()
             contenders: dict[str, Contender] = {
                 entry.name: partial(self._passes, entry, texts, beams, written) for entry in self.workers
             }
             if batch == beams == 1:
                 contenders["memory's limit"] = self._memory_limit
             search = "default settings" if self.name in PEERS else "greedy" if beams == 1 else f"{beams} beams"
+            search += f", {self.args.words} words" * (self.args.words != WORDS)
             yield Case(f"{self.name}, {search}", batch, contenders, TOLERANCE[self.args.device], wall_clock=True)
             for entry, worker in list(self.workers.items()):
                 if worker.error or (self.args.variants == "first" and entry.variant in (EAGER, COMPILED)):
@@ -170,10 +172,10 @@ def _entries(model: str, args: argparse.Namespace) -> list[Entry]:
     variants = [""] if args.variants == "none" else ["", EAGER, COMPILED]
     entries = [entry(library, model, precision) for library in libraries for precision in precisions]
     entries += [entry("transformers", PEERS.get(model, model), variant) for variant in variants]
-    return entries + ([entry(LLAMA_CPP, args.gguf, "")] if args.gguf and model == SHIPPED else [])
+    return entries + ([entry(LLAMA_CPP, args.gguf, INT8)] if args.gguf and model == SHIPPED else [])
 
 
-def _sources(model: str, count: int) -> list[str]:
+def _sources(model: str, count: int, length: int = WORDS) -> list[str]:
     paragraphs = (paragraph.split() for topic in topics.values() for paragraph in topic.split("\n\n"))
     prose = dict.fromkeys(
         " ".join(words[:WORDS])
@@ -181,7 +183,8 @@ def _sources(model: str, count: int) -> list[str]:
         if len(words) > WORDS and all(word.strip(",.").isalpha() for word in words[:WORDS])
     )
     task = "translate English to German: " * ("t5" in model)
-    return [task + text for text in (list(prose) * count)[:count]]
+    words = cycle(" ".join(prose).split())
+    return [task + " ".join(islice(words, length)) for _ in range(count)]
 
 
 @torch.no_grad()

@@ -1,7 +1,5 @@
 """The decoders that `hybrid bench decode` times. Each runs in a process of its own, so that its memory is its own."""
 
-import json
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,6 +11,7 @@ import transformers
 
 import hybrid
 from hybrid.bench import stock
+from hybrid.bench.llama_cpp import continue_text, open_llama
 from hybrid.storage.shipped import SMALL
 from hybrid_kernels.bench.records import OURS
 
@@ -52,8 +51,6 @@ def warm_up(entry: Entry, texts: list[str], beams: int, tokens: int) -> Result:
 
 
 def run(entry: Entry, texts: list[str], beams: int, tokens: int) -> Result:
-    if entry.library == LLAMA_CPP:
-        return _llama_bench(entry.model, entry.threads, texts, tokens)
     generate = _open(entry)
     start = time.perf_counter()
     written = generate(texts, beams, tokens)  # text, so the device has finished
@@ -69,9 +66,8 @@ def run(entry: Entry, texts: list[str], beams: int, tokens: int) -> Result:
 def _open(entry: Entry) -> Generate:
     torch.set_num_threads(entry.threads)
     stock.silence()
-    if entry.library == OURS:
-        return _ours(entry)
-    return _transformers(entry) if entry.library == "transformers" else _ctranslate2(entry)
+    openers = {OURS: _ours, "transformers": _transformers, "CTranslate2": _ctranslate2, LLAMA_CPP: _llama_cpp}
+    return openers[entry.library](entry)
 
 
 def _ours(entry: Entry) -> Generate:
@@ -87,12 +83,9 @@ def _ours(entry: Entry) -> Generate:
     return generate
 
 
-def _llama_bench(file: str, threads: int, texts: list[str], tokens: int) -> Result:
-    """llama.cpp's own timing, which leaves out tokenising and sampling. Its prompt has a random token for each word."""
-    sizes = {"-p": 0, "-n": 0, "-pg": f"{len(texts[0].split())},{tokens}", "-t": threads, "-r": 1, "-o": "json"}
-    options = [str(word) for option in sizes.items() for word in option]
-    [record] = json.loads(subprocess.run(["llama-bench", "-m", file, *options], capture_output=True, check=True).stdout)
-    return Result(record["avg_ns"] / 1e9, texts)
+def _llama_cpp(entry: Entry) -> Generate:
+    llama = open_llama(entry.model, entry.threads)
+    return lambda texts, _, tokens: [continue_text(llama, text, tokens) for text in texts]
 
 
 def _transformers(entry: Entry) -> Generate:
