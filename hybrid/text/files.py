@@ -11,8 +11,10 @@ from typing import Any, Literal, TextIO
 from hybrid.errors import HybridError
 from hybrid.flags import setting
 from hybrid.text.charset import open_text
+from hybrid.text.cutting import blocks
 from hybrid.text.json_files import OBJECT, is_object, json_rows, start_of
-from hybrid.text.paths import corpus_files, format_of
+from hybrid.text.paths import UNREAD, corpus_files, extension_of, format_of, markup_of
+from hybrid.text.printed import PAGE_BREAK, Print
 from hybrid.text.tables import (
     LONGEST_LINE,
     Broken,
@@ -26,11 +28,12 @@ from hybrid.text.tables import (
     plain,
     rows_of,
 )
-from hybrid.text.wrapping import SAMPLE, is_wrapped, unwrapped
+from hybrid.text.wrapping import SAMPLE, is_wrapped, joined
 
 Corpus = str | Path | Iterable[Any]
 Unit = Literal["auto", "line", "paragraph", "file"]
 OnBroken = Callable[[str], None] | None
+OnFile = Callable[[str], None]  # takes how a file is read, in words
 Placed = Iterator[tuple[str, str]]  # each text after its place, as in "notes.txt, line 7"
 
 TEXT_COLUMNS = ("text", "content", "body", "document", "passage", "paragraph", "sentence")
@@ -58,6 +61,7 @@ def read_texts(
     column: str | None = None,
     encoding: str | None = None,
     unit: Unit = "auto",
+    layout: bool = True,
     on_broken: OnBroken = None,
 ) -> Iterator[str]:
     """Stream the texts of a corpus. An empty cell gives an empty text, so that texts stay in step with rows.
@@ -67,10 +71,11 @@ def read_texts(
         column: The column that holds a table's text. By default it is one with a usual name, such as "text".
         encoding: The files' encoding. By default it is detected.
         unit: What makes one text in a plain file: a "line", a "paragraph" or the whole "file". By default it
-            is a line, or a paragraph in a file of hard-wrapped prose.
+            is a line, a paragraph in a file of hard-wrapped prose, or a whole page of Markdown, HTML or subtitles.
+        layout: Parse Markdown, HTML and subtitles, and mend text from a PDF. Lines are always read as they stand.
         on_broken: Takes the message about each broken row, which is then skipped. Without it, the row is an error.
     """
-    placed = placed_texts(corpus, column=column, encoding=encoding, unit=unit, on_broken=on_broken)
+    placed = placed_texts(corpus, column=column, encoding=encoding, unit=unit, layout=layout, on_broken=on_broken)
     return (text for _, text in placed)
 
 
@@ -87,31 +92,43 @@ def placed_texts(
     column: str | None = None,
     encoding: str | None = None,
     unit: Unit | None = None,
+    layout: bool = True,
     on_broken: OnBroken = None,
+    on_file: OnFile = lambda _: None,
     other_columns: bool = False,
 ) -> Placed:
     """The texts of `read_texts`, each after its place. With no `unit`, lines are never joined.
 
     With `other_columns`, a table's texts are `RowText`s.
     """
-    files, which = corpus_files(corpus), f"Say which holds the text with {setting('column')}."
+    layout = layout and unit not in (None, "line")
+    files, which = corpus_files(corpus, layout), f"Say which holds the text with {setting('column')}."
     if files is None:
         yield from _texts(in_memory(corpus, "The corpus's item"), column, on_broken, which)
         return
     wanted = [plain(column)] if column else TEXT_COLUMNS
     advice = f"names a column {' or '.join(map(repr, wanted))}. Name the text's column with {setting('column')}."
     for path in files:
+        if layout and (kind := UNREAD.get(extension_of(path))):
+            raise HybridError(f"{path} is {kind}, and name that file.")
         format = format_of(path) or "text"
         if column or unit != "line":  # asking for lines is the way to read JSON as it stands
-            format = sniffed_format(path, encoding)
+            format = "text" if layout and markup_of(path) else sniffed_format(path, encoding)
         if format != "text":
+            on_file("records, by the row")
             needed = None if other_columns else wanted
             rows = _rows(path, format, encoding, needed, lambda names: any(name in names for name in wanted), advice)
             chosen, rows = _usual_column(rows, which) if format == "json" and not column else (column, rows)
             yield from _texts(rows, chosen, on_broken, which, other_columns)
             continue
+        if layout and (markup := markup_of(path)):
+            on_file(f"{markup}, by the {'block' if unit == 'paragraph' else 'file'}")
+            text = _parsed(path, markup, encoding)
+            parts = blocks(text) if unit == "paragraph" else [text]
+            yield from ((str(path), part) for part in parts if part)
+            continue
         with open_text(path, encoding) as file:
-            texts = plain_texts(file, path, unit or "line")
+            texts = plain_texts(file, path, unit or "line", layout, on_file)
             first = list(itertools.islice(texts, 1))
             if first and unit == "auto" and not path.is_file() and is_object(first[0][1]):
                 raise HybridError(
@@ -119,6 +136,23 @@ def placed_texts(
                     f"stands, give {setting('unit', 'line')}."
                 )
             yield from itertools.chain(first, texts)
+
+
+def _parsed(path: Path, markup: str, encoding: str | None) -> str:
+    from hybrid.text import html_pages, markdown, subtitles  # their parsers are slow to import
+
+    with open_text(path, encoding) as file:
+        source = file.read(LONGEST_LINE + 1).removeprefix("\ufeff")
+    as_lines = f"To read its lines as they stand, give {setting('unit', 'line')}."
+    if len(source) > LONGEST_LINE:
+        raise HybridError(f"{path} has over {LONGEST_LINE:,} characters, which is too many for one page. {as_lines}")
+    if markup == "subtitles" and source.strip() not in ("", "WEBVTT") and not subtitles.TIMING.search(source):
+        raise HybridError(f"{path} is named as subtitles, but has no line such as 00:01,000 --> 00:04,000. {as_lines}")
+    read = {"Markdown": markdown.markdown_text, "HTML": html_pages.html_text, "subtitles": subtitles.subtitle_text}
+    try:
+        return read[markup](source)
+    except RecursionError:
+        raise HybridError(f"{path} is nested too deeply to be read as {markup}. {as_lines}") from None
 
 
 def sniffed_format(path: Path, encoding: str | None) -> str:
@@ -172,7 +206,7 @@ def read_records(
         encoding: The files' encoding. By default it is detected.
         on_broken: Takes the message about each broken row, which is then skipped. Without it, the row is an error.
     """
-    files = corpus_files(path)
+    files = corpus_files(path, layout=False)
     tables = (
         [in_memory(path, "Row")] if files is None else (_table(each, columns, optional, encoding) for each in files)
     )
@@ -225,29 +259,37 @@ def _rows(
         )
 
 
-def plain_texts(file: TextIO, name: Path | str, unit: Unit = "line") -> Placed:
+def plain_texts(
+    file: TextIO, name: Path | str, unit: Unit = "line", layout: bool = False, on_file: OnFile = lambda _: None
+) -> Placed:
     rest = lines(file, name)
+    top = [] if unit == "line" else _first_lines(rest)
+    paged = layout and any(PAGE_BREAK in line for line in top)
     if unit == "auto":
-        top = _first_lines(rest)
-        unit, rest = "paragraph" if is_wrapped(top) else "line", itertools.chain(top, rest)
+        unit = "paragraph" if is_wrapped(top, paged) else "line"
         if unit == "paragraph":
             logging.getLogger(__name__).info("In files of hard-wrapped prose, each paragraph is read as one text.")
-    numbered = enumerate(rest, 1)
+    on_file(f"{'printed pages' if paged and unit != 'line' else 'plain text'}, by the {unit}")
+    numbered: Iterator[tuple[int, str]] = enumerate(itertools.chain(top, rest), 1)
     if unit == "line":
         yield from ((f"{name}, line {number}", line.removesuffix("\n")) for number, line in numbered if line.strip())
         return
+    printed = Print(top) if layout else None
+    if printed and paged:
+        numbered = printed.without_page_breaks(numbered)
     for _, group in itertools.groupby(numbered, lambda each: unit == "file" or not each[1].strip()):
-        parts, size = [], 0
+        parts, size, first = [], 0, 0
         for number, line in group:
             parts.append(line)
-            size += len(line)
+            size, first = size + len(line), first or number
             if size > LONGEST_LINE:
                 raise HybridError(
                     f"{name}, line {number} ends a {unit} of over {LONGEST_LINE:,} characters. "
                     f"Use {setting('unit', 'line')}."
                 )
-        if text := "".join(parts).strip() if unit == "file" else unwrapped(parts):
-            yield f"{name}, line {number - len(parts) + 1}", text
+        text = printed.with_whole_words("".join(parts)) if printed else "".join(parts)
+        if text := text.strip() if unit == "file" else joined(text.removesuffix("\n").split("\n"), lists=layout):
+            yield f"{name}, line {first}", text
 
 
 def _first_lines(rest: Iterator[str]) -> list[str]:

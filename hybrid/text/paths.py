@@ -26,20 +26,51 @@ FORMATS = {
     ".arrow": "arrow",
     ".feather": "arrow",
 }
+# Text that a parser reads. Apart from .md, a folder's files of these kinds count only where documents are read.
+MARKUP = {
+    ".md": "Markdown",
+    ".markdown": "Markdown",
+    ".mdx": "Markdown",
+    ".html": "HTML",
+    ".htm": "HTML",
+    ".xhtml": "HTML",
+    ".srt": "subtitles",
+    ".vtt": "subtitles",
+}
+# These may look like text, and most of what they gave would be markup.
+UNREAD = {
+    ".pdf": "a PDF. Take its text out, as with pdftotext",
+    ".rtf": "rich text. Save it as plain text",
+    **dict.fromkeys(
+        [".ass", ".ssa", ".sbv", ".sub", ".ttml"], "in a format of subtitles that isn't read. Save it as .srt"
+    ),
+}
 
 
 def format_of(path: str | os.PathLike[str]) -> str | None:
     """The format that a file's extension names, compressed or not."""
+    return "text" if markup_of(path) else FORMATS.get(extension_of(path))
+
+
+def markup_of(path: str | os.PathLike[str]) -> str | None:
+    return MARKUP.get(extension_of(path))
+
+
+def extension_of(path: str | os.PathLike[str]) -> str:
     name = Path(os.fspath(path).lower())
-    return FORMATS.get(Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix)
+    return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
 
 
-def corpus_files(corpus: Any) -> list[Path] | None:
-    """The files of a corpus in reading order, or None when it is an iterable of texts."""
+def corpus_files(corpus: Any, layout: bool = True) -> list[Path] | None:
+    """The files of a corpus in reading order, or None when it is an iterable of texts.
+
+    Without `layout`, a folder's HTML and subtitles are left out, as nothing would parse them.
+    """
+    extensions = [*(FORMATS | MARKUP if layout else FORMATS)]
     if isinstance(corpus, str | os.PathLike):
-        return _each_once(_expand(corpus))
+        return _each_once(_expand(corpus, extensions))
     if isinstance(corpus, list | tuple) and corpus and _are_paths(corpus):
-        return _each_once([file for name in corpus for file in _expand(name)])
+        return _each_once([file for name in corpus for file in _expand(name, extensions)])
     return None
 
 
@@ -48,7 +79,7 @@ def _are_paths(items: list[Any] | tuple[Any, ...]) -> bool:
     if not all(isinstance(item, str | os.PathLike) for item in items):
         return False
     return all(map(_looks_like_path, items)) or any(
-        isinstance(item, os.PathLike) or (item.lower().endswith((*FORMATS, *COMPRESSED)) and _exists(item))
+        isinstance(item, os.PathLike) or (item.lower().endswith((*FORMATS, *MARKUP, *COMPRESSED)) and _exists(item))
         for item in items
     )
 
@@ -62,26 +93,26 @@ def _exists(name: str | os.PathLike[str]) -> bool:
     return os.path.exists(name)  # noqa: PTH110 (Path.exists raises when a text is too long to be a name)
 
 
-def _expand(name: str | os.PathLike[str]) -> list[Path]:
+def _expand(name: str | os.PathLike[str], extensions: list[str]) -> list[Path]:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     if not os.fspath(name):
         raise HybridError("An empty name is not a file. Give a file, a folder or a pattern.")
     if _exists(path):
-        return _files_at(path)
+        return _files_at(path, extensions)
     matches = sorted(_matches(path)) if len(str(path)) < 4096 else []
     if not matches:
         raise HybridError(f"There is no file or folder '{str(name)[:200]}'. Check the name.")
     # `**` matches a folder and its files too, and `*` may match a link that leads upwards.
     matches = [match for match in matches if not _leads_upwards(Path(match))]
-    return list(dict.fromkeys(file for match in map(Path, matches) for file in _files_at(match)))
+    return list(dict.fromkeys(file for match in map(Path, matches) for file in _files_at(match, extensions)))
 
 
 def _leads_upwards(path: Path) -> bool:
     return path.is_symlink() and path.parent.resolve().is_relative_to(os.path.realpath(path))
 
 
-def _files_at(path: Path) -> list[Path]:
-    return _walk(path) if path.is_dir() else [path]
+def _files_at(path: Path, extensions: list[str]) -> list[Path]:
+    return _walk(path, extensions) if path.is_dir() else [path]
 
 
 def _matches(pattern: Path) -> list[str]:
@@ -121,7 +152,7 @@ def _identity(file: Path) -> object:
     return (status.st_dev, status.st_ino) if status.st_ino else file.resolve()  # some file systems have no inodes
 
 
-def _walk(folder: Path) -> list[Path]:
+def _walk(folder: Path, extensions: list[str]) -> list[Path]:
     files: list[Path] = []
     for parent, folders, names in _folders(folder):
         if "dataset_dict.json" in names and folders:
@@ -132,10 +163,12 @@ def _walk(folder: Path) -> list[Path]:
         if "dataset_info.json" in names and "state.json" in names:
             names = _shards(Path(parent, "state.json"))
         files += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
-    readable = [file for file in files if format_of(file)]
+    readable = [file for file in files if extension_of(file) in extensions]
     if not readable:
-        raise HybridError(f"{folder} holds no {', '.join(FORMATS)} file. Name other files one by one or by a pattern.")
-    if others := [file for file in files if not format_of(file)]:
+        raise HybridError(
+            f"{folder} holds no {', '.join(extensions)} file. Name other files one by one or by a pattern."
+        )
+    if others := [file for file in files if extension_of(file) not in extensions]:
         logging.getLogger(__name__).warning(
             "Left out %d of the files in %s for their extension, such as %s.", len(others), folder, others[0].name
         )
