@@ -11,10 +11,21 @@ from hybrid.requests.reading import CorpusReading
 from hybrid.requests.recipe import SOURCES, Stage, read_recipe
 
 RECIPES = "domain, story, cross, cross-gpu"
-PREPARING = ("corpus", *SOURCES, "decoder", *CorpusReading.model_fields, "max_length", "eval_corpus", "quiet")
+PREPARING = (
+    "corpus",
+    *SOURCES,
+    "decoder",
+    *CorpusReading.model_fields,
+    "layout",
+    "max_length",
+    "weights",
+    "eval_corpus",
+    "quiet",
+)
 
 Out = Annotated[Path, typer.Option(help="The run's folder. The same command resumes it.", show_default=False)]
 Config = Annotated[str | None, typer.Option(help=f"A TOML recipe, or one of: {RECIPES}. Flags override it.")]
+Show = Annotated[int | None, typer.Option(min=1, help="Print the first passages that training will see: this many.")]
 
 
 def pretrain(out: Out, flags: Annotated[dict[str, Any], Flags(Stage, over_recipe=True)], config: Config = None) -> None:
@@ -33,9 +44,16 @@ def pretrain(out: Out, flags: Annotated[dict[str, Any], Flags(Stage, over_recipe
     run_stages(stages, out)
 
 
-def prepare(flags: Annotated[dict[str, Any], Flags(Stage, PREPARING, over_recipe=True)], config: Config = None) -> None:
-    """Tokenise a corpus ahead of time, on every core, so that `pretrain` with the same settings starts at once."""
+def prepare(
+    flags: Annotated[dict[str, Any], Flags(Stage, PREPARING, over_recipe=True)],
+    config: Config = None,
+    show: Show = None,
+) -> None:
+    """Tokenise a corpus ahead of time, on every core, so that `pretrain` with the same settings starts at once.
+
+    With no model named, it is for the default one.
+    """
     stages = read_recipe(config, flags | {"device": "cpu"})
     from hybrid.cli.stages import prepare_stages
 
-    prepare_stages(stages)
+    prepare_stages(stages, show)

@@ -5,6 +5,7 @@ from pathlib import Path
 import typer
 
 from hybrid import api, training
+from hybrid.cli.streams import show
 from hybrid.errors import HybridError
 from hybrid.requests.models import CreateRequest
 from hybrid.requests.recipe import Stage
@@ -39,11 +40,17 @@ def run_stages(stages: list[Stage], out: Path) -> None:
         cluster.on_first(lambda: staging.publish(out, names))
 
 
-def prepare_stages(stages: list[Stage]) -> None:
-    model = None
+def prepare_stages(stages: list[Stage], shown: int | None) -> None:
+    """Print each cache's folder or, in its place, as many passages as are to be `shown`."""
+    first = stages[0]
+    model = None if first.model or first.encoder or first.preset else api.load(None, first.device)
     for stage in stages:
         model = _open(stage, model)
-        typer.echo(training.prepare(model.bundle, stage.paths, stage))
+        if not shown:
+            typer.echo("\n".join(map(str, training.prepare(model.bundle, stage.paths, stage))))
+            continue
+        for number, passage in enumerate(training.first_passages(model.bundle, stage.paths, stage, shown), 1):
+            show(f"──── {stage.name + ', ' if stage.name else ''}passage {number} ────\n{passage}")
 
 
 def _run(stage: Stage, model: api.Model, out: Path, cluster: Cluster) -> None:
@@ -63,8 +70,8 @@ def _open(stage: Stage, previous: Path | api.Model | None) -> api.Model:
         return api.Model(bundle.place(stage.device, backend=stage.backend))
     if previous is None:
         raise HybridError(
-            "Say what to train: --encoder to pair a masked model such as answerdotai/ModernBERT-base, --model to train "
-            "a model further, or --preset to start from scratch."
+            "Say what to train: --model shipped:base to adapt the default model, --model with any other's name, "
+            "--encoder to pair a masked model such as answerdotai/ModernBERT-base, or --preset to start from scratch."
         )
     model = api.load(previous, stage.device, backend=stage.backend) if isinstance(previous, Path) else previous
     model.bundle.name = "the last stage's model"  # a run compares names, and this one holds wherever the run moves

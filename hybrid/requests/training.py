@@ -90,6 +90,16 @@ class PretrainRequest(Training, CorpusReading):
     max_length: int = option(
         256, "Split texts into documents of at most this many tokens.", "Input", shown=BY_MODEL, ge=SHORTEST_MAX_LENGTH
     )
+    layout: bool = option(
+        True, "Parse Markdown, HTML and subtitles, cut between blocks or sentences, and hold out whole files.", "Input"
+    )
+    weights: tuple[Annotated[float, Field(gt=0)], ...] = option(
+        (),
+        "Mix the corpora, with one weight for each: their shares of the tokens.",
+        "Input",
+        shown="each text once an epoch",
+        flags=("--weight", "--weights"),
+    )
     eval_corpus: Any = option(
         None, "Held-out text, in place of up to 5% of the corpus.", "Input", read=as_paths, flag_help="May be repeated."
     )

@@ -1,5 +1,5 @@
 """The training loop, its data and its checkpoints."""
 
-from hybrid.training.pretraining import Run, prepare, pretrain
+from hybrid.training.pretraining import Run, first_passages, prepare, pretrain
 
-__all__ = ["Run", "prepare", "pretrain"]
+__all__ = ["Run", "first_passages", "prepare", "pretrain"]

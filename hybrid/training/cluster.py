@@ -27,6 +27,21 @@ class Cluster:
             dist.all_reduce(sums)
         return sums.tolist()
 
+    def on_each(self, job: Callable[[], T]) -> list[T]:
+        """Run `job` in every process. All of them get all its results, by rank, or its first HybridError."""
+        if self.size == 1:
+            return [job()]
+        outcomes: list[Any] = [None] * self.size
+        try:
+            own: object = job()
+        except HybridError as error:
+            own = error
+        dist.all_gather_object(outcomes, own)
+        for outcome in outcomes:
+            if isinstance(outcome, HybridError):
+                raise outcome
+        return outcomes
+
     def on_first(self, job: Callable[[], T]) -> T:
         """Run `job` in the first process only. All of them get its result, or its HybridError."""
         if self.size == 1:

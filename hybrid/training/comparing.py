@@ -1,4 +1,4 @@
-"""What it takes to compare a run's model with the one that it started from."""
+"""What it takes to compare a run's model with the one that would otherwise be used."""
 
 import shlex
 from pathlib import Path
@@ -13,11 +13,14 @@ from hybrid.storage.hub import cached_folder, local_folder
 from hybrid.storage.shipped import DEFAULT, shipped_folder, shown_name
 from hybrid.text.files import Corpus
 from hybrid.text.paths import corpus_files
+from hybrid.training import migration
 from hybrid.training.data import load_data
 from hybrid.training.folder import START, read_record, run_folder
 from hybrid.training.report import Report
 from hybrid.training.settings import Settings
 from hybrid.training.streaming import STREAM
+
+MOST_COMPARED = 200_000  # tokens of held-out files, from which passages are drawn
 
 
 def has_a_name(bundle: Bundle) -> bool:
@@ -26,10 +29,17 @@ def has_a_name(bundle: Bundle) -> bool:
 
 
 def comparing_command(folder: Path, corpus: Corpus | None, settings: Settings, held_out: bool) -> str | None:
-    """None for a run that has no starting model left. Text that it trained on would flatter it, so none is used."""
+    """None for a run that has no starting model left. Text that it trained on would flatter it, so none is used.
+
+    A start with no name, such as a new pairing, is easy to beat and is no model that anyone would use. The default
+    then comes first.
+    """
     record = read_record(folder)
-    start = str(folder / START) if settled(folder / START).exists() else _loadable(record["model"])
-    if start is None:
+    if settled(folder / START).exists():
+        others = [DEFAULT, str(folder / START)]
+    elif start := _loadable(record["model"]):
+        others = [start]
+    else:
         return None
     if settings.eval_corpus is not None:
         texts = _paths(settings.eval_corpus)
@@ -37,7 +47,8 @@ def comparing_command(folder: Path, corpus: Corpus | None, settings: Settings, h
         texts = ["--held-out", str(folder)]
     else:
         texts = [*_paths(corpus), "--held-out", str(folder)] if held_out and _paths(corpus) else []
-    words = ["hybrid", "eval", "text", *(texts or ["other-text.txt"]), "--model", start, "--model", str(folder)]
+    words = ["hybrid", "eval", "text", *(texts or ["other-text.txt"])]
+    words += [word for model in [*others, str(folder)] for word in ("--model", model)]
     if texts:
         reading = {"--column": settings.column, "--encoding": settings.encoding, "--cache": settings.cache}
         words += [str(word) for flag, value in reading.items() if value for word in (flag, value)]
@@ -49,7 +60,7 @@ def held_out_texts(run: Path, corpus: Corpus | None, reading: CorpusReading) -> 
     """The documents of its corpus that a run kept from training. `reading` says how the files are read."""
     folder = run_folder(run)
     record = read_record(folder)
-    if "corpus" not in record:
+    if "corpus" not in record or "defaults" not in record:
         raise HybridError(
             f"{folder} is no pretraining run. Name the folder that was the run's {setting('out')}, not its model's; "
             "of a recipe with stages, name a stage's."
@@ -57,7 +68,9 @@ def held_out_texts(run: Path, corpus: Corpus | None, reading: CorpusReading) -> 
     if record["eval_corpus"]:
         raise HybridError(f"The run in {folder} held nothing out, as it had an eval_corpus. Give that as the text.")
     sizes = {name: record[name] for name in ("max_length", "eval_tokens", "batch_tokens")}
-    begun = {name: value for name, value in record["defaults"].items() if name != "unit" or reading.unit == "auto"}
+    begun = migration.began_with(record)
+    if reading.unit != "auto":
+        begun.pop("unit", None)
     settings = Settings.model_validate(dict(reading) | begun | sizes | {"stream": record["corpus"].startswith(STREAM)})
     tokenizer = load_bundle(folder).tokenizer
     data = load_data(corpus, tokenizer, settings, Report(quiet=True))
@@ -67,9 +80,9 @@ def held_out_texts(run: Path, corpus: Corpus | None, reading: CorpusReading) -> 
         raise HybridError(
             f"{cause} the corpus of the run in {folder}. Give that one, with the same column and unit, or {other_text}."
         )
-    if not data.held_out.documents:
+    if not (unseen := data.unseen(max(MOST_COMPARED, settings.eval_tokens))):
         raise HybridError(f"The run in {folder} held nothing out, so {other_text}.")
-    return [tokenizer.decode(document) for document in data.held_out.documents]
+    return [tokenizer.decode(document) for document in unseen]
 
 
 def _loadable(name: str) -> str | None:

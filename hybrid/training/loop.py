@@ -125,7 +125,7 @@ def _steps(
         if keep_start and state.step == 0:
             cluster.on_first(lambda: save_bundle(trainer.bundle, folder / START))
         if state.step != state.steps:
-            batches = data.batches(settings.seed, state)
+            batches = data.batches(settings.seed, state.position, state.bookmark)
 
         ending_early = bool(cluster.total([callbacks.want_to_stop])[0])
         while state.step != state.steps and not ending_early:

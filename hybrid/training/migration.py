@@ -55,6 +55,11 @@ def migrated(record: dict[str, Any]) -> dict[str, Any]:
     return {"start": None, "defaults": defaults} | record
 
 
+def began_with(record: Record) -> dict[str, Any]:
+    """The defaults that a run of pretraining resumes with. One that notes no `layout` read its files without."""
+    return {"layout": False, **record["defaults"]}
+
+
 def as_it_began(bundle: Bundle, folder: Path, record: Record) -> Bundle:
     """The model to resume with: this one, unless its name no longer gives the one that the run began from."""
     if record.get("model") == FIRST_PAIRING and bundle.name == shown_name(DEFAULT):

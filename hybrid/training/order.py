@@ -12,6 +12,7 @@ from hybrid.training.corpus import Documents
 
 BLOCK, SCAN = 1024, 2**20  # documents that are shuffled at once, and searched at once
 MOST_HELD_OUT = 0.05
+ENOUGH_FILES = 20  # to hold out whole ones; and as many are held out, where the corpus can spare them
 
 # A document is whatever the run's objective takes, and its `len` is its tokens.
 Indexed = Documents | Sequence[Any]
@@ -53,7 +54,7 @@ def permute(indices: np.ndarray, size: int, seed: int) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def sample(documents: Documents, tokens: int) -> Batch:
+def sample(documents: "Documents | Part", tokens: int) -> Batch:
     """As many documents as fit in `tokens`. No run's seed changes them or their blanks, so losses compare."""
     chosen, total = [], 0
     for start in range(0, len(documents), BLOCK):
@@ -75,10 +76,50 @@ def hold_out(documents: Documents, tokens: int) -> Batch:
     return held if len(held.documents) > 1 else Batch([], [])
 
 
-def never_trained_on(documents: Documents, held: Batch) -> Batch:
-    """Those of the held-out documents that the corpus doesn't repeat among the rest. A repeat would flatter a model."""
-    withheld = _ranked(documents, np.arange(len(held.documents)))
-    unseen, outlines = set(map(tuple, held.documents)), documents.outlines(withheld)
+def spare_files(sizes: Sequence[int], least: int) -> list[int]:
+    """Which files to hold out, given their sizes. None, unless two or more can be spared that come near to `least`."""
+    room, chosen, total = MOST_HELD_OUT * sum(sizes), list[int](), 0
+    if least and np.count_nonzero(sizes) >= ENOUGH_FILES:
+        for file in permute(np.arange(len(sizes)), len(sizes), derive("files")).tolist():
+            if (len(chosen) < ENOUGH_FILES or total < least) and 0 < sizes[file] <= room - total:
+                chosen.append(file)
+                total += sizes[file]
+    return sorted(chosen) if len(chosen) > 1 and total >= min(least, room) / 2 else []
+
+
+class Part:
+    """The documents of some of a corpus's files."""
+
+    def __init__(self, documents: Documents, files: Sequence[int] | np.ndarray) -> None:
+        self.documents, self.starts = documents, documents.file_bounds[files]
+        self.before = np.cumsum([0, *np.diff(documents.file_bounds)[files]])  # how many documents, for each file
+
+    def __len__(self) -> int:
+        return int(self.before[-1])
+
+    def __getitem__(self, index: int) -> list[int]:
+        return self.documents[int(self.in_corpus(np.asarray(index)))]
+
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        return self.documents.lengths(self.in_corpus(indices))
+
+    def indices(self) -> np.ndarray:
+        """Where all its documents are in the corpus."""
+        return self.in_corpus(np.arange(len(self)))
+
+    def in_corpus(self, indices: np.ndarray) -> np.ndarray:
+        file = np.searchsorted(self.before, indices, "right") - 1
+        return self.starts[file] + indices - self.before[file]
+
+
+def first_ranks(documents: Documents, count: int) -> np.ndarray:
+    """Where the documents of a `sample` are in their corpus."""
+    return _ranked(documents, np.arange(count))
+
+
+def never_trained_on(documents: Documents, held: Batch, withheld: np.ndarray) -> Batch:
+    """Those of the held-out documents that the corpus repeats only among the `withheld`. A repeat flatters a model."""
+    unseen, outlines = set(map(tuple, held.documents)), np.unique(documents.outlines(withheld))
     for start in range(0, len(documents) if unseen else 0, SCAN):
         indices = np.arange(start, min(start + SCAN, len(documents)))
         for index in np.setdiff1d(indices[np.isin(documents.outlines(indices), outlines)], withheld):
@@ -87,7 +128,7 @@ def never_trained_on(documents: Documents, held: Batch) -> Batch:
     return Batch([held.documents[at] for at in kept], [held.seeds[at] for at in kept])
 
 
-def _ranked(documents: Indexed, ranks: np.ndarray) -> np.ndarray:
+def _ranked(documents: Indexed | Part, ranks: np.ndarray) -> np.ndarray:
     """One fixed shuffle of the corpus. Its first documents are the ones held out."""
     return permute(ranks, len(documents), derive("ranks"))
 
@@ -98,7 +139,7 @@ class Shuffled:
     ended = False
     bookmark = None  # `position` is all that it needs to resume
 
-    def __init__(self, documents: Indexed, held: int, seed: int, position: int = 0) -> None:
+    def __init__(self, documents: Indexed | Part, held: int, seed: int, position: int = 0) -> None:
         self.documents, self.held, self.seed, self.position = documents, held, seed, position
         self._indices = self._walk(position)
 

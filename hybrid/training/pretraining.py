@@ -25,6 +25,8 @@ from hybrid.training.report import Report
 from hybrid.training.settings import choose
 from hybrid.training.streaming import StreamedCorpus
 
+REMEMBERED = ("unit", "layout", "shuffle", "weights")  # for resuming, and for finding the held-out text again
+
 
 @dataclass(frozen=True, repr=False)
 class Run:
@@ -38,7 +40,7 @@ class Run:
     held_out: dict[int, float]
     held_out_shuffled: dict[int, float]  # with each target given another document's source; for a cross decoder
     finished: bool = True  # false if a callback or the end of a stream stopped it
-    compare_command: str | None = None  # the command that compares its model with the one that it started from
+    compare_command: str | None = None  # the command that compares its model with the one that would otherwise be used
 
     def __str__(self) -> str:
         steps = max(len(self.losses), *self.held_out, 0)  # a run that fits heads has no loss for each step
@@ -57,16 +59,24 @@ class Run:
         return plot.read_bytes() if plot.is_file() else None
 
 
-def prepare(bundle: Bundle, corpus: Corpus | None, request: PretrainRequest) -> Path:
-    """Tokenise the corpus as `pretrain` would with these settings, and give its cache's folder."""
+def prepare(bundle: Bundle, corpus: Corpus | None, request: PretrainRequest) -> list[Path]:
+    """Tokenise the corpus as `pretrain` would with these settings. Gives its cache's folder, or each of a mix's."""
     settings = choose(bundle, request, bundle.fresh)
     if settings.stream:
         raise HybridError("A streamed corpus isn't cached, so there is nothing to prepare. Leave out stream.")
     report = Report(settings.quiet)
     with report.showing():
-        documents = load_data(corpus, bundle.tokenizer, settings, report).documents
-    assert isinstance(documents, Documents)
-    return documents.folder
+        data = load_data(corpus, bundle.tokenizer, settings, report)
+    return [each.documents.folder for each in data.corpora if isinstance(each.documents, Documents)]
+
+
+def first_passages(bundle: Bundle, corpus: Corpus | None, request: PretrainRequest, count: int) -> list[str]:
+    """The first that `pretrain` would train on with these settings, as its tokenizer spells them, and none twice."""
+    settings, report = choose(bundle, request, bundle.fresh), Report(request.quiet)
+    with report.showing():
+        batches = load_data(corpus, bundle.tokenizer, settings, report).batches(settings.seed)
+        documents = [document for _ in range(count) for document in batches.take(1).documents]
+    return list(dict.fromkeys(map(bundle.tokenizer.decode, documents)))
 
 
 def pretrain(
@@ -84,9 +94,13 @@ def pretrain(
     earlier = read_record(folder)
     given, bundle = bundle, migration.as_it_began(bundle, folder, earlier)
     fresh = earlier.get("fresh", bundle.fresh)
-    settings = choose(bundle, request.with_defaults(earlier.get("defaults", {})), fresh)
+    # A run of heads has a record of its own kind, with no defaults.
+    begun = migration.began_with(earlier) if "defaults" in earlier else {}
+    settings = choose(bundle, request.with_defaults(begun), fresh)
     objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
     if hasattr(objective, "teaches"):
+        if settings.weights:
+            raise HybridError(f"The objective {in_words(objective)} reads each text once. Leave out the weights.")
         return Run(folder, [], teach(bundle, objective, corpus, folder, settings, cluster), {})
     trainee = bundle
     if isinstance(objective, Rtd):
@@ -101,12 +115,13 @@ def pretrain(
 
     with claim(folder, cluster), report.showing():
         data = load_data(corpus, bundle.tokenizer, settings, report, migration.measures_repeats(earlier))
-        if not earlier and isinstance(data.documents, Documents | StreamedCorpus):
-            refuse_unreadable(bundle.name, data.documents.summary.unknown, data.documents.summary.tokens)
+        read = [each.documents for each in data.corpora if isinstance(each.documents, Documents | StreamedCorpus)]
+        for documents in [] if earlier else read:
+            refuse_unreadable(bundle.name, documents.summary.unknown, documents.summary.tokens)
         corpora = {"corpus": corpus, "eval_corpus": settings.eval_corpus}
         recut = migration.recut_corpora(earlier, data.digests, corpora, settings.encoding)
         data = replace(data, digests=migration.as_recorded(earlier, data.digests, recut, report.warn))
-        defaults = earlier.get("defaults", {"unit": settings.unit, "shuffle": settings.shuffle})
+        defaults = earlier.get("defaults", {name: getattr(settings, name) for name in REMEMBERED})
         report.say(f"Objective: {in_words(objective)}.")
         record = {"objective": _named(objective), "fresh": fresh, "defaults": defaults}
         keep_start = trainee.has_lm_head and not has_a_name(bundle)
@@ -117,8 +132,8 @@ def pretrain(
         finally:
             if adopt and trainee is not given and trainee.updates > given.updates:
                 adopt(trainee)
-        if isinstance(data.documents, StreamedCorpus):
-            report.say(f"Read from the stream since this start: {data.documents.summary}.")
+        for documents in read if settings.stream else []:
+            report.say(f"Read from the stream since this start: {documents.summary}.")
         losses = cluster.on_first(lambda: read_losses(folder, state.step))
         if lost := sum(map(math.isnan, losses)):
             report.warn(
@@ -130,9 +145,7 @@ def pretrain(
     unseen = bool(state.held_out) and not recut
     command = comparing_command(folder, corpus, settings, unseen) if trainee.has_lm_head else None
     if command:
-        report.say(
-            f"To see whether it helped, compare it with its starting model on text that it hasn't seen:\n  {command}"
-        )
+        report.say(f"To see whether to use it, compare it on text that it hasn't seen:\n  {command}")
     held_out = {step: loss for step, loss, _ in state.held_out}
     shuffled = {step: loss for step, _, loss in state.held_out if loss is not None}
     return Run(folder, losses, held_out, shuffled, finished, command)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybrid.errors import HybridError
-from hybrid.text.files import TEXT_COLUMNS, Corpus, in_memory, read_records, read_texts
+from hybrid.text.files import TEXT_COLUMNS, Corpus, OnFile, in_memory, placed_texts, read_records, read_texts
 from hybrid.text.paths import corpus_files, format_of
 from hybrid.text.tables import plain
 from hybrid.text.tokenizer import Tokenizer
@@ -21,21 +21,31 @@ Row = str | np.ndarray
 OnBroken = Callable[[str], None]
 
 
-def read_rows(corpus: Corpus, tokenizer: Tokenizer, settings: Settings, on_broken: OnBroken) -> Iterator[Row]:
+def files_of(corpus: Corpus, settings: Settings) -> list[Path] | None:
+    return corpus_files(corpus, settings.layout and settings.unit != "line")
+
+
+def is_prose(file: Path) -> bool:
+    """Whether it may be one page or book. A table's file is only a shard, of rows that have little in common."""
+    return format_of(file) in ("text", None)
+
+
+def read_rows(
+    corpus: Corpus, tokenizer: Tokenizer, settings: Settings, on_broken: OnBroken, on_file: OnFile = lambda _: None
+) -> Iterator[Row]:
     """The first row of a file or an iterable says whether it holds texts or ids."""
     reading: dict[str, Any] = {"encoding": settings.encoding, "on_broken": on_broken}
     column = settings.column or IDS
-    if (files := corpus_files(corpus)) is not None:
-        for can_hold_lists, group in itertools.groupby(files, _can_hold_lists):
-            if not can_hold_lists:
-                yield from read_texts(list(group), column=settings.column, unit=settings.unit, **reading)
-                continue
-            for file in group:
-                if _holds_ids(_first_record(file, settings), settings.column):
-                    records = read_records(file, [column], optional=[MASK], **reading)
-                    yield from _ids(((record.place, record) for record in records), column, tokenizer, on_broken)
-                else:
-                    yield from read_texts(file, column=settings.column, **reading)
+    if (files := files_of(corpus, settings)) is not None:
+        for file in files:
+            if _can_hold_lists(file) and _holds_ids(_first_record(file, settings), settings.column):
+                on_file("token ids, by the row")
+                records = read_records([file], [column], optional=[MASK], **reading)
+                yield from _ids(((record.place, record) for record in records), column, tokenizer, on_broken)
+            else:
+                unit = "auto" if _can_hold_lists(file) else settings.unit
+                how: dict[str, Any] = {"column": settings.column, "unit": unit, "layout": settings.layout}
+                yield from (text for _, text in placed_texts([file], on_file=on_file, **how, **reading))
         return
 
     rows = in_memory(corpus, "The corpus's item")

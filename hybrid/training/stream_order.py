@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from hybrid.text.charset import COMPRESSED
+from hybrid.text.cutting import segments
 from hybrid.text.files import Corpus
 from hybrid.text.paths import corpus_files
-from hybrid.training.corpus import segments
 from hybrid.training.order import derive
+from hybrid.training.settings import Settings
 from hybrid.training.sources import Row
 
 CHARACTERS_A_TOKEN = 4  # roughly; it only sizes blocks and windows
@@ -24,7 +25,7 @@ OPEN_FILES = 16
 PIECE = 4  # documents, roughly, in a piece of a long text
 COMPRESSION = 3  # about how much more text a compressed file holds than its size says
 
-Read = Callable[[Corpus], Iterator[Row]]
+ReadLanes = Callable[[list[list[Path]]], list[Iterator[Row]]]
 
 
 def can_shuffle(corpus: Corpus) -> bool:
@@ -33,11 +34,10 @@ def can_shuffle(corpus: Corpus) -> bool:
     return isinstance(corpus, Sized) if files is None else all(map(Path.is_file, files))
 
 
-def shuffled(corpus: Corpus, read: Read, max_length: int, draw: Callable[[int], int]) -> Iterator[Row]:
+def shuffled(rows: Iterator[Row], settings: Settings, draw: Callable[[int], int]) -> Iterator[Row]:
     """`draw(n)` is a large random number, which picks the row that comes after n others."""
-    files, given = corpus_files(corpus), 0
-    rows = read(corpus) if files is None else _interleaved(files, read)
-    pieces = (piece for row in rows for piece in _pieces(row, PIECE * max_length))
+    given = 0
+    pieces = (piece for row in rows for piece in _pieces(row, PIECE * settings.max_length, settings.layout))
     while window := _window(pieces):
         while window:
             at = draw(given) % len(window)
@@ -50,28 +50,28 @@ def characters(row: Row) -> int:
     return len(row) * (1 if isinstance(row, str) else CHARACTERS_A_TOKEN)
 
 
-def _interleaved(files: list[Path], read: Read) -> Iterator[Row]:
+def interleaved(files: list[Path], read: ReadLanes) -> Iterator[Row]:
     """The files are dealt at random into lanes. Each lane is read at the pace that makes all end together."""
     order = sorted(range(len(files)), key=lambda number: derive("file", number))
     lanes = [[files[number] for number in order[first::OPEN_FILES]] for first in range(min(OPEN_FILES, len(files)))]
 
-    def with_progress(lane: list[Path]) -> Iterator[tuple[float, Row]]:
+    def with_progress(lane: list[Path], rows: Iterator[Row]) -> Iterator[tuple[float, Row]]:
         done, total = 0, 1 + sum(map(_size, lane))
-        for row in read(lane):
+        for row in rows:
             yield done / total, row
             done += 1 + (len(row.encode(errors="replace")) if isinstance(row, str) else characters(row))
 
-    return (row for _, row in heapq.merge(*map(with_progress, lanes), key=itemgetter(0)))
+    return (row for _, row in heapq.merge(*map(with_progress, lanes, read(lanes)), key=itemgetter(0)))
 
 
 def _size(file: Path) -> int:
     return file.stat().st_size * (COMPRESSION if file.suffix.lower() in (*COMPRESSED, ".parquet") else 1)
 
 
-def _pieces(row: Row, tokens: int) -> Iterable[Row]:
+def _pieces(row: Row, tokens: int, layout: bool) -> Iterable[Row]:
     """A row that is a whole book would otherwise fill many steps on end."""
     if isinstance(row, str):
-        return segments(row, CHARACTERS_A_TOKEN * tokens)
+        return segments(row, CHARACTERS_A_TOKEN * tokens, layout)
     return np.array_split(row, max(1, len(row) // tokens))
 
 

@@ -6,19 +6,21 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from hybrid.errors import HybridError
-from hybrid.text.files import Corpus
+from hybrid.text.files import Corpus, OnFile
 from hybrid.text.tokenizer import Tokenizer
-from hybrid.training.checkpoint import State
 from hybrid.training.checksums import short_digest
-from hybrid.training.corpus import Summary, broken_counter, documents_of
+from hybrid.training.cluster import join
+from hybrid.training.corpus import Summary, broken_counter
 from hybrid.training.order import Batch, derive
 from hybrid.training.report import Report
 from hybrid.training.settings import Settings
-from hybrid.training.sources import Row, read_rows
-from hybrid.training.stream_order import CHARACTERS_A_TOKEN, can_shuffle, characters, shuffled
+from hybrid.training.sources import OnBroken, Row, files_of, read_rows
+from hybrid.training.stream_order import CHARACTERS_A_TOKEN, can_shuffle, characters, interleaved, shuffled
+from hybrid.training.stream_shares import read_in_shares, tokenise_in_shares
 
 STREAM = "a stream that starts as"  # in a run's record, before the digest of its first document
 MOST_EMPTY_ROWS = 1_000_000  # in a row, after which an endless stream is taken to hold no text
@@ -40,8 +42,7 @@ class StreamedCorpus:
 
     def __init__(self, corpus: Corpus, tokenizer: Tokenizer, settings: Settings, report: Report) -> None:
         self.corpus, self.tokenizer, self.settings, self.report = corpus, tokenizer, settings, report
-        self.summary, self.position = Summary(), 0
-        self.held_out = Batch([], [])
+        self.summary, self.position, self._cluster = Summary(), 0, join()
         self.shuffles = settings.shuffle and can_shuffle(corpus) and not _keeps_state(corpus)
         self._fixed_rows = math.inf  # at the start, whose order no seed or epoch changes, since they are held out
         self._at = Bookmark()
@@ -53,10 +54,7 @@ class StreamedCorpus:
         if self.ended:
             raise HybridError("The corpus has nothing to train on: the stream gave no text of two tokens or more.")
         self.digest = f"{STREAM} {short_digest([repr(self._block[:1])])}"
-        room = settings.eval_tokens if settings.eval_corpus is None else 0
-        while not self.ended and (room := room - len(self._block[self._at.taken])) >= 0:
-            self.held_out.seeds.append(derive("held out", len(self.held_out.documents)))
-            self.held_out.documents.append(self._next_document())
+        self.held_out = self.first(settings.eval_tokens if settings.eval_corpus is None else 0)
         if self.ended:
             raise HybridError(
                 f"The stream ends within the {settings.eval_tokens:,} tokens that are held out. So small a corpus "
@@ -72,6 +70,14 @@ class StreamedCorpus:
     def bookmark(self) -> dict[str, Any]:
         return asdict(self._at)
 
+    def first(self, room: int) -> Batch:
+        """As many of a new stream's documents as fit in `room` tokens. No run's seed changes them or their blanks."""
+        batch = Batch([], [])
+        while not self.ended and (room := room - len(self._block[self._at.taken])) >= 0:
+            batch.seeds.append(derive("held out", len(batch.documents)))
+            batch.documents.append(self._next_document())
+        return batch
+
     def take(self, tokens: int) -> Batch:
         """The next documents, until they hold `tokens` or the stream has ended."""
         batch = Batch([], [])
@@ -84,11 +90,11 @@ class StreamedCorpus:
                 self._next_epoch()
         return batch
 
-    def resume(self, state: State) -> None:
+    def resume(self, position: int, bookmark: dict[str, Any] | None) -> None:
         """Go to where a saved run stood."""
-        if state.bookmark is None:
+        if bookmark is None:
             return
-        saved, self.position = Bookmark(**state.bookmark), state.position
+        saved, self.position = Bookmark(**bookmark), position
         if saved.source_state is not None and _keeps_state(self.corpus):
             self.report.say(f"The stream goes on from its own saved state, after row {saved.rows:,}.")
             source: Any = copy.copy(self.corpus)  # the original must still start at its start, for the next epoch
@@ -124,13 +130,22 @@ class StreamedCorpus:
     def _open(self, source: Corpus, at: Bookmark) -> None:
         self._source, self._opened_at, self._rows_read = source, at, at.rows
 
-        def read(part: Corpus) -> Iterator[Row]:
-            return read_rows(part, self.tokenizer, self.settings, broken_counter(self.summary, self.settings))
+        counters = broken_counter(self.summary, self.settings), self.summary.count_file
+
+        def read(part: Corpus, on_broken: OnBroken, on_file: OnFile) -> Iterator[Row]:
+            return read_rows(part, self.tokenizer, self.settings, on_broken, on_file)
+
+        def read_lanes(lanes: list[list[Path]]) -> list[Iterator[Row]]:
+            return read_in_shares(lanes, read, *counters, self._cluster)
 
         def draw(row: int) -> int:
             return derive("held out", row) if row < self._fixed_rows else derive(self.settings.seed, at.epoch, row)
 
-        self._rows = shuffled(source, read, self.settings.max_length, draw) if self.shuffles else read(source)
+        if (files := files_of(source, self.settings)) is None:
+            rows = read(source, *counters)
+        else:
+            rows = interleaved(files, read_lanes) if self.shuffles else read_lanes([files])[0]
+        self._rows = shuffled(rows, self.settings, draw) if self.shuffles else rows
 
     def _skip_to(self, row: int) -> None:
         self._rows, self._rows_read = itertools.chain(self._block_rows, self._rows), self._at.rows
@@ -166,7 +181,7 @@ class StreamedCorpus:
         while True:
             self._at = Bookmark(self._at.epoch, self._rows_read, self._source_state())
             rows = self._block_rows = self._read_block()
-            self._block = documents_of(rows, self.tokenizer, self.settings.max_length, self.summary)
+            self._block = tokenise_in_shares(rows, self.tokenizer, self.settings, self.summary, self._cluster)
             if self._block or not rows:
                 self._at.block_digest = short_digest([repr(self._block)]) if rows else ""
                 return

@@ -1,6 +1,7 @@
 """The defaults and presets that `--help` gives are the real ones."""
 
 import inspect
+import re
 
 import pytest
 import typer
@@ -18,7 +19,7 @@ def test_it_lists_every_preset_recipe_and_objective():
     folders = {name: path.parent.name for name, path in presets().items() if not name.startswith("shipped")}
     assert set(PRESETS.split(", ")) == {name for name, folder in folders.items() if folder == "models"}
     assert set(RECIPES.split(", ")) == {name for name, folder in folders.items() if folder in ("configs", "presets")}
-    assert OBJECTIVES.split(", ") == list(NAMES)
+    assert sorted(re.split("[,;]? or |, ", OBJECTIVES.partition(", which")[0])) == sorted(NAMES)
 
 
 def test_the_defaults_that_it_shows_are_those_of_the_settings():

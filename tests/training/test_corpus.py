@@ -12,7 +12,7 @@ from hybrid.storage import caches
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training import corpus as corpus_module
 from hybrid.training.corpus import python_docs, split, tokenise
-from hybrid.training.order import Shuffled, hold_out, never_trained_on, permute
+from hybrid.training.order import Shuffled, first_ranks, hold_out, never_trained_on, permute
 from hybrid.training.settings import Settings
 
 
@@ -180,4 +180,5 @@ def test_no_held_out_document_has_a_copy_in_training(cached):
     spared = hold_out(documents, 10**6)
     trained = Shuffled(documents, len(spared.documents), seed=0).take(documents.summary.tokens).documents
     expected = [document for document in spared.documents if document not in trained]
-    assert never_trained_on(documents, spared).documents == expected and 0 < len(expected) < len(spared.documents)
+    assert never_trained_on(documents, spared, first_ranks(documents, len(spared.documents))).documents == expected
+    assert 0 < len(expected) < len(spared.documents)

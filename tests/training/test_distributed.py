@@ -23,6 +23,8 @@ RUNS = {
     "two-then-one": ("t5", None, {"parallel": "fsdp", "stop_at": 2}),
     "one-then-two": ("t5", None, {"parallel": "fsdp"}),
     "taken": ("t5", None, {}),
+    "stream": ("t5", None, {"stream": True, "skip_broken": True}),
+    "stream-broken": ("t5", None, {"stream": True}),
 }
 
 
@@ -33,9 +35,16 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def job(tiny, corpus, root):
+    (root / "shards").mkdir()
+    for number in range(4):
+        rows = [json.dumps({"text": text}) for text in corpus.read_text("utf-8").splitlines()[number::4]]
+        (root / "shards" / f"{number}.jsonl").write_text("\n".join(rows + ["{cut"] * (number == 1)), "utf-8")
+
     def job(name, out):
         family, decoder, settings = RUNS[name]
         paths = {"model": tiny(family), "corpus": corpus, "out": root / out, "cache": root / "cache"}
+        if settings.get("stream"):
+            paths["corpus"] = root / "shards"
         sizes = {"steps": 4, "batch_tokens": 128, "max_length": 32, "eval_tokens": 100, "lr": 2e-3, "dropout": 0}
         return {key: str(path) for key, path in paths.items()} | {"decoder": decoder} | sizes | settings
 
@@ -71,7 +80,7 @@ def outcomes(job, root):
     return {name: [json.loads((root / f"{name}-{rank}.json").read_text()) for rank in (0, 1)] for name in RUNS}
 
 
-@pytest.mark.parametrize("name", ["ddp", "ddp-idle", "fsdp", "fsdp-lora", "one-then-two"])
+@pytest.mark.parametrize("name", ["ddp", "ddp-idle", "fsdp", "fsdp-lora", "one-then-two", "stream"])
 def test_two_processes_give_one_processs_run(outcomes, job, root, name):
     model, run = alone(job(name, f"{name}-alone"))
     logprob = model.fill("The ___ is.")[0].logprob
@@ -92,3 +101,11 @@ def test_a_signal_to_one_process_stops_both_and_one_resumes(outcomes, job, root)
 
 def test_a_refusal_reaches_every_process(outcomes):
     assert all("is not a run" in outcome["stopped"] for outcome in outcomes["taken"])
+    assert all("1.jsonl, line 11 is not valid JSON" in outcome["stopped"] for outcome in outcomes["stream-broken"])
+
+
+def test_each_process_reads_and_tokenises_only_its_share_of_a_stream(outcomes):
+    first, second = outcomes["stream"]
+    assert sorted(first["files"] + second["files"]) == [f"{number}.jsonl" for number in range(4)]
+    assert len(first["files"]) == 2 and first["rows"] and second["rows"]
+    assert not set(first["rows"]) & set(second["rows"])

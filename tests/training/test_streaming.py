@@ -59,7 +59,7 @@ def test_it_resumes_from_every_place_of_several_epochs_and_never_gives_what_is_h
     assert not any(each in batch.documents for each in unbroken.held_out.documents for batch in batches)
     for at in range(13):
         resumed = open_stream(corpus)
-        resumed.resume(states[at])
+        resumed.resume(states[at].position, states[at].bookmark)
         assert resumed.bookmark == states[at].bookmark
         assert [resumed.take(64) for _ in range(3)] == batches[at : at + 3], at
 
@@ -110,7 +110,7 @@ def test_shuffled_files_resume_exactly_and_each_epoch_has_every_row_in_a_new_ord
     assert all(sorted(epoch + held_out) == every_row for epoch in epochs) and epochs[0] != epochs[1] != epochs[2]
     for at in range(len(documents) - 10):
         resumed = open_files()
-        resumed.resume(states[at])
+        resumed.resume(states[at].position, states[at].bookmark)
         assert [resumed.take(1).documents[0] for _ in range(10)] == documents[at : at + 10], at
 
     other_seed = open_files(seed=1)
@@ -127,7 +127,7 @@ def test_a_datasets_stream_resumes_from_its_own_state(open_stream, capsys):
     expected = first.take(64)
     read.clear()
     resumed = open_stream(corpus)
-    resumed.resume(state)
+    resumed.resume(state.position, state.bookmark)
     assert resumed.take(64) == expected and len(read) < 30 < rows_before
     assert "its own saved state" in capsys.readouterr().err
 
