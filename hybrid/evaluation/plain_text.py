@@ -3,37 +3,45 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
 from hybrid.errors import HybridError
+from hybrid.evaluation import completions
 from hybrid.evaluation.cloze import Attempt, Passage, attempt
 from hybrid.evaluation.continuation import bits
 from hybrid.evaluation.passages import FEWEST, halves, sample_passages
-from hybrid.evaluation.verdict import MEASURES, Evaluation, Figure, SideBySide, compare, verdict
+from hybrid.evaluation.verdict import FEWEST_PASSAGES, MEASURES, Evaluation, Figure, SideBySide, compare, verdict
 from hybrid.inference import score
 from hybrid.inference.running import check_lm_head
 from hybrid.kinds.bundle import Bundle
 from hybrid.requests.evaluating import EvaluateRequest
 from hybrid.requests.writing import ScoreRequest
 from hybrid.text.broken import skipping
-from hybrid.text.files import Corpus
+from hybrid.text.files import Corpus, read_texts
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.training.comparing import held_out_texts
 from hybrid.training.corpus import python_docs
 from hybrid.training.report import Report
 from hybrid.training.settings import Settings
 from hybrid.training.sources import between_specials, read_rows
+from hybrid.writing.search import answer_logprobs
 
 T = TypeVar("T")
 Scores = dict[str, list[float]]  # by measure, one for each passage
+InChunks = Callable[[str, Sequence[Any], Callable[[Sequence[Any]], Iterable[Any]]], list[Any]]
 
+# Model-written, a text a line. It shows what a model has forgotten, so nothing may be trained on it.
+EVERYDAY = Path(__file__).with_name("everyday.txt")
+COMPLETED = {"completed_at_end": "at the end: right", "completed_in_text": "in mid-text: right"}
 EXAMPLES = 5
 CHUNK = 16  # passages between two updates of the progress bar
 
 
 def evaluate(bundles: Sequence[Bundle], corpus: Corpus | None, request: EvaluateRequest) -> Evaluation:
-    """Compare each model with the first."""
+    """Compare each model with the first and, of three or more, the last with the one before it too."""
     if not bundles:
         raise HybridError("There is no model to evaluate. Give one, or several to compare with the first.")
     for bundle in bundles:
@@ -47,15 +55,29 @@ def evaluate(bundles: Sequence[Bundle], corpus: Corpus | None, request: Evaluate
         # A bare encoder has no other loss, so the rest are then measured in its way too.
         masked = not all(bundle.writes for bundle in bundles)
         results = [_measure(bundle, passages, masked, report) for bundle in bundles]
+        scores = [own for own, _ in results]
+        if len(bundles) > 1 and len(passages) >= FEWEST_PASSAGES:  # it is only for the verdict
+            everyday = sample_passages(read_texts(EVERYDAY, unit="line"), len(passages), request.seed).passages
+            for bundle, own in zip(bundles, scores, strict=True):
+                losses = _losses(bundle, everyday, masked, partial(_in_chunks, report, f"{bundle.name}, everyday text"))
+                own |= {f"everyday_{measure}": values for measure, values in losses.items()}
 
+    figures = _figures(scores)
+    words = verdict(names, len(passages), figures)
+    if len(bundles) > 2 and len(passages) >= FEWEST_PASSAGES:  # as a run's model, beside its own start
+        words += "\n" + verdict(names[-2:], len(passages), _figures(scores[-2:]))
+    examples = _examples(passages, [attempts for _, attempts in results])
+    return Evaluation(names, len(passages), figures, examples, words)
+
+
+def _figures(scores: Sequence[Scores]) -> dict[str, list[Figure | None]]:
     figures: dict[str, list[Figure | None]] = {}
     for measure in MEASURES:
-        first, *others = (scores.get(measure) for scores, _ in results)
+        first, *others = (own.get(measure) for own in scores)
         if first or any(others):
             figures[measure] = [compare(measure, first, None) if first else None]
             figures[measure] += [compare(measure, each, first) if each else None for each in others]
-    examples = _examples(passages, [attempts for _, attempts in results])
-    return Evaluation(names, len(passages), figures, examples, verdict(names, len(passages), figures))
+    return figures
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -83,33 +105,57 @@ def _passages(corpus: Corpus | None, tokenizer: Tokenizer, request: EvaluateRequ
 
 
 def _measure(bundle: Bundle, passages: list[Passage], masked: bool, report: Report) -> tuple[Scores, list[Attempt]]:
-    def in_chunks(doing: str, items: Sequence[T], work: Callable[[Sequence[T]], Iterable[Any]]) -> list[Any]:
-        results: list[Any] = []
-        for start in range(0, len(items), CHUNK):
-            report.progress(f"{bundle.name}: {doing}, {start:,} of {len(items):,}", start, len(items))
-            results += work(items[start : start + CHUNK])
-        return results
-
+    in_chunks = partial(_in_chunks, report, bundle.name)
     scores: Scores = {}
     attempts: list[Attempt] = []
-    starts, rests = zip(*map(halves, passages), strict=True)
     if bundle.fills:
         attempts = [only for [only] in in_chunks("filling", passages, lambda chunk: attempt(bundle, chunk))]
         scores["exact"] = [100 * each.exact for each in attempts]
         scores["f1"] = [100 * each.f1 for each in attempts]
         scores["in_top_5"] = [100 * each.in_top for each in attempts]
-        nats = [each.nats for each in attempts if each.nats is not None]
-        if len(nats) == len(attempts):
-            scores["loss"] = _per_byte([each / math.log(2) for each in nats], [each.answer for each in attempts])
-        elif bundle.writes:
-            report.warn(f"{bundle.name} can't read every passage at once, so its loss on the blanks isn't given.")
+    scores |= _losses(bundle, passages, masked, in_chunks, [each.nats for each in attempts])
+    if bundle.fills and bundle.writes and "loss" not in scores:
+        report.warn(f"{bundle.name} can't read every passage at once, so its loss on the blanks isn't given.")
+    if bundle.writes:
+        rows = completions.rows_of(each.text.join(each.answers) for each in passages)
+        long_words = [replace(row, short=None) for row in rows if row.long]
+        typed = in_chunks("completing", long_words, lambda chunk: completions.measure(bundle, chunk))
+        scores |= {name: [100 * each[key] for each in typed if key in each] for name, key in COMPLETED.items()}
+    return scores, attempts
+
+
+def _losses(
+    bundle: Bundle, passages: list[Passage], masked: bool, in_chunks: InChunks, nats: Sequence[float | None] = ()
+) -> Scores:
+    """`nats` are those of the hidden words, if they are known already."""
+
+    def of_answers(chunk: Sequence[Passage]) -> list[float | None]:
+        logprobs = answer_logprobs(bundle, [each.text for each in chunk], [each.answers for each in chunk])
+        return [None if each is None else -each for each in logprobs]
+
+    scores: Scores = {}
+    starts, rests = zip(*map(halves, passages), strict=True)
+    if bundle.fills and bundle.writes:
+        known = [each for each in nats or in_chunks("reading", passages, of_answers) if each is not None]
+        if len(known) == len(passages):
+            scores["loss"] = _per_byte([each / math.log(2) for each in known], [each.answers[0] for each in passages])
     if masked and bundle.has_mlm_head:
         scored = in_chunks("scoring", starts, lambda chunk: score(bundle, chunk, ScoreRequest(whole_words=True)))
         scores["masked_loss"] = _per_byte([-each.logprob / math.log(2) for each in scored], starts)
     if bundle.continues and bundle.defaults.get("mode") != "answer":
         pairs = list(zip(starts, rests, strict=True))
         scores["continuation"] = _per_byte(in_chunks("continuing", pairs, lambda chunk: bits(bundle, chunk)), rests)
-    return scores, attempts
+    return scores
+
+
+def _in_chunks(
+    report: Report, name: str, doing: str, items: Sequence[T], work: Callable[[Sequence[T]], Iterable[Any]]
+) -> list[Any]:
+    results: list[Any] = []
+    for start in range(0, len(items), CHUNK):
+        report.progress(f"{name}: {doing}, {start:,} of {len(items):,}", start, len(items))
+        results += work(items[start : start + CHUNK])
+    return results
 
 
 def _per_byte(bits: Sequence[float], texts: Sequence[str]) -> list[float]:

@@ -1,5 +1,6 @@
 """Models' scores on the same passages, their paired differences, and what those come to in words."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ Outcome = Literal["better", "worse", "no clear difference", "too few to tell"]
 class Measure:
     title: str
     unit: Literal["bits/byte", "%"]  # of which less is better, and more
+    everyday: bool = False  # whether it is measured on the package's own sample, and not on the user's text
 
     def format(self, value: float, sign: str = "") -> str:
         return f"{value:{sign}.1f}" if self.unit == "%" else f"{value:{sign}.3f}"
@@ -29,6 +31,11 @@ MEASURES = {
     "f1": Measure("word F1", "%"),
     "in_top_5": Measure("answer in the best 5", "%"),
     "continuation": Measure("continuation loss", "bits/byte"),
+    "completed_at_end": Measure("words completed at the end", "%"),
+    "completed_in_text": Measure("words completed in mid-text", "%"),
+    "everyday_loss": Measure("loss on the blanks", "bits/byte", everyday=True),
+    "everyday_masked_loss": Measure("masked-word loss", "bits/byte", everyday=True),
+    "everyday_continuation": Measure("continuation loss", "bits/byte", everyday=True),
 }
 
 
@@ -80,7 +87,8 @@ class Evaluation:
         for name, figures in self.figures.items():
             measure = MEASURES[name]
             means = [f"{measure.format(each.mean)} ± {measure.format(each.margin)}" if each else "" for each in figures]
-            rows.append([f"{measure.title}, {measure.unit}", *means, *(_change(measure, each) for each in figures[1:])])
+            title = f"{'everyday ' * measure.everyday}{measure.title}, {measure.unit}"
+            rows.append([title, *means, *(_change(measure, each) for each in figures[1:])])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -107,11 +115,30 @@ def verdict(models: Sequence[str], passages: int, figures: dict[str, list[Figure
     lines = []
     for index, model in enumerate(models[1:], 1):
         found: dict[Outcome, list[str]] = {"better": [], "worse": [], "no clear difference": []}
+        everyday = []
         for name, row in figures.items():
-            if (figure := row[index]) and figure.outcome:
-                found[figure.outcome].append(MEASURES[name].title)
-        lines.append(_in_words(model, models[0], *map(_listed, found.values())))
+            measure, figure = MEASURES[name], row[index]
+            if not figure or figure.outcome is None or figure.outcome == "too few to tell":
+                continue
+            if measure.everyday:
+                direction = "higher" if (figure.change or 0) > 0 else "lower"
+                unclear = ", which may be chance" * (figure.outcome == "no clear difference")
+                everyday.append(f"its {measure.title} is {direction} by {_size(measure, figure)}{unclear}")
+            else:
+                size = f" (by {_size(measure, figure)})" * (figure.outcome != "no clear difference")
+                found[figure.outcome].append(measure.title + size)
+        lost = f" On everyday English {'; '.join(everyday)}." if everyday else ""
+        lines.append(_in_words(model, models[0], *map(_listed, found.values())) + lost)
     return "\n".join(lines)
+
+
+def _size(measure: Measure, figure: Figure) -> str:
+    """A loss's change as a share of the first model's loss, and a percentage's in points."""
+    change, margin = figure.change or 0.0, figure.change_margin or 0.0
+    if measure.unit == "%":
+        return f"{abs(change):.1f} ± {margin:.1f} points"
+    first = (figure.mean - change) or math.inf
+    return f"{abs(change) / first:.1%} ± {margin / first:.1%}"
 
 
 def _in_words(model: str, first: str, better: str, worse: str, unclear: str) -> str:

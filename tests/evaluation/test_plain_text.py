@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import hybrid
 from hybrid import HybridError
 from hybrid.cli import app
+from hybrid.evaluation import plain_text
 from hybrid.evaluation.passages import halves, sample_passages
 from hybrid.evaluation.verdict import compare, verdict
 from hybrid.training.comparing import held_out_texts
@@ -55,7 +56,12 @@ def test_pairing_shows_a_small_steady_gain_and_noise_is_no_verdict():
     steady = compare("loss", list(first - 0.05 + rng.normal(0, 0.02, 50)), list(first))
     assert steady.outcome == "better" and steady.change_margin < abs(steady.change) < steady.margin
     figures = {"loss": [None, steady], "f1": [None, compare("f1", list(first - 1), list(first))]}
-    assert verdict(["A", "B"], 50, figures) == "Mixed: B is better than A in loss on the blanks, but worse in word F1."
+    size = f"{-steady.change / first.mean():.1%} ± {steady.change_margin / first.mean():.1%}"
+    mixed = f"Mixed: B is better than A in loss on the blanks (by {size}), but worse in word F1 (by 1.0 ± 0.0 points)."
+    assert verdict(["A", "B"], 50, figures) == mixed
+    figures["everyday_continuation"] = [None, compare("everyday_continuation", [2.04] * 50, [2.0] * 50)]
+    lost = " On everyday English its continuation loss is higher by 2.0% ± 0.0%."
+    assert verdict(["A", "B"], 50, figures) == mixed + lost
     noisy = [compare("loss", list(first + rng.normal(0, 1, 50)), list(first)).outcome for _ in range(20)]
     assert noisy.count("no clear difference") >= 17
     assert compare("loss", [1.0] * 5, [2.0] * 5).outcome == "too few to tell"
@@ -67,6 +73,7 @@ def test_each_kind_of_model_gets_the_measures_that_it_can_have(open_tiny):
     measured = {name: [figure is not None for figure in row] for name, row in result.figures.items()}
     assert measured["loss"] == [True, True, False, False] and measured["f1"] == [True, True, True, False]
     assert measured["masked_loss"] == measured["f1"] and measured["continuation"] == [True, True, False, True]
+    assert measured["completed_at_end"] == measured["continuation"]
     assert all(row[1].change == 0 for row in result.figures.values()) and "too few" in result.verdict
     assert len(set(result.models)) == 4 and result.examples[0].text.split()[0] in str(result)
 
@@ -95,6 +102,7 @@ def test_a_run_prints_a_command_that_shows_its_gain_on_text_that_it_never_read(t
     printed = CliRunner().invoke(app, [*shlex.split(run.compare_command)[1:], "--json"], catch_exceptions=False)
     result = json.loads(printed.stdout)
     assert result["passages"] == len(held_out) and result["verdict"].startswith("run is better than")
+    assert "On everyday English its continuation loss is" in result["verdict"]
     with pytest.raises(HybridError, match="isn't the corpus of the run"):
         hybrid.evaluate(model, texts[1:], held_out="run")
 
@@ -104,7 +112,9 @@ def test_a_starting_model_with_no_name_is_kept_in_the_run(tiny, tmp_path, monkey
     model = hybrid.pair(tiny("modernbert"), device="cpu")
     before = model.score(" it", given="A").logprob
     run = hybrid.pretrain(model, TEXTS, out=tmp_path / "run", steps=1, batch_tokens=64)
-    assert capsys.readouterr().err.endswith(f"--model {run.folder / 'start'} --model {run.folder}\n")
+    assert capsys.readouterr().err.endswith(
+        f"--model shipped:base --model {run.folder / 'start'} --model {run.folder}\n"
+    )
     assert hybrid.load(run.folder / "start", "cpu").score(" it", given="A").logprob == before
 
 
@@ -120,3 +130,13 @@ def test_models_of_different_precisions_are_compared_in_one(tiny):
     full, rounded = (hybrid.load(tiny("gpt2"), device="cpu", dtype=dtype) for dtype in ("float32", "bfloat16"))
     first, second = hybrid.evaluate([full, rounded], TEXTS, passages=4, quiet=True).figures["continuation"]
     assert first.mean == second.mean and rounded.bundle.precision == "bfloat16"
+
+
+def test_the_last_of_three_models_is_also_compared_with_the_one_before_it(open_tiny, monkeypatch):
+    own = iter([1.0, 3.0, 2.0])  # the last beats its start, and loses to the first
+    monkeypatch.setattr(plain_text, "_measure", lambda *_: ({"continuation": [next(own)] * 20}, []))
+    monkeypatch.setattr(plain_text, "_losses", lambda *_: {})
+    result = hybrid.evaluate([open_tiny("gpt2")] * 3, TEXTS, passages=20, quiet=True)
+    (first, start, last), lines = result.models, result.verdict.splitlines()
+    assert lines[1] == f"{last} is worse than {first} in continuation loss (by 100.0% ± 0.0%)."
+    assert lines[2] == f"{last} is better than {start} in continuation loss (by 33.3% ± 0.0%)."
