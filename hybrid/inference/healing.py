@@ -88,10 +88,13 @@ class NextTokens:
             return logits.float().softmax(1).cpu().numpy()
 
     def _from_tree(self, cache: PrefixTrees, prompt: Sequence[int], paths: Sequence[Tokens]) -> Tensor:
-        [tree] = cache.trees
+        """The first path that is added lies straight after the prompt, so later requests can have it as theirs."""
+        [tree], known = cache.trees, len(cache.trees[0].prompt)
         last = tree.add(prompt or [self.runtime.network.first])[-1]
-        nodes = [[last, *tree.add(path, last)][-1] for path in paths]
-        return self.runtime.network.head(cache.states([nodes]))
+        hidden = cache.states([[[last, *tree.add(path, last)][-1] for path in paths]])
+        if 0 < known < len(tree.prompt):
+            cache.remember(0)
+        return self.runtime.network.head(hidden)
 
     def _from_decoder(self, example: Example, paths: Sequence[Tokens]) -> Tensor:
         beams = [path for path in paths if not any(path == other[: len(path)] != other for other in paths)]

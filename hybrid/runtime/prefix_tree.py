@@ -117,7 +117,7 @@ class PrefixTrees:
             self.cache.kv, self.hidden, tree.done = known.kv[:, :, None], known.hidden[None], len(known.tokens)
             self._make_room()
             self._run_alone(0)
-            self._remember(0)
+            self.remember(0)
 
     def _open(self, index: int) -> None:
         """Run a text's first tokens, less those that a recent prompt began with, as a draft does when it grows."""
@@ -126,9 +126,9 @@ class PrefixTrees:
         is_new = tree.done < len(tree.prompt)
         self._run_alone(index)
         if is_new:
-            self._remember(index)
+            self.remember(index)
 
-    def _remember(self, index: int) -> None:
+    def remember(self, index: int) -> None:
         prompt = Prompt(self.trees[index].prompt, self.cache.kv[:, :, index], self.hidden[index], weakref.ref(self))
         self.runtime.prompts.add(prompt, copy=not self.lends)
 

@@ -63,12 +63,12 @@ def test_a_words_probability_and_what_follows_it_are_transformers(tiny, open_tin
     usual = [word for word in proposal.words if word.tokens == len(tokenizer.encode_piece(f" {word.text}")) == 1]
     assert len(usual) > 1 and all(word.text.startswith("c") for word in proposal.words)
     for word in usual:
-        tokens = tokenizer.encode_piece(f" {word.text} is bound")[:3]
+        tokens = tokenizer.encode_piece(f" {word.text} is bound")[:2]
         with torch.no_grad():
             expected = stock(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 :].softmax(1)
-        own, first, second = expected[range(3), tokens].tolist()
+        own, following = expected[range(2), tokens].tolist()
         ends = 1 - expected[1, lengthens].sum().item()
-        assert (word.probability, *word.lookahead) == pytest.approx((own * ends, first / ends, second), rel=0.02)
+        assert (word.probability, word.followed) == pytest.approx((own * ends, following / ends), rel=0.02)
 
 
 def test_the_encoders_reading_is_transformers(tiny, guided):

@@ -67,6 +67,11 @@ class Caret:
     def words_after(self) -> list[str]:
         return WORD.findall(self.after)
 
+    @cached_property
+    def folded(self) -> tuple[list[str], list[str]]:
+        """The words before it and after it, without their case."""
+        return " ".join(self.words_before).casefold().split(), " ".join(self.words_after).casefold().split()
+
 
 def rest_of_word(before: str, after: str) -> str:
     """The letters after a caret that is inside a word: "'t" for don|'t."""

@@ -21,9 +21,8 @@ from hybrid.writing.completing.caret import Caret
 
 SPARE = 24  # positions that are kept for the word and what follows it
 HOP = 2048  # characters. A long text is cut at a multiple, so that its window holds still while it is typed
-LOOKAHEAD = 2  # tokens of the following text that a causal model reads after each candidate
 BLANK_READS = 64, 32  # tokens before and after the caret, for a model that reads it as a blank
-ENCODER_READS = 24, 16  # the same for an encoder's reading of one mask. A keystroke waits for it
+ENCODER_READS = 16, 10  # the same for an encoder's reading of one mask. A keystroke waits for it
 CHARACTERS = 12  # that are tokenised for each of those tokens
 READINGS = 32  # how many of them are kept
 LIKELY = 0.1  # the share from which an encoder's word is worth a try
@@ -34,7 +33,7 @@ _readers: WeakKeyDictionary[Runtime[Any], Callable[[Tokens], np.ndarray]] = Weak
 @dataclass(frozen=True)
 class Posed:
     example: Example  # the word's tokens follow its target
-    lookahead: Tokens = ()  # for a causal model: the first tokens of the following text
+    following: int | None = None  # for a causal model: the first token of the text after the caret
     closing: Tokens = ()  # for a decoder: each token that would close the blank
 
 
@@ -44,7 +43,7 @@ def pose(writer: Bundle, caret: Caret) -> Posed:
         text = caret.context[max(0, len(caret.context) // HOP - 1) * HOP :]
         window = Window(tokenizer, writer.decoder_start[0], writer.max_length - SPARE)
         prompt = window(tokenizer.encode_before_word(text.removesuffix(" ")))
-        return Posed(Example([], list(prompt)), lookahead=tuple(_first_tokens(tokenizer, caret.following, LOOKAHEAD)))
+        return Posed(Example([], list(prompt)), *_first_tokens(tokenizer, caret.following, 1))
 
     before, after = (min(count, writer.max_length // 4) for count in BLANK_READS)
     left = _last_tokens(tokenizer, caret.context, before)

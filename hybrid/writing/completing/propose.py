@@ -1,7 +1,7 @@
 """The words that may stand at a caret: a best-first search over tokens, under the letters that were typed.
 
-A punctuation mark counts as a word. One pass reads the likeliest tokens and the start of the following text after each,
-and that settles most words. Only a word of several tokens takes more.
+A punctuation mark counts as a word. One pass reads the likeliest tokens. It tells whether each ends a word, and whether
+the text after the caret could follow it. That settles most words, and only one of several tokens takes more passes.
 """
 
 import math
@@ -20,7 +20,9 @@ from hybrid.writing.completing.posing import Reading, pose, space_of
 WIDTH = 4  # paths that the search itself adds to a pass
 PASSES = 8
 LONGEST = 12  # tokens of a word that is suggested to the search
-FIRST_PASS, LATER_PASSES = 0.02, 0.5  # a path is read if it has this share of the best one's probability
+FIRST_PASS = 0.03  # a token is read if it has this share of the likeliest one's probability
+# A keystroke waits for each later pass. A path gets one only if it could be worth showing, or far better than the best.
+PROMISING, FAR_BETTER = 0.25, 4.0
 SUGGESTED = 2  # words from the encoder, and from the draft
 TINY = 1e-30
 
@@ -33,7 +35,7 @@ class Word:
     text: str  # with the typed letters, and with a space before it if the text lacks one
     probability: float  # that the model writes it, and no more of the same word
     tokens: int
-    lookahead: tuple[float, ...]  # a causal model's probability of each of the following text's first tokens
+    followed: float | None  # a causal model's probability that the following text's first token comes next
     closes: float | None  # a decoder's probability that the blank ends with it
 
 
@@ -65,31 +67,30 @@ class Search:
         self._read([()])
         self._visit(())
         suggested = [*self._from_draft(), *self._with_ending(), *(reading.likeliest(SUGGESTED) if reading else ())]
-        forced = [path for path in (self.as_typed, *map(self.spell, suggested)) if 0 < len(path) <= LONGEST]
         covering = [chance for path, chance in self.waiting.items() if self._covers(path)]
         bar = FIRST_PASS * max(covering, default=0.0)
+        forced = [path for path in (self.as_typed, *map(self.spell, suggested)) if 0 < len(path) <= LONGEST]
         for _ in range(PASSES):
             likeliest = sorted(self.waiting, key=lambda path: -self.waiting[path])[:WIDTH]
-            paths = [path for path in likeliest if self.waiting[path] > bar] + forced
+            paths = forced + [path for path in likeliest if self.waiting[path] > bar]  # the word as typed comes first
             if not paths:
                 break
             paths = with_starts(paths)
-            self._read([*paths, *(path + self.posed.lookahead[:-1] for path in paths if self._text_of(path))])
+            self._read(paths)
             for path in paths:
                 self._visit(path)
-            forced, bar = [], LATER_PASSES * self.best if self.words else 0.0
+            forced, bar = [], min(PROMISING * self.total, FAR_BETTER * self.best) if self.words else 0.0
         words = sorted(self.words.values(), key=lambda word: -word.probability)
         total = max(self.total, sum(word.probability for word in words), TINY)
-        if not self.posed.lookahead:
+        if (following := self.posed.following) is None:
             return Proposal(words, total)
-        following = self.posed.lookahead[0]
         return Proposal(words, total, following, float(self.expected[()][following]))
 
     def spell(self, word: str) -> Tokens:
         return tuple(self.tokenizer.encode_piece(self.space + word))
 
     def _read(self, paths: Iterable[Tokens]) -> None:
-        if new := [path for path in with_starts(paths) if path not in self.expected]:
+        if new := [path for path in paths if path not in self.expected]:
             self.expected.update(zip(new, self.next_tokens.after(self.posed.example, new), strict=True))
 
     def _probability(self, path: Tokens) -> float:
@@ -147,16 +148,15 @@ class Search:
         return text if self.caret.suits(text) else None
 
     def _note_word(self, path: Tokens, chance: float, in_letters: bool) -> None:
-        expected, ahead = self.expected[path], self.posed.lookahead
+        expected, posed = self.expected[path], self.posed
         ends = max(1 - float(expected[: self.tokenizer.size] @ self.index.in_word), 1e-6) if in_letters else 1.0
         self.best = max(self.best, chance * ends)
         text = self._text_of(path)
         if text is None or (text in self.words and self.words[text].probability > chance * ends):
             return
-        lookahead = [float(self.expected[path + ahead[:at]][token]) for at, token in enumerate(ahead)]
-        lookahead[:1] = [min(each / ends, 1.0) for each in lookahead[:1]]
-        closes = min(float(expected[list(self.posed.closing)].sum()) / ends, 1.0) if self.posed.closing else None
-        self.words[text] = Word(text, chance * ends, len(path), tuple(lookahead), closes)
+        followed = None if posed.following is None else min(float(expected[posed.following]) / ends, 1.0)
+        closes = min(float(expected[list(posed.closing)].sum()) / ends, 1.0) if posed.closing else None
+        self.words[text] = Word(text, chance * ends, len(path), followed, closes)
 
     def _from_draft(self) -> list[str]:
         """Its commonest words that start so. The model may never have met them, or not have read that far."""

@@ -22,8 +22,7 @@ HEAD = Head(
         "log share": 1.0,
         "other word": 0.3,
         "in the draft": 0.5,
-        "joins, first token after": 0.6,
-        "joins, second token after": 0.4,
+        "joins, token after": 0.6,
         "joins, log encoder share": 0.3,
         "joins, closes the blank": 1.0,
         "gap, the blank goes on": 1.0,
@@ -31,6 +30,7 @@ HEAD = Head(
     ranks=True,
 )
 FLOOR = 1e-6  # of a probability, so that no one surprise decides
+SHORT = 3  # letters of a word that any text may have
 
 Row = dict[str, float]
 
@@ -83,9 +83,8 @@ def rows(evidence: Evidence) -> dict[Case, Row]:
 def _of_word(word: Word, evidence: Evidence) -> Row:
     caret, share = evidence.caret, word.probability / evidence.proposal.total
     text = word.text.strip().casefold()
-    before, after = ([each.casefold() for each in words] for words in (caret.words_before, caret.words_after))
-    rare = len(text) > 3
-    in_draft = rare and (text in before or text in after)
+    before, after = caret.folded
+    in_draft, pair = len(text) > SHORT and (text in before or text in after), (*before[-1:], text)
     return {
         "log share": _log(share),
         "share": share,
@@ -93,7 +92,7 @@ def _of_word(word: Word, evidence: Evidence) -> Row:
         "in the draft": in_draft,
         "log share, in the draft": _log(share) * in_draft,
         "later in the draft only": in_draft and text not in before,
-        "after the same word in the draft": (*before[-1:], text) in {*pairwise(before), *pairwise(after)},
+        "after the same word in the draft": pair in pairwise(before) or pair in pairwise(after),
         "just written": text in before[-2:],
         "about to be written": text in after[:3],
         "whole as typed": word.text == caret.stem,
@@ -137,14 +136,11 @@ def _of_place(evidence: Evidence) -> Row:
 def _of_following_text(evidence: Evidence) -> list[tuple[Row, Row]]:
     """For each word and then for the others: the features if that text follows at once, and if it doesn't."""
     proposal, found = evidence.proposal, list[tuple[Row, Row]]()
-    seconds = [_log(word.lookahead[1]) for word in proposal.words if word.lookahead[1:]]
     for word in proposal.words:
         joins, gap = Row(), Row()
-        if word.lookahead:
-            joins["first token after"] = _lift(word.lookahead[0], proposal)
-            joins["first token after, likely"] = math.sqrt(word.lookahead[0])
-        if word.lookahead[1:]:
-            joins["second token after"] = _log(word.lookahead[1]) - sum(seconds) / len(seconds)
+        if word.followed is not None:
+            joins["token after"] = _lift(word.followed, proposal)
+            joins["token after is likely"] = math.sqrt(word.followed)
         if word.closes is not None:
             joins["closes the blank"], gap["the blank goes on"] = _log(word.closes), _log(1 - word.closes)
         found.append((joins, gap))
