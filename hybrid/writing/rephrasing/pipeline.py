@@ -1,0 +1,76 @@
+"""Rephrase some words of a text: select, propose, check, rank."""
+
+import torch
+
+from hybrid.errors import HybridError
+from hybrid.inference.running import check_lm_head, warn_of_unknowns
+from hybrid.kinds.bundle import Bundle
+from hybrid.requests.rephrasing import RephraseRequest
+from hybrid.writing.heads import Features, Head
+from hybrid.writing.pipeline import Fill
+from hybrid.writing.rephrasing import phrases
+from hybrid.writing.rephrasing import words as lone_words
+from hybrid.writing.rephrasing.agreement import Agreement
+from hybrid.writing.rephrasing.likeness import stem, words_of
+from hybrid.writing.rephrasing.selection import Selection, locate, trimmed
+
+SAME_CHANGE = 1.5  # nats that a phrase is charged for changing the same words as a better offer
+
+
+class NothingToRephrase(HybridError):
+    """The selection has only names, numbers or addresses, which an offer must keep."""
+
+
+def rephrase(bundle: Bundle, text: str, words: str | tuple[int, int], request: RephraseRequest) -> list[Fill]:
+    """Offers for the words, best first. There may be fewer than `top`, or none.
+
+    `blanks[0]` replaces all that was selected, so it keeps any spaces and punctuation at the selection's ends.
+    """
+    start, end = locate(text, words)
+    first, last = trimmed(text, start, end)
+    selection = Selection.at(text, first, last)
+    head, rows = candidates(bundle, selection, request.top)
+    scores = dict(zip(rows, head.logits(bundle, list(rows.values())).log_softmax(0).tolist(), strict=True))
+    if selection.is_word:
+        best = _one_form_each(scores)[: request.top]
+    else:
+        best = list(phrases.varied(selection.words, scores, request.top, SAME_CHANGE).items())
+
+    fills = []
+    for offer, score in best:
+        blank = text[start:first] + offer + text[last:end]
+        fills.append(Fill(text[:start] + blank + text[end:], [blank], scores[offer], True, score))
+    return fills
+
+
+@torch.inference_mode()
+def candidates(bundle: Bundle, selection: Selection, wanted: int = 0) -> tuple[Head, dict[str, Features]]:
+    """The head that ranks offers for the selection, and those offers with their features."""
+    agreement = agreement_for(bundle, selection)
+    with bundle.searching():
+        if selection.is_word:
+            return lone_words.HEAD, lone_words.candidates(bundle, agreement)
+        return phrases.HEAD, phrases.candidates(bundle, agreement, wanted)
+
+
+def agreement_for(bundle: Bundle, selection: Selection) -> Agreement:
+    """What offers must agree with, once it is known that this model can make some."""
+    check_lm_head(bundle)
+    if not bundle.fills:
+        raise HybridError(f"{bundle.name} reads from left to right, so it can't rephrase. Use a pairing.")
+    warn_of_unknowns(bundle, [selection.words])
+    agreement = Agreement(selection, bundle.format.source_tokenizer.plain)
+    if agreement.leaves_nothing:
+        raise NothingToRephrase(
+            f"{selection.words!r} is a name, a number or an address, and rephrasing keeps those. Select other words "
+            "with it."
+        )
+    return agreement
+
+
+def _one_form_each(scores: dict[str, float]) -> list[tuple[str, float]]:
+    """Best first. Of "state" and "states", only the better stays."""
+    best: dict[str, tuple[str, float]] = {}
+    for offer, score in sorted(scores.items(), key=lambda each: -each[1]):
+        best.setdefault("".join(map(stem, words_of(offer))), (offer, score))
+    return list(best.values())

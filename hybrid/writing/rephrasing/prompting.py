@@ -1,0 +1,174 @@
+"""A causal model that has read a few examples of a task, and then scores or writes answers to it."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple, Protocol, Self
+
+import torch
+from torch import Tensor
+
+from hybrid.decoding.blanks import Constraints, Template, fill_blanks
+from hybrid.decoding.pausing import pause
+from hybrid.errors import HybridError
+from hybrid.kinds.bundle import Bundle
+from hybrid.runtime.prefix_tree import PrefixTrees
+from hybrid.text.tokenizer import Tokenizer
+
+CHOICES = 16  # the likeliest tokens of each beam, among which steering chooses
+MOST_REWARD = 8.0  # nats, which no steering gives for one token
+UNENDING = -5.0  # nats: an answer whose end is less likely than this is unfinished
+
+
+class FewShot:
+    """All prompts and answers are branches of one tree, so no token is run twice.
+
+    The examples' keys and values stay in the runtime's prompt cache between requests.
+    """
+
+    def __init__(self, causal: Bundle, examples: Sequence[str]) -> None:
+        """A model with few positions reads only as many of the examples as fill a third of them."""
+        runtime = causal.runtime(writing=True)
+        self.causal, self.tokenizer, self.head = causal, causal.tokenizer, runtime.network.head
+        self.cache = PrefixTrees(runtime, runtime.network.decoder, 1)
+        self.tree = self.cache.trees[0]
+        tokens = [runtime.network.first]
+        for example in self.tokenizer.encode(examples):
+            tokens += example if len(tokens) + len(example) <= causal.max_length // 3 else []
+        self.root = self.tree.add(tokens)[-1]
+        pause()
+        self.cache.states([[self.root]])
+
+    def after(self, prompt: str, room: int = 0) -> int:
+        """The node of a prompt's last token, which `room` more tokens may follow."""
+        node = self.tree.add(self.tokenizer.encode([prompt])[0], self.root)[-1]
+        if (needed := self.tree.positions[node] + 1 + room) > self.causal.max_length:
+            raise HybridError(
+                f"Rephrasing these words takes {needed:,} tokens, and {self.causal.name} reads at most "
+                f"{self.causal.max_length:,}. Select fewer words."
+            )
+        return node
+
+    def next_logprobs(self, nodes: Sequence[int]) -> Tensor:
+        """[N, V]"""
+        distinct = list(dict.fromkeys(nodes))
+        table: Tensor = self.head(self.cache.states([distinct])).log_softmax(1).cpu()
+        return table if len(distinct) == len(nodes) else table[[distinct.index(node) for node in nodes]]
+
+    def logprobs(self, pairs: Sequence[tuple[str, str]], ending: str) -> list[Tensor]:
+        """For each prompt and answer, the log-probability of each of the answer's tokens, and then of an `ending`."""
+        answers = [self.tokenizer.encode_piece(f" {answer}") for _, answer in pairs]
+        starts = [self.after(prompt, len(answer)) for (prompt, _), answer in zip(pairs, answers, strict=True)]
+        paths = [[start, *self.tree.add(answer, start)] for start, answer in zip(starts, answers, strict=True)]
+        rows = {node: row for row, node in enumerate(dict.fromkeys(node for path in paths for node in path))}
+        pause()
+        table = self.next_logprobs(list(rows))
+        ends = table[:, _tokens_that(self.tokenizer, ending)].logsumexp(1).clamp(min=2 * UNENDING)
+        return [
+            torch.cat([table[[rows[node] for node in path[:-1]], answer], ends[[rows[path[-1]]]]])
+            for path, answer in zip(paths, answers, strict=True)
+        ]
+
+
+class Steering(Protocol):
+    """What an answer so far is worth, in nats, besides its probability."""
+
+    @property
+    def worth(self) -> float: ...
+
+    def following(self, pieces: Sequence[str]) -> Sequence[Self]:
+        """The same, after each of these tokens."""
+
+
+class Unsteered:
+    worth = 0.0
+
+    def following(self, pieces: Sequence[str]) -> Sequence[Self]:
+        return [self] * len(pieces)
+
+
+class Answer(NamedTuple):
+    text: str
+    logprob: float  # with its end, and without any steering
+
+
+class _Beam(NamedTuple):
+    node: int
+    steering: Steering
+    tokens: tuple[int, ...] = ()
+    logprob: float = 0.0
+
+
+class _SteeredSession:
+    """A `Session` whose scores are the model's plus the steering's. It notes each answer that a beam could end with.
+
+    The search normalises its scores, which would undo a penalty wherever the model is sure. So all are lowered by one
+    constant, and a last column, which no beam may write, takes the probability that is left.
+    """
+
+    def __init__(self, few_shot: FewShot, beams: list[_Beam], ending: str, allowed: Tensor) -> None:
+        self.few_shot, self.beams, self.allowed = few_shot, beams, allowed
+        self.closers = _tokens_that(few_shot.tokenizer, ending)
+        self.children: list[dict[int, tuple[Steering, float]]] = []
+        self.answers: dict[tuple[int, ...], float] = {}
+
+    def step(self, tokens: Tensor | None) -> Tensor:
+        tree, pieces = self.few_shot.tree, self.few_shot.tokenizer.pieces
+        for row, token in enumerate(() if tokens is None else tokens.tolist()):
+            beam, (steering, logprob) = self.beams[row], self.children[row][token]
+            [node] = tree.add([token], beam.node)
+            self.beams[row] = _Beam(node, steering, (*beam.tokens, token), beam.logprob + logprob)
+        logprobs = self.few_shot.next_logprobs([beam.node for beam in self.beams])[:, : len(self.allowed)]
+        ends = logprobs[:, self.closers].logsumexp(1).tolist()
+        best, choices = (logprobs + self.allowed).topk(min(CHOICES, len(self.allowed)))
+
+        self.children, rewards = [], []
+        for beam, end, own, chosen in zip(self.beams, ends, best.tolist(), choices.tolist(), strict=True):
+            following = beam.steering.following([pieces[token] for token in chosen])
+            self.children.append(dict(zip(chosen, zip(following, own, strict=True), strict=True)))
+            rewards.append([each.worth - beam.steering.worth for each in following])
+            if beam.tokens and end > UNENDING:
+                self.answers[beam.tokens] = beam.logprob + end
+        steered = best + torch.tensor(rewards).clamp(max=MOST_REWARD - 1) - MOST_REWARD
+        scores = torch.full((len(best), len(self.allowed) + 1), -torch.inf).scatter_(1, choices, steered)
+        scores[:, -1] = torch.log1p(-steered.exp().sum(1))
+        return scores
+
+    def select(self, rows: Sequence[int]) -> None:
+        self.beams, self.children = [self.beams[row] for row in rows], [self.children[row] for row in rows]
+
+
+def answers(
+    few_shot: FewShot, prompt: str, ending: str, barred: str, steerings: Sequence[Steering], width: int, steps: int
+) -> list[Answer]:
+    """What a beam search for each steering finds, at every length up to `steps` tokens. They share their passes.
+
+    `ending` and `barred` are patterns, for the tokens that end an answer and for those that it may not have.
+    """
+    tokenizer, node = few_shot.tokenizer, few_shot.after(prompt, steps)
+    allowed = _allowed(tokenizer, barred)
+    first = allowed + torch.from_numpy(tokenizer.spaced).float().log()
+    session = _SteeredSession(
+        few_shot, [_Beam(node, each) for each in steerings for _ in range(width)], ending, allowed
+    )
+    # No beam ends inside the search, or short answers would crowd out those that say everything.
+    endless = Constraints(
+        first, allowed, steps + 2, steps + 2, spell=lambda _: None, viable=lambda run: len(run) <= steps
+    )
+    fill_blanks(session, [Template([endless], [[]])] * len(steerings), width, 1)
+    found = sorted(session.answers.items(), key=lambda each: -each[1])
+    return [Answer(tokenizer.decode_piece(tokens).strip(), logprob) for tokens, logprob in found]
+
+
+@lru_cache(maxsize=8)
+def _tokens_that(tokenizer: Tokenizer, pattern: str) -> Tensor:
+    """The ids of those that start with the pattern."""
+    starts = re.compile(pattern).match
+    return torch.tensor([token for token, piece in enumerate(tokenizer.pieces) if starts(piece)], dtype=torch.long)
+
+
+@lru_cache(maxsize=8)
+def _allowed(tokenizer: Tokenizer, barred: str) -> Tensor:
+    """What is added to each token's score."""
+    has = re.compile(barred).search
+    return torch.from_numpy(tokenizer.writable & [not has(piece) for piece in tokenizer.pieces]).float().log()
