@@ -12,7 +12,7 @@ import transformers
 import hybrid
 from hybrid.nn import layers
 from hybrid.nn.rows import Rows
-from hybrid.runtime.engine import sessions, stack
+from hybrid.runtime.engine import outliers, sessions, stack
 from hybrid.runtime.engine.converting import ACTIVATIONS
 from hybrid.runtime.prefix_tree import PrefixTrees
 
@@ -86,6 +86,34 @@ def test_int8_stays_near_float32(bits, open_tiny, monkeypatch):
     monkeypatch.setattr(sessions, "int8_bits", lambda: bits)
     rough = in_int8(open_tiny("modernbert")).embed(TEXTS)
     assert 0 < (rough - exact).norm() / exact.norm() < 0.05
+
+
+def test_int8_predicts_from_a_first_token_that_has_massive_activations(tiny, tmp_path, monkeypatch):
+    """The first MLP writes a huge value in one channel of every token, and the last takes it away, as in SmolLM2."""
+    config = transformers.AutoConfig.from_pretrained(tiny("llama"), mlp_bias=True)
+    reference = transformers.LlamaForCausalLM.from_pretrained(tiny("llama"), config=config).eval()
+    with torch.no_grad():
+        for layer, sign in zip(reference.model.layers, (1, -1), strict=True):
+            for linear in layer.mlp.gate_proj, layer.mlp.up_proj:
+                linear.weight[0], linear.bias[0] = 0, 50
+            layer.mlp.down_proj.weight[:, 0] = sign * torch.eye(32)[0]
+        tokens = torch.arange(10, 30)[:, None]
+        expected = reference(tokens).logits[:, 0]
+    for part in reference, transformers.AutoTokenizer.from_pretrained(tiny("llama")):
+        part.save_pretrained(tmp_path / "model")
+
+    def error(cache):
+        monkeypatch.setenv("HYBRID_CACHE", str(tmp_path / cache))
+        bundle = hybrid.load(tmp_path / "model", quantize="int8").bundle
+        runtime = bundle.runtime()
+        with torch.inference_mode():
+            return (
+                bundle.start(runtime, [[]] * 20, tokens.tolist(), 1, 1).step(None) - expected
+            ).norm() / expected.norm()
+
+    assert error("mended") < 0.06
+    monkeypatch.setattr(outliers, "MOST", 0)
+    assert error("plain") > 0.3
 
 
 def test_a_draft_that_grows_is_not_read_again(open_tiny, monkeypatch):

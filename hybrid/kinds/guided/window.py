@@ -12,7 +12,7 @@ Tokens = tuple[int, ...]
 class Window:
     def __init__(self, tokenizer: Tokenizer, start: int, max_length: int) -> None:
         """`start` is the token that the model begins a text with."""
-        # A causal model parks its attention on its first token, and predicts badly there in int8. So one comes before.
+        # A causal model parks its attention on its first token, so one comes before. Gates are trained on this opening.
         self.newline = (tokenizer.encode_piece("\n") or [start])[0]
         self.opening = (self.newline, start)
         self.room = max_length - len(self.opening)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from hybrid.nn.layers import ALIASES, Block
@@ -14,6 +15,7 @@ from hybrid.nn.linear import Linear
 from hybrid.nn.stack import Stack
 from hybrid.runtime.digests import release
 from hybrid.runtime.engine.graph import COUNT, INDEX, Graph
+from hybrid.runtime.engine.outliers import outlying_channels
 from hybrid.runtime.engine.stack import cached_head_size
 from hybrid.runtime.quantising import quantised, rotation
 
@@ -32,6 +34,7 @@ class Converter:
 
     def __init__(self, graph: Graph, bits: int) -> None:
         self.graph, self.bits = graph, bits
+        self.outliers: dict[Linear, Tensor] = {}  # input channels that stay in float32
 
     def linears(self, linears: Sequence[Linear]) -> None:
         """From the input `x` to the outputs `y0`, `y1` and so on."""
@@ -39,14 +42,17 @@ class Converter:
         for index, linear in enumerate(linears):
             self.graph.output(f"y{index}", "Identity", self.linear(x, linear))
 
-    def stack(self, stack: Stack) -> None:
+    def stack(self, stack: Stack, first_rows: Tensor | None) -> None:
         """From embedded rows `x` to `hidden`, the last states of the rows whose flat indices are `wanted`.
 
         `whole mask` and `local mask` are added to the scores. An encoder's layer n gives `new keys n` and `new values
         n`, [B, L, H·D]. A decoder's writes them into `keys n` and `values n`, [B, H, S, D], in the slots up to each
         text's `last slot`, and attends no further. `rows` is L for each text, and `slots` is the masks' width.
+        `first_rows` are a causal model's: see `outliers.py`.
         """
         graph, config = self.graph, stack.config
+        if first_rows is not None:
+            self.outliers = outlying_channels(stack, first_rows)
         x, wanted = graph.input("x"), graph.input("wanted", INDEX)
         for name in ("last slot", "rows", "slots") if stack.decodes else ():
             graph.input(name, COUNT)
@@ -145,10 +151,18 @@ class Converter:
         graph, weight = self.graph, linear.folded()
         if self.bits == 32:
             y = graph.op("MatMul", x, graph.weight(weight.float().T))
+        elif linear in self.outliers:
+            y = self.mixed_product(x, weight, self.outliers[linear])
         else:
             y = self.quantised_product(x, weight)
         release(linear.weight)
         return y if linear.bias is None else graph.op("Add", y, graph.constant(linear.bias))
+
+    def mixed_product(self, x: str, weight: Tensor, outliers: Tensor) -> str:
+        graph, others = self.graph, torch.ones(weight.shape[1]).index_fill(0, outliers, 0)
+        rough = self.quantised_product(graph.op("Mul", x, graph.constant(others)), weight * others.to(weight.dtype))
+        exact = graph.op("Gather", x, graph.constant(outliers), axis=2)
+        return graph.op("Add", rough, graph.op("MatMul", exact, graph.weight(weight[:, outliers].float().T)))
 
     def quantised_product(self, x: str, weight: Tensor) -> str:
         """Each row of `x` has a scale of its own, so that no text's result depends on another's."""

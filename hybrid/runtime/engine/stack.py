@@ -17,7 +17,9 @@ from hybrid.nn.config import Config
 from hybrid.nn.layers import Block, UpdateCache
 from hybrid.nn.rows import Rows
 from hybrid.nn.stack import AttentionMasks, Stack, StackOutput
+from hybrid.runtime.digests import digest
 from hybrid.runtime.engine.linears import EngineLinears
+from hybrid.runtime.engine.outliers import first_rows
 from hybrid.runtime.engine.sessions import LazySession
 from hybrid.runtime.threads import all_threads
 from hybrid_kernels import Mask, RelativeBias
@@ -41,10 +43,11 @@ class EngineStack(Stack):
         super().__setstate__(vars(copy.copy(stack)))  # the same modules, where the constructor would make new ones
         parts = {"blocks": stack.blocks, "final_norm": stack.final_norm}
         weights = {name: weight for part in parts.items() for name, weight in part[1].named_parameters(part[0])}
-        settings = stack.config, stack.decodes, list(weights)
+        rows = first_rows(stack) if precision == "int8" and stack.config.causal and not stack.config.cross else None
+        settings = stack.config, stack.decodes, list(weights), rows is not None and digest(rows)
         what = f"the {stack.config.layers} layers of {'a decoder' if stack.decodes else 'an encoder'}"
         self.session = LazySession(
-            what, lambda converter: converter.stack(stack), settings, weights.values(), precision
+            what, lambda converter: converter.stack(stack, rows), settings, weights.values(), precision
         )
         blocks = cast(Sequence[Block], stack.blocks)
         self.cross_kv = EngineLinears([block.cross.kv for block in blocks if stack.config.cross], precision)
