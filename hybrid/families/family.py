@@ -69,6 +69,7 @@ class Family:
 
     takes_cross_attention: bool = False  # whether it is a causal model that can be a cross pairing's decoder
     overflows_float16: bool = False
+    suits_int8: bool = False  # whether pairings of its models were measured to lose little by writing in int8
     large_weights: bool = False  # it then needs larger steps, and from scratch plain AdamW diverges on it
 
     # For `create`, which needs `specials`.

@@ -48,6 +48,7 @@ FAMILY = Family(
     "model.",
     {"out": "lm_head"},
     decoder=_settings,
+    suits_int8=True,
     keys=keys("""
         hidden_size num_hidden_layers num_attention_heads num_key_value_heads head_dim intermediate_size hidden_act
         max_position_embeddings rms_norm_eps rope_parameters attention_bias mlp_bias attention_dropout

@@ -56,6 +56,7 @@ FAMILY = Family(
     "model.",
     {"dense": "head.dense", "norm": "head.norm", "out": "decoder"},
     encoder=_settings,
+    suits_int8=True,
     keys=keys("""
         hidden_size num_hidden_layers num_attention_heads intermediate_size max_position_embeddings hidden_activation
         local_attention layer_types global_attn_every_n_layers rope_parameters norm_eps norm_bias attention_bias

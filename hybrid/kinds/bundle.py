@@ -62,7 +62,7 @@ class Bundle:
     origin: Origin | None = None
     fresh: bool = False  # whether the weights are still random
     precision: str = "float32"  # of the linear maps in inference; the weights themselves stay as they are
-    shipped: bool = False  # whether it is one of the package's own pairings, which lose little by writing in int8
+    shipped: bool = False  # whether it is one of the package's own pairings
     writes_in_int8: bool = False  # whatever `precision` is, which then holds for scores and embeddings
     pooling: Pooling | None = None  # a sentence model's own way from token vectors to a text's
     heads: dict[str, Tensor] = field(default_factory=dict, repr=False, compare=False)  # see `writing/heads.py`
@@ -150,9 +150,14 @@ class Bundle:
         precision = choose_precision(target, str(dtype).removeprefix("torch."), quantize)
         self.check_dtype(precision)
         self.precision = precision
-        self.writes_in_int8 = self.shipped and target.type == "cpu" and quantize == dtype == backend == "auto"
+        self.writes_in_int8 = self.suits_int8 and target.type == "cpu" and quantize == dtype == backend == "auto"
         self.network.to(target).use_backend(backend)
         return self
+
+    @property
+    def suits_int8(self) -> bool:
+        """Whether it is known to lose little by writing in int8."""
+        return False
 
     def check_dtype(self, dtype: str) -> None:
         if dtype == "float16" and self.architecture.overflows_float16:

@@ -12,6 +12,7 @@ import torch
 
 import hybrid
 from hybrid.families.keys import defaults_of
+from hybrid.kinds.aligned import pairing
 from hybrid.storage import shipped
 from hybrid.storage.pairing import SAMPLING
 from hybrid.training.trainer import Trainer
@@ -68,7 +69,8 @@ def hub_cache(tiny, tmp_path, monkeypatch):
     return tmp_path / "hub"
 
 
-def test_the_default_writes_in_int8_and_reads_in_float32(hub_cache):
+def test_the_default_writes_in_int8_and_reads_in_float32(hub_cache, monkeypatch):
+    monkeypatch.setattr(pairing, "INT8_WIDTH", 32)
     model, exact, encoder = (
         hybrid.load(device="cpu"),
         hybrid.load(device="cpu", quantize=None),
@@ -77,8 +79,26 @@ def test_the_default_writes_in_int8_and_reads_in_float32(hub_cache):
     assert sorted(file.name for file in (shipped.SHIPPED / "base").iterdir() if file.suffix != ".md") == FILES
     assert model.score(TEXT) == encoder.score(TEXT) and torch.equal(model.embed(TEXT), encoder.embed(TEXT))
     assert model.score(" is", TEXT) == hybrid.load(quantize="int8").score(" is", TEXT) != exact.score(" is", TEXT)
-    for other in exact, hybrid.load(dtype="float32"), hybrid.load(shipped.SHIPPED / "base"):
+    for other in exact, hybrid.load(dtype="float32"), hybrid.load(backend="sdpa"):
         assert other.bundle.writing_precision != "int8"
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "precision"),
+    [
+        ("modernbert+llama", 32, "int8"),
+        ("modernbert+aligned", 32, "int8"),
+        ("modernbert+llama", 33, "float32"),
+        ("bert+llama", 32, "float32"),
+        ("modernbert+cross", 32, "float32"),
+    ],
+)
+def test_a_saved_model_writes_in_int8_if_its_halves_are_like_a_shipped_pairings(
+    name, width, precision, open_tiny, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(pairing, "INT8_WIDTH", width)
+    open_tiny(name).save(tmp_path / "mine")
+    assert hybrid.load(tmp_path / "mine", "cpu").bundle.writing_precision == precision
 
 
 def test_with_only_the_encoder_offline_the_default_is_refused_and_the_small_one_named(hub_cache):

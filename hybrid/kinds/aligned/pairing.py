@@ -20,6 +20,7 @@ from hybrid.runtime.runtime import Runtime
 from hybrid.text.spacing import for_writing
 
 ADAPTER = "adapter.safetensors"
+INT8_WIDTH = 768  # of the narrowest half of a shipped pairing
 
 
 class AlignedPairing(Bundle):
@@ -38,6 +39,10 @@ class AlignedPairing(Bundle):
             format=OneMask(self.tokenizer.plain, self.max_length, own.end),
             defaults={},
         )
+
+    @property
+    def suits_int8(self) -> bool:
+        return is_like_a_shipped_half(self)
 
     def start(self, runtime: Runtime[Any], sources: Prompts, prefixes: Prompts, beams: int, steps: int) -> Session:
         session = self.new_session(runtime, sources, beams, steps)
@@ -85,6 +90,11 @@ class AlignedPairing(Bundle):
 
     def extra_weights(self) -> dict[str, dict[str, Tensor]]:
         return {ADAPTER: self.network.weights_under("decoder.")}
+
+
+def is_like_a_shipped_half(half: Bundle) -> bool:
+    """Of the same family, and no narrower. Adapting a model leaves it as robust to rounding as it was."""
+    return half.architecture.family("decoder").suits_int8 and half.network.config.width >= INT8_WIDTH
 
 
 def align(encoder: Bundle, rank: int) -> AlignedPairing:

@@ -1,6 +1,6 @@
 """The guided pairing as a kind of model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hybrid.kinds.aligned.format import AlignedFormat
 from hybrid.kinds.aligned.network import AlignedNetwork
-from hybrid.kinds.aligned.pairing import ADAPTER, AlignedPairing
+from hybrid.kinds.aligned.pairing import ADAPTER, AlignedPairing, is_like_a_shipped_half
 from hybrid.kinds.autoregressive.models import CausalLM
 from hybrid.kinds.autoregressive.network import AutoregressiveNetwork
 from hybrid.kinds.bundle import Bundle, Origin, Prompts, Tuning
@@ -16,7 +16,7 @@ from hybrid.kinds.guided.network import GuidedNetwork
 from hybrid.kinds.guided.session import GuidedSession
 from hybrid.kinds.guided.vocabularies import Vocabularies
 from hybrid.nn.lora import add_lora, drop_untrained_lora, without_lora
-from hybrid.objectives import Example, Mixture, Phrases, Span
+from hybrid.objectives import Mixture, Phrases, Span
 from hybrid.objectives.blanks import Blanks
 from hybrid.objectives.formats import Plain
 from hybrid.runtime.prefix_tree import PrefixTrees
@@ -31,10 +31,6 @@ class Windowed(Plain):
     @property
     def horizon(self) -> int:  # type: ignore[override]
         return min(self.context, self.max_length // 8)
-
-    def continuation(self, text: Sequence[int], rest: Sequence[int] = ()) -> Example:
-        """A lone token follows the end token, since the model predicts badly at its very first position in int8."""
-        return super().continuation([self.end, *text] if len(text) < 2 and not self.tokenizer.opening else text, rest)
 
 
 @dataclass
@@ -81,6 +77,10 @@ class GuidedPairing(AlignedPairing):
         network = AlignedNetwork(own.encoder, own.head, own.mask, own.rank, own.decoder).eval()
         defaults = {name: value for name, value in self.defaults.items() if name != "min_tokens"}
         return self.into(AlignedPairing, network=network, format=AlignedFormat(**vars(self.format)), defaults=defaults)
+
+    @property
+    def suits_int8(self) -> bool:
+        return super().suits_int8 and is_like_a_shipped_half(self.causal_half())
 
     def new_session(self, runtime: Runtime[Any], sources: Prompts, beams: int, steps: int) -> GuidedSession:
         return GuidedSession(runtime, sources, beams, steps)
