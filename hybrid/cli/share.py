@@ -32,6 +32,12 @@ def push(
 class Serving(Access):
     host: str = option("127.0.0.1", "The address to listen on; 0.0.0.0 lets other machines in.", "Server")
     port: int = option(8000, "0 is any free one.", "Server", ge=0, le=65535)
+    allowed_origins: tuple[str, ...] = option(
+        (),
+        "Let a browser call it from pages of this site, as in https://example.com.",
+        "Server",
+        flags=("--allow-origin",),
+    )
 
 
 def serve(
@@ -42,10 +48,13 @@ def serve(
         typer.Option(envvar="HYBRID_API_KEY", help="Ask for this as a Bearer token.", rich_help_panel="Server"),
     ] = None,
 ) -> None:
-    """Serve models over HTTP: plain JSON routes, and OpenAI's completions and embeddings."""
+    """Serve models over HTTP: plain JSON routes, OpenAI's completions and embeddings, and llama.cpp's /infill."""
     from hybrid.serve import build_app, listen, run
 
     # A port that is taken is refused before a model is loaded.
     with listen(server.host, server.port, api_key, server.public) as socket:
-        hosts = [server.host, *server.allowed_hosts]
-        run(build_app(models.models, api_key, allowed_hosts=hosts, **dict(Placement.taken_from(models))), socket)
+        hosts, placement = [server.host, *server.allowed_hosts], dict(Placement.taken_from(models))
+        app = build_app(
+            models.models, api_key, allowed_hosts=hosts, allowed_origins=server.allowed_origins, **placement
+        )
+        run(app, socket)

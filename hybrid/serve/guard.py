@@ -23,6 +23,7 @@ from hybrid.serve import limits
 from hybrid.serve.refusals import Refusal
 
 HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w.-]+", re.ASCII)
+ORIGIN_PATTERN = re.compile(r"[a-z][a-z\d+.-]*://([\w.-]+|\[[\da-f:]+\])(:\d+)?", re.ASCII)
 
 
 class Guard:
@@ -30,8 +31,9 @@ class Guard:
 
     wrong_key = "The API key is missing or wrong. Send it in the header Authorization: Bearer KEY."
 
-    def __init__(self, app: ASGIApp, keys: Sequence[str], hosts: Sequence[str]) -> None:
-        self.app, self.keys, self.hosts = RequestBodyLimitMiddleware(app, limits.REQUEST_BYTES), keys, hosts
+    def __init__(self, app: ASGIApp, keys: Sequence[str], hosts: Sequence[str], origins: Sequence[str] = ()) -> None:
+        self.app = RequestBodyLimitMiddleware(app, limits.REQUEST_BYTES)
+        self.keys, self.hosts, self.origins = keys, hosts, origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -76,10 +78,13 @@ class Guard:
         # An IP address can't be rebound, so a server on 0.0.0.0 answers at each of its own.
         if not (_ip_address(_without_port(host)) or await self._trusts(host)):
             raise Refusal(f"This server doesn't answer to the name {_without_port(host)!r}. {_cure(host)}")
+        if headers.get("origin") in self.origins:
+            return
         site = headers.get("origin", host).rpartition("://")[2]
         is_own_page = site == host or headers.get("sec-fetch-site") == "same-origin"  # a proxy may replace Host
         if not (is_own_page or is_loopback(_without_port(site)) or await self._trusts(site)):
-            raise Refusal(f"This server doesn't answer pages from {_without_port(site)!r}. {_cure(site)}", 403)
+            cure = f"{_cure(site)} For a page that another server sends, use hybrid serve --allow-origin."
+            raise Refusal(f"This server doesn't answer pages from {_without_port(site)!r}. {cure}", 403)
 
     async def _trusts(self, host: str) -> bool:
         """Starlette decides. Its own refusal is dropped, since that gives no cure."""
@@ -119,6 +124,23 @@ def trusted_hosts(allowed: Sequence[str]) -> list[str]:
                 "*.example.com."
             )
     return ["localhost", "*.localhost", socket.gethostname(), *names]
+
+
+def trusted_origins(allowed: Sequence[str], has_key: bool) -> list[str]:
+    """As a browser spells them in the header Origin, which is in lower case and leaves out a scheme's usual port."""
+    origins = [origin.lower().removesuffix("/") for origin in ([allowed] if isinstance(allowed, str) else allowed)]
+    if "*" in origins and not has_key:
+        raise HybridError(
+            "With the origin * and no key, any page that you visit could use the models. Name the origins, or set "
+            "HYBRID_API_KEY."
+        )
+    for origin in origins:
+        if not (origin == "*" or ORIGIN_PATTERN.fullmatch(origin)):
+            raise HybridError(
+                f"{origin!r} isn't an origin. Give a scheme, a host and any port, with no path, such as "
+                "https://notes.example.com or http://localhost:5173."
+            )
+    return [re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin) for origin in origins]
 
 
 def _cure(host: str) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import ConfigDict, model_validator
+from starlette.requests import Request as HttpRequest
 
 from hybrid import inference
 from hybrid.api import Model
@@ -31,8 +32,10 @@ from hybrid.writing.request import Draft
 
 R = TypeVar("R", bound=Request)
 
-COUNTS = ("top", "beams", "samples", "n")
-LONG_SETTINGS = ("text", "prompt", "suffix", "input", "given", "instruction", "pair")  # texts, with their own limits
+COUNTS = ("top", "beams", "samples", "n", "n_cmpl")
+# Texts, which have limits of their own.
+LONG_SETTINGS = {"text", "after", "words", "ignore", "given", "instruction", "pair", "prompt", "suffix", "input"}
+LONG_SETTINGS |= {"input_prefix", "input_suffix", "input_extra"}
 FILL_BEAMS = 8  # the most that a fill takes unasked
 
 
@@ -52,7 +55,7 @@ class Body(Request):
     """A parameter that a route doesn't declare is refused, never ignored."""
 
     model_config = ConfigDict(defer_build=False)  # FastAPI needs it built
-    most_tokens: ClassVar[int] = limits.NEW_TOKENS
+    most_tokens: ClassVar[int | None] = limits.NEW_TOKENS  # with None, a larger max_tokens is lowered
 
     model: str | None = option(None, "A served model's name.", shown="the first")
 
@@ -69,7 +72,8 @@ class Body(Request):
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
-        most = dict.fromkeys(COUNTS, limits.CHOICES) | dict.fromkeys(("min_tokens", "max_tokens"), self.most_tokens)
+        most = dict.fromkeys(COUNTS, limits.CHOICES) | {"min_tokens": self.most_tokens or limits.NEW_TOKENS}
+        most |= {"max_tokens": self.most_tokens} if self.most_tokens else {}
         for name, value in self.given_settings.items():
             if name in most and value > most[name]:
                 raise Refusal(f"{name} is {value}, and the limit here is {most[name]}.", param=name)
@@ -79,16 +83,25 @@ class Body(Request):
 
     def settings(self, kind: type[R], **changes: Any) -> R:
         """The request of that kind, from the settings that it has too."""
-        return kind.of(**kind.taken_from(self).given_settings | changes)
+        return kind.of(
+            **{name: value for name, value in self.given_settings.items() if name in kind.model_fields} | changes
+        )
+
+    def job(self, model: Model) -> Job:
+        raise NotImplementedError
+
+    def queued(self, model: Model, request: HttpRequest) -> Job:
+        """Its job, which takes the place of the last one on that route with the same header X-Client-Id."""
+        job = self.job(model)
+        if client := request.headers.get("x-client-id"):
+            job.client = request.url.path, client
+        return job
 
 
 class Texts(Body):
     """One text gives the record that `--json` prints, and a list gives a list."""
 
     text: str | tuple[str, ...] = option(..., "One text, or a list.")
-
-    def job(self, model: Model) -> Job:
-        raise NotImplementedError
 
     def records(self, results: list[Any]) -> list[dict[str, Any]]:
         return results
@@ -102,7 +115,18 @@ class Texts(Body):
 class FillBody(FillRequest, Texts):
     """The best fills of each text's blanks."""
 
-    most_tokens: ClassVar[int] = limits.FILL_TOKENS
+    most_tokens: ClassVar[int | None] = limits.FILL_TOKENS
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_patterns(cls, values: Any) -> Any:
+        """Before `FillRequest` compiles them."""
+        patterns = values.get("pattern") if isinstance(values, Mapping) else None
+        limits.check_size("pattern", patterns)
+        for pattern in patterns if isinstance(patterns, list | tuple) else [patterns]:
+            if isinstance(pattern, str):
+                limits.check_pattern(pattern)
+        return values
 
     def job(self, model: Model) -> Job:
         """A text within `limits.TEXT` is read whole, and of a longer one as much is read on each side of a blank."""
@@ -147,7 +171,8 @@ def generation(model: Model, texts: Sequence[str], request: GenerateRequest, cou
     if samples > 1 and not settings.temperature:
         raise Refusal("With no temperature every sample would be the same. Give one above 0.", param=counted_by)
     inputs = [(text, seed) for text in texts for seed in sample_seeds(request.seed, samples)]
-    return Job(Call(_generate, model, shared), inputs, check_cost(len(inputs) * settings.max_tokens * settings.beams))
+    cost = check_cost(len(inputs) * settings.max_tokens * settings.beams)
+    return Job(Call(_generate, model, shared), inputs, cost, drops_rows=settings.beams == 1)
 
 
 def _generate(bundle: Bundle, request: GenerateRequest, inputs: list[Any], on_piece: OnPiece) -> list[Completion]:
@@ -160,7 +185,7 @@ class ScoreBody(ScoreRequest, Texts):
 
     def job(self, model: Model) -> Job:
         texts = checked(self.text, "text", limits.SHORT_TEXT, in_all=limits.TEXT)
-        inputs = _paired(texts, self.given, "given") if self.given else [(text, self.given) for text in texts]
+        inputs = paired(texts, self.given, "given") if self.given else [(text, self.given) for text in texts]
         cost = sum(len(text) // 4 * _reading_cost([text]) for text in texts)  # a text is read once for each token
         # Each text brings its own source, so a batch's request says only whether there are any.
         return Job(Call(_score, model, self.settings(ScoreRequest, given=self.given and "")), inputs, cost)
@@ -203,7 +228,7 @@ class PredictBody(PredictRequest, Texts):
 
     def job(self, model: Model) -> Job:
         texts = checked(self.text, "text")
-        inputs: Sequence[Any] = texts if self.pair is None else _paired(texts, self.pair, "pair")
+        inputs: Sequence[Any] = texts if self.pair is None else paired(texts, self.pair, "pair")
         cost = _reading_cost(texts)
         if task_of(model.bundle) == "seq2seq":
             settings = decoding(model.bundle, self.settings(GenerateRequest, mode="answer"))
@@ -222,25 +247,23 @@ def _predict(bundle: Bundle, request: PredictRequest, inputs: list[Any], _: OnPi
     return [prediction_record(predictor.task, result) for result in results]
 
 
-BODIES: dict[str, type[Texts]] = {
-    "/fill": FillBody,
-    "/generate": GenerateBody,
-    "/score": ScoreBody,
-    "/embed": EmbedBody,
-    "/predict": PredictBody,
-}
-
-
 def checked(
-    text: str | Sequence[str], param: str, limit: int = limits.TEXT, results_each: int = 1, in_all: int | None = None
+    text: str | Sequence[str],
+    param: str,
+    limit: int = limits.TEXT,
+    results_each: int = 1,
+    in_all: int | None = None,
+    *,
+    most: int = limits.TEXTS,
+    may_be_empty: bool = False,
 ) -> Sequence[str]:
     """One text or several as a list, if each is within `limit` characters and together they are within `in_all`."""
     texts = [text] if isinstance(text, str) else text
-    if not 0 < (results := len(texts) * results_each) <= limits.TEXTS:
-        raise Refusal(f"The request asks for {results:,} results. Ask for 1 to {limits.TEXTS} in each.", param=param)
+    if not 0 < (results := len(texts) * results_each) <= most:
+        raise Refusal(f"The request asks for {results:,} results. Ask for 1 to {most:,} in each.", param=param)
     for index, each in enumerate(texts):
         try:
-            limits.check(each, limit)
+            limits.check(each, limit, may_be_empty)
         except HybridError as error:
             raise Refusal(f"{param if isinstance(text, str) else f'{param}[{index}]'}: {error}", param=param) from None
     if in_all and (size := sum(map(len, texts))) > in_all:
@@ -248,6 +271,15 @@ def checked(
             f"The texts have {size:,} characters in all, and the limit is {in_all:,}. Send fewer.", param=param
         )
     return texts
+
+
+def refuse_token_ids(values: Any, param: str, cure: str) -> Any:
+    """Some clients tokenise a text themselves. Nothing says with which vocabulary, so no id is ever read."""
+    given = values.get(param) if isinstance(values, Mapping) else None
+    if isinstance(given, list | tuple) and any(isinstance(each, int | list | tuple) for each in given):
+        message = f"{param} holds token ids, which may be another model's. Send the text itself. {cure}"
+        raise Refusal(message, param=param, code="unsupported_parameter")
+    return values
 
 
 def check_cost(cost: int) -> int:
@@ -265,8 +297,12 @@ def _reading_cost(texts: Sequence[str]) -> int:
     return sum(map(len, texts)) // 40
 
 
-def _paired(texts: Sequence[str], second: str | Sequence[str], param: str) -> list[tuple[str, Any]]:
-    seconds = list(checked(second, param)) * (len(texts) if isinstance(second, str) else 1)
+def paired(
+    texts: Sequence[str], second: str | Sequence[str], param: str, limit: int = limits.TEXT, may_be_empty: bool = False
+) -> list[tuple[str, Any]]:
+    seconds = list(checked(second, param, limit, may_be_empty=may_be_empty)) * (
+        len(texts) if isinstance(second, str) else 1
+    )
     if len(seconds) != len(texts):
         raise Refusal(
             f"There are {len(texts)} texts and {len(seconds)} in {param}. Give one, or one each.", param=param

@@ -142,7 +142,7 @@ def _loras(part: Bundle, base: Bundle) -> dict[str, Lora]:
     """The change to each linear map, by its name in transformers."""
     if _shapes(part) != _shapes(base) or base.paired:
         raise _no_adapter(f"{base.name} has another architecture, so it isn't the base")
-    loras = {}
+    loras: dict[str, Lora] = {}
     for (name, weight), (_, start) in zip(plain_weights(part.network), plain_weights(base.network), strict=True):
         change = weight.cpu().float() - start.float()
         if not change.any():

@@ -33,11 +33,12 @@ def served(tiny, open_tiny, tmp_path_factory):
     hybrid.Model(sentences).save(names.sentences)
 
     with ExitStack() as stack:
-        address = stack.enter_context(in_background(build_app(list(vars(names).values()), KEY, device="cpu")))
+        app = build_app(list(vars(names).values()), KEY, allowed_origins=["https://notes.example"], device="cpu")
+        address = stack.enter_context(in_background(app))
         headers = {"Authorization": f"Bearer {KEY}"}
         http = stack.enter_context(httpx.Client(base_url=address, headers=headers, timeout=120, trust_env=False))
         client = stack.enter_context(openai.OpenAI(base_url=f"{address}/v1", api_key=KEY, max_retries=0))
-        yield SimpleNamespace(names=names, http=http, openai=client, address=address)
+        yield SimpleNamespace(names=names, http=http, openai=client, address=address, queue=app.state.queue)
 
 
 @pytest.fixture(scope="session")

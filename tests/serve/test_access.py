@@ -21,7 +21,8 @@ def client_of(served):
 
 @pytest.fixture(scope="module")
 def keyless(tiny):
-    with client_of(build_app([tiny("bert")], allowed_hosts=["api.example", "*.mine.example"], device="cpu")) as client:
+    allowed = {"allowed_hosts": ["api.example", "*.mine.example"], "allowed_origins": ["https://Notes.example:443/"]}
+    with client_of(build_app([tiny("bert")], device="cpu", **allowed)) as client:
         yield client
 
 
@@ -63,6 +64,30 @@ def test_a_page_of_this_machine_or_behind_its_proxy_is_answered(keyless):
     assert embed(keyless, origin="https://proxy.example", **{"sec-fetch-site": "same-origin"}).is_success
 
 
+def preflight(client, origin):
+    asked = {"access-control-request-method": "POST", "access-control-request-headers": "authorization,content-type"}
+    return client.options("/embed", headers={"origin": origin, "authorization": ""} | asked)
+
+
+def test_only_a_named_origin_may_read_an_answer_and_the_host_and_the_key_still_hold(keyless, served):
+    notes, header = "https://notes.example", "access-control-allow-origin"
+    for client in keyless, served.http:
+        for response in preflight(client, notes), embed(client, origin=notes):
+            assert response.is_success and response.headers[header] == notes
+        for other in "http://notes.example", "https://notes.example:8443", "https://notes.example.other.example":
+            assert not preflight(client, other).is_success and header not in embed(client, origin=other).headers
+            assert embed(keyless, origin=other).status_code == 403
+    assert embed(keyless, origin=notes, host="notes.example").status_code == 400
+    refused = embed(served.http, origin=notes, authorization="")
+    assert (refused.status_code, refused.headers[header]) == (401, notes)
+
+
+@pytest.mark.parametrize("origin", ["notes.example", "https://notes.example/page", "https://*.example", "null", "*"])
+def test_an_origin_that_could_never_match_or_lets_every_page_in_is_refused(origin):
+    with pytest.raises(HybridError, match="any page" if origin == "*" else "isn't an origin"):
+        build_app(allowed_origins=[origin])
+
+
 def test_with_a_key_any_name_is_answered(served):
     assert embed(served.http, host="proxy.example").is_success
     assert embed(served.http, host="proxy.example", authorization="").status_code == 401
@@ -87,9 +112,10 @@ def test_the_commands_flags_let_others_in(tiny, monkeypatch, flags):
     def run(served, listener):
         with client_of(served) as client:
             health = client.get("/health", headers={"host": "api.example"})
-        answers.extend([listener.getsockname()[0], health.is_success])
+            page = preflight(client, "app://notes")
+        answers.extend([listener.getsockname()[0], health.is_success, page.is_success])
 
     monkeypatch.setattr("hybrid.serve.run", run)
     command = ["serve", "--model", str(tiny("bert")), "--host", "0.0.0.0", "--port", "0", "--allow-host", "api.example"]
-    CliRunner().invoke(app, [*command, *flags], catch_exceptions=False)
-    assert answers == ["0.0.0.0", True]
+    CliRunner().invoke(app, [*command, "--allow-origin", "app://notes", *flags], catch_exceptions=False)
+    assert answers == ["0.0.0.0", True, True]

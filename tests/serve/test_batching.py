@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from hybrid.serve import app, limits, operations
-from hybrid.serve.queue import Job
+from hybrid.serve.queue import Job, Queue
 
 
 @pytest.fixture
@@ -89,18 +89,29 @@ def test_a_client_that_hangs_up_leaves_the_queue(served, gate):
 @pytest.fixture
 def endless(monkeypatch):
     """A request whose first text starts with "Endless" is run over and over. Gives the errors that ended those."""
-    ended, call = [], operations.Call.__call__
+    ended, run = [], Queue._run
 
-    def repeated(self, inputs, on_piece):
-        try:
-            while "Endless" in str(inputs[0]):
-                call(self, inputs, on_piece)
-        except Exception as error:
-            ended.append(type(error).__name__)
-            raise
-        return call(self, inputs, on_piece)
+    class Repeated:
+        def __init__(self, operation):
+            self.operation = operation
 
-    monkeypatch.setattr(operations.Call, "__call__", repeated)
+        def __eq__(self, other):
+            return self.operation == other
+
+        def __call__(self, inputs, on_piece):
+            try:
+                while "Endless" in str(inputs[0]):
+                    self.operation(inputs, on_piece)
+            except Exception as error:
+                ended.append(type(error).__name__)
+                raise
+            return self.operation(inputs, on_piece)
+
+    def run_repeated(queue, jobs):
+        jobs[0].operation = Repeated(jobs[0].operation)
+        run(queue, jobs)
+
+    monkeypatch.setattr(Queue, "_run", run_repeated)
     return ended
 
 
@@ -122,6 +133,9 @@ def wait_until(served, running, waiting=0):
         ("/embed", {"text": "Endless"}),
         ("/v1/completions", {"prompt": "Endless", "stream": True}),
         ("/v1/completions", {"prompt": "Endless", "suffix": " it"}),
+        ("/infill", {"prompt": "Endless", "input_suffix": " it"}),
+        ("/complete", {"text": "Endless"}),
+        ("/proofread", {"text": "Endless is the nmae."}),
     ],
 )
 def test_running_work_lets_others_in_and_stops_when_its_client_hangs_up(served, pairing, endless, route, body):
@@ -132,6 +146,44 @@ def test_running_work_lets_others_in_and_stops_when_its_client_hangs_up(served, 
         assert endless == []
     wait_until(served, running=0)
     assert endless == ["Abandoned"]
+
+
+def test_a_newer_request_with_the_same_id_ends_the_older_one(served, endless):
+    def ask(route, text, client):
+        return served.http.post(route, json={"text": text}, headers={"X-Client-Id": client})
+
+    with ThreadPoolExecutor(1) as pool:
+        older = pool.submit(ask, "/complete", "Endless", "ann")
+        wait_until(served, running=1)
+        assert ask("/complete", "A na", "bob").is_success and ask("/embed", "A", "ann").is_success
+        assert not older.done() and ask("/complete", "A na", "ann").is_success
+        assert (older.result().status_code, older.result().json()["error"]["code"]) == (409, "superseded")
+    wait_until(served, running=0)
+
+
+def test_the_row_of_a_client_that_hangs_up_is_dropped_and_the_others_go_on(served, gate, pairing, monkeypatch):
+    generate, begun, left, written = operations._generate, threading.Event(), threading.Event(), []
+
+    def held(*given):
+        begun.set()
+        left.wait()
+        written.extend(generate(*given))
+        return written
+
+    monkeypatch.setattr(operations, "_generate", held)
+    body = {"text": "A name", "seed": 1, "min_tokens": 12, "max_tokens": 12}
+    staying = gate.pool.submit(served.http.post, "/generate", json=body)
+    gate.wait_for(1)
+    with send(served, "/generate", json.dumps(body)):
+        gate.wait_for(2)
+        gate.open()
+        begun.wait()
+        [leaving] = served.queue._batches[-1].jobs[1:]
+    while not leaving.abandoned:
+        time.sleep(0.01)
+    left.set()
+    assert staying.result().json()["text"] == pairing.generate(**body)
+    assert [each.tokens for each in written] == [12, 1]
 
 
 def test_long_requests_run_one_at_a_time_and_leave_room_for_a_short_one_like_them(served, pairing, endless):

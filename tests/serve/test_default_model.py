@@ -24,3 +24,11 @@ def test_the_default_model_fills_continues_and_serves(monkeypatch):
         assert (served["text"], served["logprob"]) == (fill.text, pytest.approx(fill.logprob, abs=1e-3))
         chunks = client.completions.create(model=DEFAULT, prompt=prompt, max_tokens=6, temperature=0, stream=True)
         assert "".join(chunk.choices[0].text for chunk in chunks) == written
+
+        inserted = client.completions.create(model=DEFAULT, prompt="It was a beauti", suffix=" day.", max_tokens=1024)
+        assert inserted.choices[0].text == "ful"
+
+        body = {"text": ["I did not recieve the pacakge.", ""], "ignore": ["pacakge"]}
+        found, none = httpx.post(f"{address}/proofread", json=body, timeout=300, trust_env=False).json()
+        assert [(slip["start"], slip["end"], slip["replacement"]) for slip in found["slips"]] == [(10, 17, "receive")]
+        assert none == {"input": "", "slips": []}

@@ -1,11 +1,15 @@
+from dataclasses import asdict
+
 import httpx
 import pytest
 
 import hybrid
 from hybrid import HybridError
+from hybrid.requests.completing import CompleteRequest
 from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
 from hybrid.serve import build_app, limits, listen
 from hybrid.serve.models import ServedModels
+from hybrid.writing.completing import complete
 
 TEXTS = ["The name is bound to", "A class"]
 
@@ -45,6 +49,16 @@ def test_each_route_gives_the_models_own_answer_for_one_text_or_a_list(post, pai
     assert scores == [pytest.approx(classifier.predict((text, "an object")).scores, abs=1e-5) for text in TEXTS]
 
 
+def test_the_writers_routes_give_the_models_own_answers(post, served):
+    guided, model = hybrid.load(served.names.guided, "cpu").bundle, {"model": served.names.guided}
+    texts, afters = ["The name is bo", "A name is bound. " * 3000 + "A cl"], [" to it.", ""]
+    expected = [
+        complete(guided, text, after, CompleteRequest(max_words=2)) for text, after in zip(texts, afters, strict=True)
+    ]
+    answers = post("/complete", text=texts, after=afters, max_words=2, **model)
+    assert answers == [{"input": text, **asdict(each)} for text, each in zip(texts, expected, strict=True)]
+
+
 @pytest.mark.parametrize(
     ("route", "body", "status", "param", "message"),
     [
@@ -58,6 +72,14 @@ def test_each_route_gives_the_models_own_answer_for_one_text_or_a_list(post, pai
         ("/fill", {"text": "A ___", "choices": ["a" * 201]}, 400, "choices", "201 characters"),
         ("/fill", {"text": "A ___", "top": 11}, 400, "top", "limit here is 10"),
         ("/generate", {"text": ["A"] * 64, "beams": 10, "max_tokens": 300}, 400, None, "192,000 tokens"),
+        ("/fill", {"text": "A ___", "pattern": "a{999999999}"}, 400, "pattern", "repeats too much"),
+        ("/fill", {"text": "A ___", "pattern": ["((a{99}){99}){99}"]}, 400, "pattern", "repeats too much"),
+        ("/fill", {"text": "A ___", "pattern": "(" * 40 + "a" + "b)+" * 40}, 400, "pattern", "repeats too much"),
+        ("/fill", {"text": "A ___", "pattern": "(?ix)a{9 9 9 9 9 9 9 9}"}, 400, "pattern", "can't be verbose"),
+        ("/complete", {"text": ["A"] * 64, "max_words": 100}, 400, None, "108,800 tokens"),
+        ("/complete", {"text": ["A", "B"], "after": ["C"]}, 400, "after", "one each"),
+        ("/proofread", {"text": ["a" * 20_000] * 4}, 400, "text", "limit is 64,000"),
+        ("/proofread", {"text": "a", "ignore": [f"word{n}" for n in range(4000)]}, 400, "ignore", "is 20,000"),
         ("/fill", {}, 400, "text", "text is missing"),
         ("/fill", ["A ___"], 400, None, "must be a JSON object"),
         ("/generate", {"text": 7}, 400, "text", "must be text or a list"),
