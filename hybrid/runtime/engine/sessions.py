@@ -8,6 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from torch import Tensor
 from hybrid.errors import HybridError
 from hybrid.runtime.digests import digest
 from hybrid.runtime.disk_cache import cached
+from hybrid.runtime.huge_pages import in_huge_pages
 from hybrid.runtime.quantising import int8_bits
 from hybrid.runtime.threads import all_threads, thread_count
 
@@ -28,7 +30,7 @@ log = logging.getLogger("hybrid")
 
 FORMAT = 3  # of the graphs that `converting.py` writes
 GRAPH, WEIGHTS = "graph.onnx", "weights.bin"
-SLOW = 30_000_000  # weights, whose conversion takes long enough to be announced
+SLOW = 30_000_000  # weights, whose conversion takes long enough to be announced. As many bytes are worth huge pages
 CONVERTING = "Converting %s to %s for this CPU, once: %s MB in %s."
 
 _opened: weakref.WeakSet[LazySession] = weakref.WeakSet()
@@ -86,7 +88,8 @@ class LazySession:
         options.enable_mem_pattern = False  # it would keep a plan for every shape
         # Each graph has its own threads, which must give way to the next graph's.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        return onnxruntime.InferenceSession(folder / GRAPH, options, ["CPUExecutionProvider"])
+        with in_huge_pages() if (folder / WEIGHTS).stat().st_size > SLOW else nullcontext():
+            return onnxruntime.InferenceSession(folder / GRAPH, options, ["CPUExecutionProvider"])
 
 
 def _abandon_sessions() -> None:
