@@ -77,15 +77,15 @@ def completions(
     return in_batches(range(len(writers)), size, run, slots=lambda row: writers[row].slots)
 
 
-def stream(bundle: Bundle, text: str, request: GenerateRequest, heal: bool = False) -> Iterator[str]:
+def stream(bundle: Bundle, text: str, request: GenerateRequest, heal: bool | None = None) -> Iterator[str]:
     """What `generate` gives, in pieces. Mistakes in the arguments are raised at once, not at the first piece.
 
-    A pairing always finishes a half-typed last word. With `heal` any model does, and may then differ from transformers.
+    `heal` is whether to finish a half-typed last word. By default only a pairing does, as transformers doesn't.
     """
     bundle, settings = writer_for(bundle, request)
     if settings.samples:
         raise HybridError("A stream is one text. Leave out samples, or use generate.")
-    writer = _Writer(bundle, text, settings, settings.seed, heal or bundle.paired)
+    writer = _Writer(bundle, text, settings, settings.seed, bundle.paired if heal is None else heal)
     warn_of_unknowns(bundle, [text])
 
     def pieces() -> Iterator[str]:

@@ -132,11 +132,11 @@ def next_sentence(
 
     def written(request: GenerateRequest) -> Iterator[str]:
         if not after.strip():
-            yield from _first_sentence(continuation(bundle, before, request, characters))
+            yield from _first_sentence(continuation(bundle, before, request, characters, heal=not letters))
             return
         top = min(1 + len(seen), MAX_BEAMS)
         filling = FillRequest(top=top, temperature=request.temperature, seed=request.seed, window=characters)
-        [found] = insertions(bundle, [(before, after)], filling)
+        [found] = (_fills if letters else insertions)(bundle, [(before, after)], filling)  # that word is whole now
         yield next((each.text for each in found if each.text not in seen), found[0].text)
 
     pieces = written(request)
@@ -174,10 +174,12 @@ def _first_new(draws: Iterable[str], seen: Sequence[str]) -> str:
     raise HybridError("The model drew nothing new here. Ask again, or try another length.")
 
 
-def continuation(bundle: Bundle, before: str, request: GenerateRequest, characters: int) -> Iterator[str]:
+def continuation(
+    bundle: Bundle, before: str, request: GenerateRequest, characters: int, heal: bool = True
+) -> Iterator[str]:
     """What follows a text of any length, in pieces, from the rest of its last word. `characters` is as in a fill."""
     prompt = window.prompt(bundle, _as_prose(bundle, before, characters), characters)
-    return inference.stream(bundle, prompt, request.model_copy(update={"mode": "continue"}), heal=True)
+    return inference.stream(bundle, prompt, request.model_copy(update={"mode": "continue"}), heal)
 
 
 def _as_prose(bundle: Bundle, text: str, characters: int) -> str:

@@ -45,6 +45,7 @@ def test_every_kind_of_model_gives_its_best(open_tiny, name):
         assert found.text.strip() and 0 < found.confidence <= 1
         assert "  " not in text.replace("|", found.text)
         assert not (text.endswith("|name") and found.text[-1].isalnum())
+    assert " " not in at(bundle, "It isn|'t run.").text
 
 
 def test_a_model_with_no_head_and_a_broken_text_are_refused_at_once(open_tiny, guided):

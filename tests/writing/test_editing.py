@@ -182,7 +182,7 @@ def sentence(model, text, seen=()):
 
 
 def test_a_lead_in_waits_for_the_end_of_the_carets_word(model, scripted):
-    scripted(["really", "quite"])
+    scripted(["really", "quite"], [("don'ts", 1.0, 1.0)])
     assert sentence(model, "I don|'t know.") == "I don't really know."
     assert sentence(model, "I don|'t know.", seen=[" really"]) == "I don't quite know."
 
@@ -197,8 +197,13 @@ def test_a_lead_in_waits_for_the_end_of_the_carets_word(model, scripted):
     ],
 )
 def test_a_continuation_stops_after_one_sentence(model, monkeypatch, written, kept):
-    monkeypatch.setattr(editing, "continuation", lambda *_: iter(written))
+    monkeypatch.setattr(editing, "continuation", lambda *_, heal: iter(written))
     assert sentence(model, "A|") == "A" + kept
+
+
+def test_a_word_that_the_caret_was_inside_is_not_healed(model, monkeypatch):
+    monkeypatch.setattr("hybrid.inference.generating.LastWord", None)
+    assert sentence(model, "A cl|ass").startswith("A class")
 
 
 def test_again_gives_another_sentence_even_with_a_seed(model):

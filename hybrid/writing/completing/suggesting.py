@@ -50,8 +50,9 @@ class Completer:
             caret = caret.past(caret.stem)  # the model couldn't write these letters again
         if inside := caret.inside_word():
             proposal = Search(self.next_tokens, inside).run(None)
-            if (total := sum(word.probability for word in proposal.words)) > ONE_WORD * proposal.total:
-                return Evidence(inside, replace(proposal, total=total))
+            total = sum(word.probability for word in proposal.words)
+            if total > ONE_WORD * proposal.total or not (inside.stem[-1] + inside.ending[0]).isalnum():  # an apostrophe
+                return Evidence(inside, replace(proposal, total=total or proposal.total))
         reading = encoder_reading(self.bundle, caret)
         proposal = Search(self.next_tokens, caret).run(reading)
         if reading is None:
