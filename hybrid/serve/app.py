@@ -17,11 +17,12 @@ from hybrid.serve.openai_routes import openai_routes
 from hybrid.serve.operations import EmbedBody, FillBody, GenerateBody, PredictBody, ScoreBody, Texts
 from hybrid.serve.queue import Queue, unless_hung_up
 from hybrid.serve.refusals import add_handlers
-from hybrid.serve.writer_operations import CompleteBody, ProofreadBody
+from hybrid.serve.writer_operations import CompleteBody, ProofreadBody, RephraseBody
 
 BODIES: dict[str, type[Texts]] = {
     "/fill": FillBody,
     "/complete": CompleteBody,
+    "/rephrase": RephraseBody,
     "/proofread": ProofreadBody,
     "/generate": GenerateBody,
     "/score": ScoreBody,

@@ -5,14 +5,18 @@ from dataclasses import asdict
 from typing import Any
 
 from hybrid.api import Model
+from hybrid.records import fill_record
 from hybrid.requests.completing import CompleteRequest
 from hybrid.requests.proofreading import ProofreadRequest
+from hybrid.requests.rephrasing import RephraseRequest
 from hybrid.serve import limits
-from hybrid.serve.operations import Texts, check_cost, checked, paired
+from hybrid.serve.operations import FILL_BEAMS, Texts, check_cost, checked, paired
 from hybrid.serve.queue import Job
+from hybrid.serve.refusals import Refusal
 from hybrid.settings import option
 from hybrid.writing.completing import complete
 from hybrid.writing.proofreading import proofread
+from hybrid.writing.rephrasing import rephrase
 
 WORD_COST = 16  # of a suggested word: a few tokens, each with its rivals
 READING_COST = 100  # of the window round a caret
@@ -35,6 +39,21 @@ class CompleteBody(CompleteRequest, Texts):
             return asdict(complete(model.bundle, before, after, request))
 
         return _one_by_one(record, carets, cost, typing=True)
+
+
+class RephraseBody(RephraseRequest, Texts):
+    """Other ways to say some words of each text."""
+
+    words: str | tuple[int, int] = option(..., "The words to replace, or their start and end in the text.")
+
+    def job(self, model: Model) -> Job:
+        request, words = self.settings(RephraseRequest), self.words
+        texts = checked(self.text, "text", limits.DRAFT, in_all=limits.TEXTS * limits.TEXT)
+        if (size := len(words) if isinstance(words, str) else words[1] - words[0]) > limits.SHORT_TEXT:
+            message = f"words has {size:,} characters, and the limit here is {limits.SHORT_TEXT}. Choose fewer."
+            raise Refusal(message, param="words")
+        cost = check_cost(len(texts) * 2 * limits.FILL_TOKENS * max(FILL_BEAMS, request.top))  # written, then read
+        return _one_by_one(lambda text: fill_record(rephrase(model.bundle, text, words, request)), texts, cost)
 
 
 class ProofreadBody(ProofreadRequest, Texts):

@@ -135,6 +135,7 @@ def wait_until(served, running, waiting=0):
         ("/v1/completions", {"prompt": "Endless", "suffix": " it"}),
         ("/infill", {"prompt": "Endless", "input_suffix": " it"}),
         ("/complete", {"text": "Endless"}),
+        ("/rephrase", {"text": "Endless name", "words": "name"}),
         ("/proofread", {"text": "Endless is the nmae."}),
     ],
 )

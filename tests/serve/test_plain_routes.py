@@ -6,10 +6,12 @@ import pytest
 import hybrid
 from hybrid import HybridError
 from hybrid.requests.completing import CompleteRequest
+from hybrid.requests.rephrasing import RephraseRequest
 from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
 from hybrid.serve import build_app, limits, listen
 from hybrid.serve.models import ServedModels
 from hybrid.writing.completing import complete
+from hybrid.writing.rephrasing import rephrase
 
 TEXTS = ["The name is bound to", "A class"]
 
@@ -58,6 +60,11 @@ def test_the_writers_routes_give_the_models_own_answers(post, served):
     answers = post("/complete", text=texts, after=afters, max_words=2, **model)
     assert answers == [{"input": text, **asdict(each)} for text, each in zip(texts, expected, strict=True)]
 
+    text = "The name is bound to an object."
+    offers = [asdict(each) for each in rephrase(guided, text, "name", RephraseRequest(top=2))]
+    for words in "name", [4, 8]:
+        assert offers and post("/rephrase", text=text, words=words, top=2, **model)["fills"] == offers
+
 
 @pytest.mark.parametrize(
     ("route", "body", "status", "param", "message"),
@@ -78,6 +85,8 @@ def test_the_writers_routes_give_the_models_own_answers(post, served):
         ("/fill", {"text": "A ___", "pattern": "(?ix)a{9 9 9 9 9 9 9 9}"}, 400, "pattern", "can't be verbose"),
         ("/complete", {"text": ["A"] * 64, "max_words": 100}, 400, None, "108,800 tokens"),
         ("/complete", {"text": ["A", "B"], "after": ["C"]}, 400, "after", "one each"),
+        ("/rephrase", {"text": "A name"}, 400, "words", "words is missing"),
+        ("/rephrase", {"text": "a" * 700, "words": [0, 700]}, 400, "words", "700 characters"),
         ("/proofread", {"text": ["a" * 20_000] * 4}, 400, "text", "limit is 64,000"),
         ("/proofread", {"text": "a", "ignore": [f"word{n}" for n in range(4000)]}, 400, "ignore", "is 20,000"),
         ("/fill", {}, 400, "text", "text is missing"),
