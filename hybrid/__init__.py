@@ -9,15 +9,19 @@ from hybrid.runtime.telemetry import switch_off_telemetry
 if TYPE_CHECKING:
     from hybrid.api import Denoiser, Model, create, evaluate, finetune, load, pair, pretrain
     from hybrid.inference import Score
+    from hybrid.writing.completing import Completion
     from hybrid.writing.pipeline import Fill
+    from hybrid.writing.proofreading import Slip
 
 __version__ = "0.2.0"
 __all__ = [
+    "Completion",
     "Denoiser",
     "Fill",
     "HybridError",
     "Model",
     "Score",
+    "Slip",
     "create",
     "evaluate",
     "finetune",

@@ -17,9 +17,11 @@ from hybrid.nn.network import Network
 from hybrid.objectives.choosing import Spec
 from hybrid.objectives.collator import Collator
 from hybrid.objectives.collator import Denoiser as Denoiser
+from hybrid.requests.completing import CompleteRequest
 from hybrid.requests.encoders import ClusterRequest, PredictRequest, SearchRequest
 from hybrid.requests.evaluating import EvaluateRequest
 from hybrid.requests.models import CreateRequest, LoadRequest, PairRequest, Placement
+from hybrid.requests.proofreading import ProofreadRequest
 from hybrid.requests.training import FinetuneRequest, PretrainRequest
 from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
 from hybrid.runtime.turns import device_turn
@@ -31,7 +33,9 @@ from hybrid.training import Run
 from hybrid.training.callbacks import Callback
 from hybrid.training.corpus import python_docs
 from hybrid.writing import pipeline
+from hybrid.writing.completing import Completion, complete
 from hybrid.writing.pipeline import Fill
+from hybrid.writing.proofreading import Slip, proofread
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -44,7 +48,7 @@ Name = str | os.PathLike[str]
 class Model:
     """A network with its tokenizer, from `load`, `pair` or `create`.
 
-    Each method that takes a text takes a list of texts too, and then gives a list.
+    A method that takes only a text takes a list of texts too, and then gives a list.
     """
 
     def __init__(self, bundle: Bundle) -> None:
@@ -87,6 +91,8 @@ class Model:
         markers: bool = False,
         window: int | None = None,
         choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None,
+        pattern: str | Sequence[str | None] | None = None,
+        avoid: str | Sequence[str] | Sequence[Sequence[str] | None] = (),
         rescore: bool = True,
         temperature: float = 0.0,
         seed: int | None = None,
@@ -99,12 +105,34 @@ class Model:
         is for each blank, and by default suits its length. A `temperature` above 0 draws the fills.
 
         `blank` is a marker in place of ___. `choices` are the only fills to rank; with several blanks, give a list or
-        None for each. `rescore=False` is quicker: an aligned pairing's encoder then doesn't rank the best fills anew.
+        None for each. A fill matches the whole of a `pattern`, and holds none of the words in `avoid`; each is for all
+        blanks, or is a list with an entry for each. `rescore=False` is quicker: the best fills aren't read in place.
 
         With `markers`, `{went|has gone}` in the text gives a blank's choices, and `___(sentence)` its length. With a
         `window`, the model reads only that many characters on each side of a blank.
         """
         return pipeline.fill(self.bundle, text, request)
+
+    @with_request
+    def complete(self, request: CompleteRequest, before: str, after: str = "", *, max_words: int = 12) -> Completion:
+        """What to insert at a caret between two texts: the rest of a half-typed word, and any more that it is sure of.
+
+        It always gives its best. Hide that unless its `confidence` is high enough.
+        """
+        return complete(self.bundle, before, after, request)
+
+    @one_or_many
+    @with_request
+    def proofread(
+        self,
+        request: ProofreadRequest,
+        text: list[str],
+        *,
+        ignore: str | Sequence[str] = (),
+        min_confidence: float = 0.5,
+    ) -> list[list[Slip]]:
+        """The text's misspellings, confused words, and slips in apostrophes and agreement, each with a replacement."""
+        return [proofread(self.bundle, each, request) for each in text]
 
     @one_or_many
     @with_request
@@ -229,6 +257,21 @@ class Model:
         """
         save_bundle(self.bundle, folder, standalone)
 
+    def export(
+        self,
+        folder: Name,
+        to: Literal["transformers", "peft"] = "transformers",
+        dtype: Literal["float32", "bfloat16", "float16"] = "float32",
+        base: Name | None = None,
+    ) -> str:
+        """Write the part that other tools can run, with its training in it, and say what was left behind.
+
+        That is a whole model for transformers, or a PEFT adapter. `base` names the model that an adapter belongs to.
+        """
+        from hybrid.storage.exporting import export_bundle
+
+        return export_bundle(self.bundle, folder, to, dtype, base)
+
     def push_to_hub(
         self,
         repo_id: str,
@@ -287,6 +330,8 @@ def pair(
     "aligned" is the encoder with a LoRA of `rank`. A causal model's name makes a guided pairing: that decoder and the
     causal model, mixed by a gate. The others attend to the encoder's last layer: "cross" is a copy of its layers,
     "shared" is those layers themselves, and a GPT-2 is such a decoder too unless `guided=True`.
+
+    A pairing that is given a causal model, or another one, keeps its adapter and any gate.
     """
     request = PairRequest.of(rank=rank, guided=guided)
     placement = Placement.of(device=device, dtype=dtype, backend=backend, quantize="none")

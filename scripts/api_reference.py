@@ -32,7 +32,7 @@ A keyword that is `None` gets the default that suits the model.
 A mistake in an argument or a file raises `hybrid.HybridError`."""
 FUNCTIONS = ("load", "pair", "create", "pretrain", "finetune", "evaluate")
 RESULTS = """
-    hybrid:Fill hybrid.inference:Score hybrid.inference:ScoredToken hybrid.inference:Hit
+    hybrid:Fill hybrid:Completion hybrid:Slip hybrid.inference:Score hybrid.inference:ScoredToken hybrid.inference:Hit
     hybrid.inference:Grouping hybrid.finetuning:Label hybrid.finetuning:TextSpan hybrid.finetuning:Answer
     hybrid.training:Run hybrid.evaluation.verdict:Evaluation hybrid.evaluation.verdict:Figure
     hybrid.evaluation.verdict:SideBySide

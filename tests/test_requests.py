@@ -7,9 +7,11 @@ import typer
 
 import hybrid
 from hybrid.cli import app
+from hybrid.requests.completing import CompleteRequest
 from hybrid.requests.encoders import ClusterRequest, PredictRequest, SearchRequest
 from hybrid.requests.evaluating import EvaluateRequest
 from hybrid.requests.models import CreateRequest, LoadRequest, PairRequest
+from hybrid.requests.proofreading import ProofreadRequest
 from hybrid.requests.training import FinetuneRequest, PretrainRequest
 from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
 
@@ -17,6 +19,8 @@ PLACEMENT = "device dtype backend"
 # Each function's request, and its parameters that aren't that request's.
 FUNCTIONS = {
     hybrid.Model.fill: (FillRequest, "self text"),
+    hybrid.Model.complete: (CompleteRequest, "self before after"),
+    hybrid.Model.proofread: (ProofreadRequest, "self text"),
     hybrid.Model.generate: (GenerateRequest, "self text"),
     hybrid.Model.stream: (GenerateRequest, "self text"),
     hybrid.Model.score: (ScoreRequest, "self text"),
@@ -33,6 +37,8 @@ FUNCTIONS = {
 }
 COMMANDS = {
     "fill": FillRequest,
+    "complete": CompleteRequest,
+    "proofread": ProofreadRequest,
     "generate": GenerateRequest,
     "score": ScoreRequest,
     "embed": EmbedRequest,

@@ -1,10 +1,10 @@
 """`hybrid eval`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -20,6 +20,9 @@ from hybrid.text.paths import corpus_files
 T = TypeVar("T")
 
 Passages = Annotated[Path, typer.Argument(help="A table of before, answer, after and, if you like, domain and kind.")]
+Rows = Annotated[
+    int | None, typer.Option(min=1, help="Measure only this many rows, evenly spread.", show_default="all")
+]
 
 
 class ComparedModels(Unquantized, Models):
@@ -37,6 +40,32 @@ def text(request: EvaluateRequest, models: ComparedModels, corpus: Corpus = None
         show_json(asdict(result))
     else:
         show(str(result))
+
+
+def complete(
+    file: Annotated[Path, typer.Argument(help="Plain text, or a table of before, answer and after.")],
+    reading: FileReading,
+    models: Models,
+    json: Json = False,
+    rows: Rows = None,
+) -> None:
+    """Type two letters of a word in each text: how often the rest is offered, and how often it is then right."""
+    from hybrid.evaluation import completions
+
+    _compare(completions.read(file, reading), completions.measure, models, json, rows)
+
+
+def proofread(
+    file: Annotated[Path, typer.Argument(help="A table of text and, where it has a slip, wrong and right.")],
+    reading: FileReading,
+    models: Models,
+    json: Json = False,
+    rows: Rows = None,
+) -> None:
+    """How many slips are mended, and how many right sentences are flagged."""
+    from hybrid.evaluation import slips
+
+    _compare(slips.read(file, reading), slips.measure, models, json, rows)
 
 
 def cloze(
@@ -143,6 +172,30 @@ def pairs(
         for row in rows if by_kind else rows[:1]:
             what = bundle.name if row is rows[0] else f"  {row.group}"
             show(f"{row.accuracy:5.1f}% ± {row.margin:4.1f} of {row.pairs:,} pairs\t{what}")
+
+
+def _compare(
+    rows: Sequence[T],
+    measure: Callable[[Any, Sequence[T]], list[dict[str, float]]],
+    models: Models,
+    json: bool,
+    most: int | None,
+) -> None:
+    """Each model's figures, and each later one's lead over the first."""
+    from hybrid.evaluation.paired import shares
+
+    count, first = min(most or len(rows), len(rows)), None
+    rows = [rows[index * len(rows) // count] for index in range(count)]
+    for bundle in models.load():
+        measured = [each for found in _counted((measure(bundle, [row]) for row in rows), count) for each in found]
+        figures = shares(measured, first)
+        if json:
+            show_json({"model": bundle.name, "figures": [asdict(each) for each in figures]})
+        else:
+            width = max((len(each.name) for each in figures), default=0)
+            show(bundle.name + (", and its lead over the first" if first else "") + ", with 95% intervals")
+            show("\n".join(f"  {each.name:{width}}  {each}" for each in figures))
+        first = first or measured
 
 
 def _counted(results: Iterable[T], total: int) -> list[T]:

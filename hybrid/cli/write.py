@@ -1,9 +1,51 @@
-"""`hybrid fill` and `generate`."""
+"""`hybrid complete`, `rephrase`, `proofread`, `fill` and `generate`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
 
 from hybrid.cli.options import OneModel
 from hybrid.cli.streams import Texts, one_line, show, show_result
 from hybrid.records import fill_record
+from hybrid.requests.completing import CompleteRequest
+from hybrid.requests.proofreading import ProofreadRequest
 from hybrid.requests.writing import FillRequest, GenerateRequest
+
+AROUND = 30  # the characters that are shown on each side of a slip
+
+
+def complete(
+    texts: Texts,
+    request: CompleteRequest,
+    model: OneModel,
+    after: Annotated[str, typer.Option(help="The text after the caret.", show_default=False)] = "",
+) -> None:
+    """Print what to insert at a caret that follows the text. --json gives its confidence too."""
+    from hybrid.writing import completing
+
+    bundle = model.load()
+    for source, found in texts.run(lambda chunk: [completing.complete(bundle, it, after, request) for it in chunk]):
+        texts.show(source, asdict(found), one_line(found.text))
+
+
+def proofread(texts: Texts, request: ProofreadRequest, model: OneModel) -> None:
+    """Print each slip of a text in its place, with its replacement and the confidence in that."""
+    from hybrid.writing import proofreading
+
+    bundle, count = model.load(), 0
+    for source, slips in texts.run(lambda chunk: [proofreading.proofread(bundle, it, request) for it in chunk]):
+        count += len(slips)
+        if texts.as_json:
+            show_result(source, {"slips": [asdict(each) for each in slips]})
+            continue
+        for slip in slips:
+            before, wrong, after = source[: slip.start], source[slip.start : slip.end], source[slip.end :]
+            before = before if len(before) <= AROUND else f"…{before[-AROUND:]}"
+            after = after if len(after) <= AROUND else f"{after[:AROUND]}…"
+            show(one_line(f"{slip.confidence:4.0%}  {before}[{wrong} → {slip.replacement}]{after}"))
+    if not (count or texts.as_json):
+        typer.echo("No slips found.", err=True)
 
 
 def fill(texts: Texts, request: FillRequest, model: OneModel) -> None:

@@ -6,7 +6,7 @@ it may write a token or close the blank by starting the next literal. So no blan
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -35,7 +35,9 @@ class Constraints:
     spell: Callable[[Tokens], str | None]  # a fill's text, or None if these tokens can't end a fill
     choices: dict[Tokens, str] | None = None  # if given, the only fills allowed
     echo: Tokens = ()  # a run of tokens that its fill may not hold
-    viable: Callable[[Tokens], bool] = lambda _: True  # whether a fill may begin with these tokens
+    viable: Callable[[Tokens, Iterable[int]], Iterable[int]] = lambda _, tokens: tokens  # those that may come next
+    narrow: bool = False  # whether so few tokens may be viable that the whole vocabulary must be tried
+    penalty: Callable[[Tokens], float] = lambda _: 0.0  # nats by which a draw shuns the last of these tokens
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,8 @@ class Template:
     other_ending: int | None = None  # closes the last blank as its literal does
     temperature: float = 0.0  # above 0, each beam is a sample of its own
     seed: int | None = None
-    enough: int | None = None  # draws stop at this many fills, and beams that are `margin` behind the best
-    margin: float = math.inf
+    enough: int | None = None  # the fills that are needed. Others are spares, and are given up when they fall behind
+    margin: float = math.inf  # by this many nats from the best
 
     @cached_property
     def steps(self) -> int:
@@ -147,18 +149,23 @@ def _draw(search: _Search, scores: Tensor) -> list[int]:
         children = [each for each in _children(beam, scores[parent], template, TOP_K) if each.logprob > -math.inf]
         if not children:
             continue
-        best = max(each.logprob for each in children)
-        [child] = search.rng.choices(
-            children, [math.exp((each.logprob - best) / template.temperature) for each in children]
-        )
+        scored = [(each.logprob - _penalty(each, template)) / template.temperature for each in children]
+        best = max(scored)
+        [child] = search.rng.choices(children, [math.exp(score - best) for score in scored])
         if child.copying or len(child.fills) < len(template.blanks):
             going.append((child, parent))
         else:
             search.finish(child)
-    if template.enough and len(search.found) >= template.enough:
-        going = []
+    if going and template.enough:
+        ranked = sorted([*search.found.values(), *(beam.logprob for beam, _ in going)], reverse=True)
+        bar = min(ranked[0] - template.margin, ranked[: template.enough][-1])
+        going = [(beam, parent) for beam, parent in going if beam.logprob >= bar]
     search.live = [beam for beam, _ in going]
     return [parent for _, parent in going]
+
+
+def _penalty(beam: Beam, template: Template) -> float:
+    return template.blanks[len(beam.fills)].penalty(beam.open) if beam.open else 0.0
 
 
 def _children(beam: Beam, scores: Tensor, template: Template, width: int) -> Iterator[Beam]:
@@ -175,15 +182,7 @@ def _children(beam: Beam, scores: Tensor, template: Template, width: int) -> Ite
         tokens = sorted({each[count] for each in blank.choices if each[:count] == beam.open and len(each) > count})
     else:
         fill = blank.spell(beam.open) if count >= blank.min_tokens else None
-        if count < blank.max_tokens:
-            mask = blank.later if count else blank.first
-            allowed, best = (scores[: len(mask)] + mask).topk(min(4 * width, len(mask)))
-            tokens = best[allowed > -math.inf].tolist()
-        if count == blank.max_tokens - 1:
-            tokens = [token for token in tokens if blank.spell((*beam.open, token))]
-        # Where the target repeats the text, writing the words after a blank inside it would only mimic closing it.
-        tokens = [token for token in tokens if not blank.echo or (*beam.open, token)[-len(blank.echo) :] != blank.echo]
-        tokens = list(islice((token for token in tokens if blank.viable((*beam.open, token))), width))
+        tokens = _next_tokens(beam.open, scores, blank, width) if count < blank.max_tokens else []
     for token, score in zip(tokens, scores[tokens].tolist(), strict=True):
         yield replace(beam, logprob=beam.logprob + score, open=(*beam.open, token), token=token)
 
@@ -197,6 +196,18 @@ def _children(beam: Beam, scores: Tensor, template: Template, width: int) -> Ite
         if template.other_ending is not None and index == len(template.blanks) - 1:
             score = _add(score, scores[template.other_ending].item())
         yield replace(closed, logprob=beam.logprob + score, copying=literal[1:], token=literal[0])
+
+
+def _next_tokens(written: Tokens, scores: Tensor, blank: Constraints, width: int) -> list[int]:
+    """The likeliest `width` that may follow in a blank."""
+    mask = blank.later if written else blank.first
+    allowed, best = (scores[: len(mask)] + mask).topk(len(mask) if blank.narrow else min(4 * width, len(mask)))
+    tokens = blank.viable(written, best[allowed > -math.inf].tolist())
+    if blank.echo:  # where the target repeats the text, writing the words after a blank would only mimic closing it
+        tokens = (token for token in tokens if (*written, token)[-len(blank.echo) :] != blank.echo)
+    if len(written) == blank.max_tokens - 1:
+        tokens = (token for token in tokens if blank.spell((*written, token)))
+    return list(islice(tokens, width))
 
 
 def _add(a: float, b: float) -> float:

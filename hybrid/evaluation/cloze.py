@@ -13,14 +13,13 @@ import numpy as np
 
 from hybrid.errors import HybridError
 from hybrid.evaluation.left_to_right import able_to_fill
-from hybrid.finetuning.answer import word_f1
 from hybrid.finetuning.rows import all_rows
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives.phrases import APART
 from hybrid.requests.writing import FillRequest
 from hybrid.text.blanks import Blanked
 from hybrid.text.files import Record
-from hybrid.text.segmentation import spaced_words
+from hybrid.text.segmentation import spaced_words, word_f1
 from hybrid.text.sentences import ends_sentence, runs_of_four
 from hybrid.text.tables import Broken
 from hybrid.writing.pipeline import best_fills

@@ -2,7 +2,6 @@
 
 import re
 import string
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -18,7 +17,7 @@ from hybrid.kinds.task_head import add_head
 from hybrid.objectives import Example
 from hybrid.requests.training import FinetuneRequest
 from hybrid.text.files import Record
-from hybrid.text.segmentation import spaced_words
+from hybrid.text.segmentation import spaced_words, word_f1
 from hybrid.text.tables import Broken
 
 INPUTS, OUTPUTS = ("question", "context"), ("answers",)
@@ -94,11 +93,6 @@ def measure(reader: Reader, rows: Sequence[LabeledRow]) -> dict[str, float]:
         exact.append(found in options)
         f1.append(max(word_f1(found, wanted) for wanted in options))
     return {"f1": 100 * fmean(f1), "exact": 100 * fmean(exact)}
-
-
-def word_f1(found: list[str], wanted: list[str]) -> float:
-    shared = (Counter(found) & Counter(wanted)).total()
-    return 1.0 if found == wanted else 2 * shared / (len(found) + len(wanted))
 
 
 def _located(answer: Any, context: str) -> tuple[int, str]:

@@ -44,12 +44,12 @@ class Blanks(PerDocument):
 
     def corrupt(self, document: Sequence[int], seed: int, format: BlankFormat, sampler: Sampler) -> Example:
         rng = random.Random(seed)
-        if not (runs := self._draw(layout(document, format.tokenizer), len(document), rng)[: format.max_blanks]):
+        if not (runs := self.draw(layout(document, format.tokenizer), len(document), rng)[: format.max_blanks]):
             return Phrases(self.density).corrupt(document, seed, format, sampler)
         kept, hidden = cut_at(document, (edge for run in runs for edge in run))
         return format.example(kept, hidden, [self._told(len(run), rng) for run in hidden])
 
-    def _draw(self, sentences: Sequence[Sentence], length: int, rng: random.Random) -> list[Run]:
+    def draw(self, sentences: Sequence[Sentence], length: int, rng: random.Random) -> list[Run]:
         """Nothing, for a text with no spaces between its words."""
         if sum(len(sentence.words) for sentence in sentences) * 5 < length:
             return []

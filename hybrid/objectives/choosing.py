@@ -12,6 +12,7 @@ from hybrid.objectives.causal import Clm
 from hybrid.objectives.custom import Custom
 from hybrid.objectives.examples import Objective
 from hybrid.objectives.formats import BlankFormat, OneMask, Plain, Rewrite, Sentinels
+from hybrid.objectives.gaps import Gaps
 from hybrid.objectives.masking import Mlm, Rtd
 from hybrid.objectives.mixture import Mixture
 from hybrid.objectives.phrases import Phrases
@@ -26,9 +27,10 @@ from hybrid.text.tokenizer import Tokenizer
 Spec = str | Mapping[str, Any] | Objective
 
 OBJECTIVES: dict[str, Any] = {
-    kind.__name__.lower(): kind for kind in (Mlm, Span, Phrases, Blanks, Bart, Prefix, Clm, Rtd, Typing, Slips)
+    kind.__name__.lower(): kind for kind in (Mlm, Span, Phrases, Blanks, Bart, Prefix, Clm, Rtd, Gaps, Typing, Slips)
 }
 NAMES = (*OBJECTIVES, "ul2")  # the last is a mixture, which its preset spells out
+FOR_NETWORKS = tuple(name for name in NAMES if not hasattr(OBJECTIVES.get(name), "teaches"))  # the others train heads
 
 
 def resolve_objective(spec: Spec | None, format: BlankFormat, max_length: int) -> Objective:
@@ -146,6 +148,6 @@ def _parts(objective: Objective) -> list[Objective]:
 
 
 def _unsuitable(spec: Spec | None, what: str, formats: Sequence[BlankFormat]) -> HybridError:
-    names = [name for name in NAMES if any(suits(build_objective(name), format) for format in formats)]
+    names = [name for name in FOR_NETWORKS if any(suits(build_objective(name), format) for format in formats)]
     advice = f"Choose from {', '.join(names)}." if names else "It needs a mask token, sentinels or an end token."
     return HybridError(f"The objective {spec} doesn't suit this {what}. {advice}")

@@ -28,7 +28,7 @@ class FillRequest(Request):
     )
     beams: int | None = option(
         None,
-        "The width of the beam search. It is raised to top, and to 8 for re-scoring.",
+        "The width of the beam search. It is raised to top.",
         "Search",
         shown="4 for one blank, 8 for several",
         ge=1,
@@ -44,6 +44,20 @@ class FillRequest(Request):
         "Search",
         read=lambda flags: [each.split("|") if each else None for each in flags],
         flag_help="As in 'went|has gone', once for each blank; '' leaves one free.",
+    )
+    pattern: str | tuple[str | None, ...] | None = option(
+        None,
+        "A regular expression that the whole fill must match. One for all blanks, or one for each.",
+        "Search",
+        read=lambda flags: flags[0] if len(flags) == 1 else flags,
+        flag_help="'' leaves a blank free.",
+    )
+    avoid: str | tuple[str, ...] | tuple[tuple[str, ...] | None, ...] = option(
+        (),
+        "Words or phrases that no fill may hold, in any letter case. One list for all blanks, or one for each.",
+        "Search",
+        read=list,
+        flag_help="May be repeated.",
     )
     rescore: bool = option(True, "Whether a pairing ranks the best fills anew. It is quicker not to.", "Search")
     blank: str | None = option(None, "A marker of your own. The usual ones are then text.", "Search", shown="___")
@@ -62,9 +76,23 @@ class FillRequest(Request):
         except HybridError as error:
             raise SettingError(str(error), "length") from None
 
+    @field_validator("pattern")
+    @classmethod
+    def _check_patterns(cls, given: Any) -> Any:
+        import regex
+
+        for pattern in filter(None, given if isinstance(given, tuple) else [given]):
+            try:
+                regex.compile(pattern)
+            except (regex.error, RecursionError, OverflowError) as error:
+                raise SettingError(f"pattern {pattern!r} isn't a regular expression: {error}.", "pattern") from None
+        return given
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         _check_lengths(self.min_tokens, self.longest(ANY))
+        if not all(phrase.strip() for each in self._avoided for phrase in each or ()):
+            raise HybridError("One of the words to avoid is empty. Leave it out.")
         for choices in filter(lambda each: each is not None, self._lists):
             check_choices(choices)
         if self.markers and self.blank is not None:
@@ -77,6 +105,29 @@ class FillRequest(Request):
         if self.choices is None:
             return ()
         return (self.choices,) if all(isinstance(each, str) for each in self.choices) else self.choices
+
+    @property
+    def _avoided(self) -> tuple[Any, ...]:
+        """One list for all blanks, or one for each."""
+        avoid = (self.avoid,) if isinstance(self.avoid, str) else self.avoid
+        return (avoid,) if all(isinstance(each, str) for each in avoid) else avoid
+
+    def patterns_for(self, blanks: int) -> list[str | None]:
+        patterns = self.pattern if isinstance(self.pattern, tuple) else [self.pattern] * blanks
+        if len(patterns) != blanks:
+            raise HybridError(
+                f"There are {blanks} blank(s) and {len(patterns)} pattern(s). Give one for all, or one for each blank: "
+                "None (on the command line, '') leaves a blank free."
+            )
+        return [pattern or None for pattern in patterns]
+
+    def avoided_for(self, blanks: int) -> list[tuple[str, ...]]:
+        if len(lists := self._avoided) not in (1, blanks):
+            raise HybridError(
+                f"There are {blanks} blank(s) and {len(lists)} lists of words to avoid. Give one list for all, or a "
+                "list or None for each blank."
+            )
+        return [each or () for each in lists * (blanks // len(lists))]
 
     def longest(self, length: Length) -> int:
         """The most tokens of a fill of that length."""

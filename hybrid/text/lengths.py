@@ -26,7 +26,8 @@ class Length:
 
 ANY = Length()
 ENDING = Length(max_tokens=24, finishes=True)
-SENTENCE = Length(4, max_tokens=48, told=16, finishes=True, drawn=True)
+# A model overshoots this hint of 7 tokens. Told more, it pads a sentence with clauses that go wrong.
+SENTENCE = Length(4, max_tokens=48, told=7, finishes=True, drawn=True)
 NAMED = {"word": Length(1, 1, told=1), "phrase": Length(2, SEARCHED_WORDS, 16, told=5), "sentence": SENTENCE}
 
 

@@ -5,6 +5,7 @@ hiragana, Thai and the other scripts that leave no spaces would need a dictionar
 """
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -39,6 +40,11 @@ def words(text: str) -> list[str]:
 def spaced_words(text: str) -> list[str]:
     """Words as people count them: `text.split()`, and split again where a script leaves no spaces."""
     return [word for run in text.split() for word in ([run] if run.isascii() else SPACED_WORD.findall(run))]
+
+
+def word_f1(found: list[str], wanted: list[str]) -> float:
+    shared = (Counter(found) & Counter(wanted)).total()
+    return 1.0 if found == wanted else 2 * shared / (len(found) + len(wanted))
 
 
 def starts_unspaced_word(text: str) -> bool:

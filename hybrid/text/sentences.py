@@ -1,4 +1,4 @@
-"""Where a sentence ends, and what opens a list's item."""
+"""Where a sentence ends, and what opens a list's item, and which words two texts share."""
 
 import re
 
@@ -20,3 +20,8 @@ def runs_of_four(text: str) -> list[tuple[str, ...]]:
     """Each four words in a row, in lower case. Two texts that share one have seldom done so by chance."""
     words = regex.findall(r"[\w'’]+", " ".join(spaced_words(text.lower())))  # this library's \w has vowel signs
     return [tuple(words[at : at + 4]) for at in range(len(words) - 3)]
+
+
+def stems(text: str) -> list[str]:
+    """The first five letters of each word that has four or more, which leaves out most endings and function words."""
+    return [word[:5] for word in re.findall(r"\w{4,}", text.lower())]

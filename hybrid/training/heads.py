@@ -42,7 +42,7 @@ SAVE_SECONDS = 30
 
 
 class Examples(NamedTuple):
-    count: int
+    size: int
     at: Callable[[int], Mapping[str, Any]]
     digest: str | None
 
@@ -75,9 +75,9 @@ def teach(
             report.say(f"{name}: {each.questions:,} questions, held-out loss {change}.")
             bundle.heads = bundle.heads | each.weights
         if remembered := getattr(teacher_of(objective.teaches), "remembered", None):
-            bundle.heads = bundle.heads | remembered(bundle, map(examples.at, range(examples.count)))
+            bundle.heads = bundle.heads | remembered(bundle, map(examples.at, range(examples.size)))
         before, after = fmean(each.before for each in fitted.values()), fmean(each.after for each in fitted.values())
-        run = {"id": short_digest([json.dumps(record)]), "task": f"the heads of {objective.teaches}"}
+        run: dict[str, Any] = {"id": short_digest([json.dumps(record)]), "task": f"the heads of {objective.teaches}"}
         run |= {"objective": repr(objective), "seed": settings.seed, "step": steps, "steps": steps, "tokens": None}
         bundle.provenance = bundle.provenance.with_run(run | {"held_out": [(0, before), (steps, after)]})
         with writing(folder):
@@ -112,15 +112,15 @@ def _examples(bundle: Bundle, objective: Any, corpus: Corpus | None, settings: S
 
 def _ask(bundle: Bundle, objective: Any, examples: Examples, folder: Path, settings: Settings, report: Report) -> int:
     """Make and store the questions of each step that is still to come. Gives the number of steps."""
-    steps = math.ceil(settings.epochs * examples.count) if settings.epochs else settings.steps
+    steps = math.ceil(settings.epochs * examples.size) if settings.epochs else settings.steps
     last = [torch.load(file, weights_only=True) for file in _question_files(folder)[-1:]]
     step, seconds = (last[0]["step"], last[0]["seconds"]) if last else (0, 0.0)
     teacher, began, saved = teacher_of(objective.teaches), time.monotonic() - seconds, seconds
     unsaved: list[Question] = []
     try:
         while step < (steps or math.inf) and seconds < 60 * (settings.minutes or math.inf):
-            epoch, place = divmod(step, examples.count)
-            [at] = permute(np.array([place]), examples.count, derive(settings.seed, epoch)).tolist()
+            epoch, place = divmod(step, examples.size)
+            [at] = permute(np.array([place]), examples.size, derive(settings.seed, epoch)).tolist()
             rng = random.Random(derive(settings.seed, "example", step))
             unsaved += list(teacher.questions(bundle, objective, examples.at(at), rng))
             step, seconds = step + 1, time.monotonic() - began

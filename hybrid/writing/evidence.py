@@ -23,6 +23,13 @@ BATCH = 64
 AROUND_FILL, AROUND_NEIGHBOURS = 32, 14
 
 
+class Reading(NamedTuple):
+    """A causal model's log-probabilities."""
+
+    fill: list[float]
+    following: list[tuple[str, float]]  # each with its token's text
+
+
 class _Question(NamedTuple):
     tokens: tuple[int, ...]
     hidden: tuple[int, ...]  # places
@@ -79,21 +86,35 @@ def _answers(bundle: Bundle, questions: Sequence[_Question]) -> dict[_Question, 
     return answers
 
 
-def causal_logprobs(causal: Bundle, text: Blanked, candidates: Sequence[Sequence[str]], reach: int) -> Tensor:
-    """[N, 2]: the log-probabilities of each candidate's fills, and of up to `reach` tokens after each of those.
+def causal_readings(
+    causal: Bundle, text: Blanked, candidates: Sequence[Sequence[str]], reach: int, cache: PrefixTrees | None = None
+) -> list[Reading]:
+    """The log-probabilities of each candidate's fills, and of up to `reach` tokens after each of those.
 
-    What all the candidates start with isn't counted, nor is a blank whose fill they all agree on.
+    What all the candidates start with isn't counted, nor is a blank whose fill they all agree on. The search's own
+    `cache` saves reading the fills again.
     """
-    total = torch.zeros(len(candidates), 2, dtype=torch.float64)
+    readings = [Reading([], []) for _ in candidates]
     for at in range(text.count):
         if len({fills[at] for fills in candidates}) > 1:
             pause()
-            total += _read_blank(causal, text, candidates, at, reach)
-    return total
+            for whole, part in zip(readings, _read_blank(causal, text, candidates, at, reach, cache), strict=True):
+                whole.fill.extend(part.fill)
+                whole.following.extend(part.following)
+    return readings
+
+
+def causal_logprobs(causal: Bundle, text: Blanked, candidates: Sequence[Sequence[str]], reach: int) -> Tensor:
+    """[N, 2]: the sums of those."""
+    readings = causal_readings(causal, text, candidates, reach)
+    sums = [[sum(each.fill), sum(logprob for _, logprob in each.following)] for each in readings]
+    return torch.tensor(sums, dtype=torch.float64)
 
 
 @torch.inference_mode()
-def _read_blank(causal: Bundle, text: Blanked, candidates: Sequence[Sequence[str]], at: int, reach: int) -> Tensor:
+def _read_blank(
+    causal: Bundle, text: Blanked, candidates: Sequence[Sequence[str]], at: int, reach: int, cache: PrefixTrees | None
+) -> list[Reading]:
     runtime, tokenizer = causal.runtime(writing=True), causal.tokenizer
     window, network = Window(tokenizer, runtime.network.first, causal.max_length), runtime.network
     before = text.only(at, candidates[0]).pieces[0]  # the best one's earlier fills, so that all share a prefix
@@ -106,16 +127,17 @@ def _read_blank(causal: Bundle, text: Blanked, candidates: Sequence[Sequence[str
     left_out = max(window.start(shared), max(map(len, whole)) - window.room)
     first = len(window.opening) + max(0, shared - left_out)  # the first token that is counted
     sequences = [[*window.opening, *tokens[left_out:]] for tokens in whole]
-    cache = PrefixTrees(runtime, network.decoder, 1)
+    cache = cache or PrefixTrees(runtime, network.decoder, 1)
     nodes = [cache.trees[0].add(tokens[:-1])[first - 1 :] for tokens in sequences]
     distinct = sorted({node for each in nodes for node in each})
     if not distinct:
-        return torch.zeros(len(candidates), 2)
+        return [Reading([], []) for _ in candidates]
     table = network.head(cache.states([distinct])).log_softmax(1).cpu()
 
-    sums = []
+    readings = []
     for own, tokens, with_fill, with_after in zip(nodes, sequences, filled, whole, strict=True):
-        logprobs = table[[distinct.index(node) for node in own], tokens[first:]].clamp(min=CAUSAL_FLOOR)
+        logprobs = table[[distinct.index(node) for node in own], tokens[first:]].clamp(min=CAUSAL_FLOOR).tolist()
         in_fill = max(0, len(own) - (len(with_after) - len(with_fill)))
-        sums.append([logprobs[:in_fill].sum().item(), logprobs[in_fill:].sum().item()])
-    return torch.tensor(sums)
+        pieces = [tokenizer.pieces[token] for token in tokens[first + in_fill :]]
+        readings.append(Reading(logprobs[:in_fill], list(zip(pieces, logprobs[in_fill:], strict=True))))
+    return readings

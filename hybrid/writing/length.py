@@ -1,4 +1,4 @@
-"""The third step: how long a fill should be, where the user didn't say."""
+"""The third step: how long a fill should be, where the user didn't say. A head chooses, before anything is searched."""
 
 import math
 import re
@@ -7,80 +7,114 @@ from collections.abc import Sequence
 from hybrid.kinds.bundle import Bundle
 from hybrid.requests.writing import FillRequest
 from hybrid.text.blanks import Blanked
-from hybrid.text.lengths import ANY, ENDING, SENTENCE
+from hybrid.text.lengths import ANY, ENDING, SENTENCE, Length
 from hybrid.text.segmentation import words
 from hybrid.text.sentences import LIST_MARKER, ends_sentence
+from hybrid.writing.heads import Features, Head
 from hybrid.writing.request import Blank, Draft
-from hybrid.writing.search import CANDIDATES, Candidate, Search, fits, search
+from hybrid.writing.search import BEAMS, Candidate, Search, fits, search
 
-# A blank that could be a sentence gets a short fill if the best of those have this probability together. On training
-# text, 38 of 40 missing sentences fell below it, and 17 of 25 missing words before a capital rose above it.
-SURE = 0.1
-SURER = 0.5  # before a common word, such as "Spring", whose capital is itself a sign that a sentence starts there
+LENGTHS = (
+    ANY,
+    ENDING,
+    SENTENCE,
+)  # the head's rows. The first has no features, so the others' logits are odds against it
+LENGTH = Head(
+    "fill.length",
+    {
+        "ending": -6,
+        "ending: ends a text's prose": 9,
+        "ending: after a sentence": -4,
+        "sentence": -10,
+        "sentence: after a sentence": 6,
+        "sentence: before a sentence": 6,
+        "sentence: in a list": -6,
+        "sentence: before a common word": 3,
+        "sentence: probability of a word or two": -6,
+    },
+    ranks=True,
+)
 SHORTEST_SENTENCE = 8  # tokens
+PROBE = FillRequest(max_tokens=2)  # enough for "New" before "York", or "Mr." before a name
 
 
 def by_place(bundle: Bundle, draft: Draft) -> Draft:
-    """A blank at the end finishes the text. A bare encoder's fills are left as its own likeliest tokens."""
+    """Each free blank gets a few words, or the rest of its sentence. A bare encoder's get no length."""
     if not (bundle.writes or any(blank.length for blank in draft.blanks)):
         return draft
-    usual = (ENDING if bundle.writes and ends_the_text(draft.text, at) else ANY for at in range(draft.text.count))
-    return draft.with_lengths([blank.length or length for blank, length in zip(draft.blanks, usual, strict=True)])
+    lengths = []
+    for at, blank in enumerate(draft.blanks):
+        is_free = bundle.writes and blank.pattern is None
+        lengths.append(blank.length or (_best(bundle, features(bundle, draft.text, at)[:-1]) if is_free else ANY))
+    return draft.with_lengths(lengths)
 
 
-def with_sentences(bundle: Bundle, draft: Draft, short: Sequence[Candidate], request: FillRequest) -> Draft:
-    """A blank between sentences gets one, unless the model expects a few words there, as before a name or "I".
-
-    `short` is what beam search found, if it ran.
-    """
+def with_sentences(bundle: Bundle, draft: Draft, request: FillRequest) -> tuple[Draft, list[Candidate]]:
+    """Some of those blanks get a sentence instead. For a lone one that does, the short fills that it passed over."""
     if not bundle.writes or draft.has_choices or request.longest(SENTENCE) < SHORTEST_SENTENCE:
-        return draft
-    text, lengths = draft.text, [blank.length for blank in draft.blanks]
-    for at, length in enumerate(lengths):
-        if length in (ANY, ENDING) and could_be_a_sentence(text, at):
-            own = short if short and text.count == 1 else _short_fills_alone(bundle, text, at, short, request)
-            if sum(math.exp(each.score) for each in own) <= _sure_above(bundle, text, at):
-                lengths[at] = SENTENCE
+        return draft, []
+    lengths = [blank.length for blank in draft.blanks]
+    short: list[Candidate] = []
+    for at, blank in enumerate(draft.blanks):
+        if blank.length in (ANY, ENDING) and blank.pattern is None:
+            rows, short = probed(bundle, draft.text, at, blank.avoid)
+            lengths[at] = SENTENCE if _best(bundle, rows) is SENTENCE else blank.length
     longer = draft.with_lengths(lengths)
-    return longer if longer != draft and fits(bundle, longer, request) else draft
+    if longer == draft or not fits(bundle, longer, request):
+        return draft, []
+    return longer, short if draft.text.count == 1 and request.min_tokens <= 1 else []
 
 
-def of_lead_in(before: str, after: str) -> str:
-    """What joins two parts of a text is a phrase if their sentence goes on, and otherwise a sentence."""
-    in_a_sentence = before.strip() and not ends_sentence(before) and not before.rstrip(" ").endswith("\n")
-    following = after.lstrip(" ")[0]
-    goes_on = following.islower() or following in ",;:" or (in_a_sentence and not following.isspace())
-    return "phrase" if goes_on else "sentence"
+def probed(
+    bundle: Bundle, text: Blanked, at: int, avoid: tuple[str, ...] = ()
+) -> tuple[list[Features], list[Candidate]]:
+    """The head's rows. Where the place alone calls for a sentence, they also say if the model expects a word or two.
+
+    A capital after a blank needn't start a sentence: it may be a name, or "I".
+    """
+    *shorter, sentence = rows = features(bundle, text, at)
+    if _best(bundle, rows) is not SENTENCE:
+        return rows, []
+    alone = Draft(text.only(at, ["…"] * text.count), (Blank(ANY, avoid=avoid),))
+    [short] = search(bundle, [Search(alone, PROBE, BEAMS)])
+    probability = sum(math.exp(each.score) for each in short)
+    return [*shorter, {**sentence, "sentence: probability of a word or two": probability}], short
 
 
-def ends_the_text(text: Blanked, at: int) -> bool:
-    """Whether the blank is all that is left of a line of prose, and not of a form's field or a list's item."""
-    line = text.pieces[at].rpartition("\n")[2]
-    last = at == text.count - 1 and not text.pieces[-1].strip()
-    prose = len(line.split()) > 1 and not LIST_MARKER.fullmatch(line.split()[0]) and not line.rstrip().endswith(":")
-    return last and prose and line[-1].isspace()
-
-
-def could_be_a_sentence(text: Blanked, at: int) -> bool:
-    """Whether a sentence has ended before the blank, and another starts after it."""
+def features(bundle: Bundle, text: Blanked, at: int) -> list[Features]:
+    """A row for each of `LENGTHS`, from the characters on either side of the blank."""
     before, after = text.pieces[at], text.pieces[at + 1]
-    if LIST_MARKER.fullmatch(before.rpartition("\n")[2].rstrip()):
-        return False
-    new_paragraph = re.search(r"\n\s*\n[ \t]*$", before[-20:])
-    opens = (at == 0 and not before.strip()) or new_paragraph or (before[-1:].isspace() and ends_sentence(before))
-    following = re.match(r"[.!?](\s|$)|[ \t]*\r?\n|\s*$|\s+[\"'“‘(]*(\w)", after)
-    return bool(opens and following and not (following[2] or "").islower())
+    line, next_word = before.rpartition("\n")[2], "".join(words(after[:40])[:1])
+    is_first, ends_text = at == 0 and not before.strip(), at == text.count - 1 and not after.strip()
+    opens = (
+        is_first
+        or bool(re.search(r"\n\s*\n[ \t]*$", before[-20:]))
+        or (before[-1:].isspace() and ends_sentence(before))
+    )
+    ends_line = ends_text or bool(re.match(r"[ \t]*\r?\n", after))
+    has_stop = bool(re.match(r"[.!?](\s|$)", after))
+    has_capital = bool(re.match(r"\s+[\"'“‘(]*\w", after)) and not next_word[:1].islower()
+    in_a_list = bool(line.strip() and LIST_MARKER.fullmatch(line.split()[0]))
+    in_prose = len(line.split()) > 1 and line[-1].isspace() and not (in_a_list or line.rstrip().endswith(":"))
+    is_common = len(next_word) > 1 and len(bundle.tokenizer.encode_piece(f" {next_word.lower()}")) == 1
+    ending = {
+        "ending": 1,
+        "ending: ends a text's prose": in_prose and ends_text,
+        "ending: ends a line of prose": in_prose and ends_line,
+        "ending: after a sentence": opens,
+    }
+    sentence = {
+        "sentence": 1,
+        "sentence: after a sentence": opens,
+        "sentence: before a sentence": ends_line or has_stop or has_capital,
+        "sentence: in a list": in_a_list,
+        "sentence: opens the text": is_first and has_capital,
+        "sentence: before a stop": opens and has_stop,
+        "sentence: before a common word": opens and has_capital and is_common and not is_first,
+        "sentence: before I": opens and has_capital and next_word == "I",
+    }
+    return [{}, ending, sentence]
 
 
-def _short_fills_alone(
-    bundle: Bundle, text: Blanked, at: int, short: Sequence[Candidate], request: FillRequest
-) -> list[Candidate]:
-    """Of one blank, with the best fills so far in the others."""
-    alone = Draft(text.only(at, short[0].fills if short else ["…"] * text.count), (Blank(ANY),))
-    return search(bundle, [Search(alone, FillRequest(min_tokens=request.min_tokens), CANDIDATES)])[0]
-
-
-def _sure_above(bundle: Bundle, text: Blanked, at: int) -> float:
-    word = "".join(words(text.pieces[at + 1][:40])[:1])
-    common = len(word) > 1 and len(bundle.tokenizer.encode_piece(f" {word.lower()}")) == 1
-    return SURER if common and text.pieces[at].strip() else SURE
+def _best(bundle: Bundle, rows: Sequence[Features]) -> Length:
+    return LENGTHS[int(LENGTH.logits(bundle, rows).argmax())]

@@ -14,6 +14,8 @@ from hybrid.writing.request import Draft
 from hybrid.writing.search import Candidate, Fills, choice_logprobs
 from hybrid.writing.window import Window, windows
 
+TOGETHER = 32  # drafts in one search, each of which holds its cache until it is ranked
+
 Result = list[Candidate]  # one for each of a text's windows
 
 
@@ -53,7 +55,7 @@ def fills_in_order(bundle: Bundle, draft: Draft, request: FillRequest) -> Iterat
 def _start(
     bundle: Bundle, texts: Sequence[str | Draft], request: FillRequest
 ) -> Iterator[tuple[Draft, list[Window], Iterator[list[Candidate]]]]:
-    """Each text's draft, its windows, and their candidates. The texts' first windows are filled in one batch."""
+    """Each text's draft, its windows, and their candidates. The texts' first windows are filled in batches."""
 
     def in_turn(found: list[Candidate], later: list[Window]) -> Iterator[list[Candidate]]:
         yield found
@@ -65,7 +67,8 @@ def _start(
 
     drafts = _drafts(bundle, texts, request)
     cut = [windows(bundle, draft, request) for draft in drafts]
-    firsts = _fill_windows(bundle, [parts[0].read(bundle, ()) for parts in cut], request)
+    read = [parts[0].read(bundle, ()) for parts in cut]
+    firsts = [it for at in range(0, len(read), TOGETHER) for it in _fill_windows(bundle, read[at:][:TOGETHER], request)]
     for draft, parts, first in zip(drafts, cut, firsts, strict=True):
         yield draft, parts, in_turn(first, parts[1:])
 
@@ -89,30 +92,46 @@ def _drafts(bundle: Bundle, texts: Sequence[str | Draft], request: FillRequest) 
 
 
 def _fill_windows(bundle: Bundle, drafts: Sequence[Draft], request: FillRequest) -> list[list[Candidate]]:
-    """Beam search comes first, for all of them at once, since what it finds tells which blanks need a sentence."""
-    drafts = [length.by_place(bundle, draft) for draft in drafts]
-    searched = [draft for draft in drafts if not (request.temperature or all(blank.drawn for blank in draft.blanks))]
+    """The drafts that have a short blank share one beam search."""
     with bundle.searching():
+        sized = [length.with_sentences(bundle, length.by_place(bundle, draft), request) for draft in drafts]
+        searched = [draft for draft, _ in sized if not (request.temperature or all(it.drawn for it in draft.blanks))]
         short = dict(zip(searched, propose.beam_search(bundle, searched, request), strict=True))
-        return [_ranked(bundle, draft, short.get(draft, []), request) for draft in drafts]
+        results = []
+        for asked, (draft, passed_over) in zip(drafts, sized, strict=True):
+            found = _ranked(bundle, asked, draft, short.get(draft, []), request)
+            found = _with_runner_up(found, passed_over, asked.wanted(request))
+            results.append([replace(each, cache=None) for each in found])
+        return results
 
 
-def _ranked(bundle: Bundle, draft: Draft, short: list[Candidate], request: FillRequest) -> list[Candidate]:
-    """One window's candidates, best first. `short` is what beam search found, if it ran."""
-    sized = length.with_sentences(bundle, draft, short, request)
-    long = [blank.drawn for blank in sized.blanks]
-    if not all(long):
-        short = rank.searched(bundle, draft, short, request)
+def _ranked(
+    bundle: Bundle, asked: Draft, draft: Draft, short: list[Candidate], request: FillRequest
+) -> list[Candidate]:
+    """One window's candidates, best first. `draft` is the one `asked` for, with a length for each blank.
+
+    `short` is what beam search found, if it ran.
+    """
+    long, pinned = [blank.drawn for blank in draft.blanks], draft
+    short = rank.searched(bundle, draft, short, request)
     if short and not any(long):
         return _topped_up(bundle, draft, short, request)
 
     if short:  # the short blanks keep their best fills
         best = zip(long, short[0].fills, strict=True)
-        sized = sized.with_choices([None if is_long else (fill,) for is_long, fill in best])
-    drawn = rank.drawn(bundle, draft.text, propose.draws(bundle, sized, request, draft.wanted(request)), request)
-    if not drawn and any(blank.fewest_words for blank in draft.blanks):
+        pinned = draft.with_choices([None if is_long else (fill,) for is_long, fill in best])
+    drawn = rank.drawn(bundle, draft, propose.draws(bundle, pinned, request, draft.wanted(request)), request)
+    if not drawn and any(blank.fewest_words for blank in asked.blanks):
         raise HybridError("No fill of that length was found. Ask for another, or widen min_tokens and max_tokens.")
-    return drawn or short or _of_any_length(bundle, draft, request)
+    return drawn or short or _of_any_length(bundle, asked, request)
+
+
+def _with_runner_up(found: list[Candidate], short: list[Candidate], wanted: int) -> list[Candidate]:
+    """Where a sentence was chosen over a likely word, such as "Then", that word is the last of several fills."""
+    if wanted == 1 or not short or short[0].score < -propose.BEHIND or short[0].fills in [it.fills for it in found]:
+        return found
+    found = found[: wanted - 1]
+    return [*found, replace(short[0], score=min(short[0].score, found[-1].score))]
 
 
 def _topped_up(bundle: Bundle, draft: Draft, found: list[Candidate], request: FillRequest) -> list[Candidate]:
@@ -120,18 +139,22 @@ def _topped_up(bundle: Bundle, draft: Draft, found: list[Candidate], request: Fi
     wanted = draft.wanted(request)
     if len(found) >= wanted or all(blank.choices for blank in draft.blanks) or draft.text.is_inside_a_word:
         return found
-    drawn = rank.drawn(bundle, draft.text, propose.draws(bundle, draft, request, min(2 * wanted, MAX_BEAMS)), request)
+    drawn = rank.drawn(bundle, draft, propose.draws(bundle, draft, request, min(2 * wanted, MAX_BEAMS)), request)
     known, lowest = {each.fills for each in found}, found[-1].score
     return found + [replace(each, score=min(each.score, lowest)) for each in drawn if each.fills not in known]
 
 
 def _of_any_length(bundle: Bundle, draft: Draft, request: FillRequest) -> list[Candidate]:
     """For blanks whose place only suggested a length, and where nothing suited it."""
-    free = draft.with_lengths([None] * draft.text.count)
-    [found] = propose.beam_search(bundle, [free], request)
+    [found] = propose.beam_search(bundle, [draft], request)
     if not found:
-        raise HybridError("No fill was found. Widen min_tokens and max_tokens, or shorten the text.")
-    return rank.searched(bundle, free, found, request)
+        cure = (
+            "Check the pattern, or raise beams or max_tokens"
+            if draft.has_demands
+            else "Widen min_tokens and max_tokens"
+        )
+        raise HybridError(f"No fill was found. {cure}, or shorten the text.")
+    return rank.searched(bundle, draft, found, request)
 
 
 def _combinations(ranked: Sequence[Sequence[Candidate]], wanted: int) -> list[Result]:

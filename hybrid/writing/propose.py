@@ -1,5 +1,6 @@
 """The fourth step: candidates from the decoder, by beam search for a short fill and by sampling for a long one."""
 
+import math
 import random
 import re
 from collections.abc import Sequence
@@ -13,29 +14,30 @@ from hybrid.runtime.seeds import seeded
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY
 from hybrid.writing.request import Draft
-from hybrid.writing.search import CANDIDATES, Candidate, Fills, Search, is_fill, search
+from hybrid.writing.search import Candidate, Fills, Search, is_fill, search
+
+CANDIDATES = 8  # the fewest fills that beam search gives for ranking, if it comes across them
+BEHIND = 4.0  # nats behind the best fill at which a beam that could only be a spare is dropped
 
 DRAWS, ROUNDS = 12, 3
-AWAITED = 8  # of the draws. The last to end are the longest, which take most of the time and are seldom the best
-TEMPERATURE = 0.7
+AWAITED = 4  # draws that are finished however unlikely they are
+HOPELESS = 14.0  # nats behind the best draw at which any other is dropped: it would be long, and seldom the best
+TEMPERATURE = 0.65
 
 
 def beam_search(bundle: Bundle, drafts: Sequence[Draft], request: FillRequest) -> list[list[Candidate]]:
-    """Each draft's likeliest fills, with spares if they will be ranked anew. A long blank gets a stopgap."""
+    """Each draft's likeliest fills, with spares for the ranker. A long blank gets a stopgap."""
     searches = []
     for draft in drafts:
         short = draft.with_lengths([ANY if blank.drawn else blank.length for blank in draft.blanks])
-        top = wanted = draft.wanted(request)
-        rescored = is_rescored(bundle, draft, request)
-        if rescored or _is_healed(bundle, draft, request):
-            top = max(wanted, CANDIDATES)
-        searches.append(
-            Search(short, request, top, request.beams, wanted if rescored and draft.text.count == 1 else None)
-        )
+        wanted, has_spares = draft.wanted(request), bundle.writes and not draft.has_choices
+        top = max(wanted, CANDIDATES) if has_spares or _is_healed(bundle, draft, request) else wanted
+        enough = wanted if has_spares and draft.text.count == 1 and not draft.text.is_inside_a_word else None
+        searches.append(Search(short, request, top, request.beams, enough, margin=BEHIND, to_rank=has_spares))
 
     results = []
     for each, found in zip(searches, search(bundle, searches), strict=True):
-        if not found and not any(blank.length for blank in each.draft.blanks):
+        if not found and not any(blank.length or blank.pattern for blank in each.draft.blanks):
             # Every beam ended in whitespace or half a character, as an untrained model's can. These tokens can't.
             whole = [is_fill(piece.removeprefix(" ")) for piece in bundle.tokenizer.pieces]
             [found] = search(bundle, [each], bundle.tokenizer.writable & whole)
@@ -54,26 +56,28 @@ def draws(bundle: Bundle, draft: Draft, request: FillRequest, wanted: int) -> li
     repeatable = request.seed is None and not request.temperature
     rng = random.Random(repr(draft.text.pieces)) if repeatable else seeded(request.seed)
     found: dict[Fills, Candidate] = {}
+    margin = math.inf if request.temperature else HOPELESS
     for hotter in range(ROUNDS):
         temperature = (request.temperature or TEMPERATURE) * 1.3**hotter
         count = max(wanted, 1 if request.temperature and not hotter else DRAWS)
-        each = Search(draft, request, count, count, max(wanted, AWAITED), temperature, rng.getrandbits(62))
+        each = Search(
+            draft, request, count, count, max(wanted, AWAITED), temperature, rng.getrandbits(62), margin, to_rank=True
+        )
         found |= {candidate.fills: candidate for candidate in search(bundle, [each])[0]}
         if len(found) >= wanted:
             break
     return list(found.values())
 
 
-def is_rescored(bundle: Bundle, draft: Draft, request: FillRequest) -> bool:
-    """Whether `rank` will have a half of the model judge what beam search finds."""
-    has_a_judge = bundle.writes and (bundle.has_mlm_head or bundle.causal_half() is not None)
-    return request.rescore and has_a_judge and not draft.has_choices and not _is_healed(bundle, draft, request)
+def is_ranked(bundle: Bundle, draft: Draft, request: FillRequest) -> bool:
+    """Whether what beam search finds is ranked anew. Choices, whole words and an encoder's tokens keep their order."""
+    return bundle.writes and not draft.has_choices and not _is_healed(bundle, draft, request)
 
 
 def _is_healed(bundle: Bundle, draft: Draft, request: FillRequest) -> bool:
     counts_tokens = request.max_tokens is not None or request.min_tokens > 1  # which healing would change
-    counts_words = any(blank.fewest_words and not blank.drawn for blank in draft.blanks)
-    return bundle.writes and not (counts_tokens or counts_words) and draft.text.is_inside_a_word
+    has_rules = any(blank.pattern or blank.avoid or (blank.fewest_words and not blank.drawn) for blank in draft.blanks)
+    return bundle.writes and not (counts_tokens or has_rules) and draft.text.is_inside_a_word
 
 
 def _healed(bundle: Bundle, draft: Draft, found: list[Candidate], request: FillRequest) -> list[Candidate]:

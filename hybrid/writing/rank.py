@@ -1,117 +1,122 @@
-"""The last step: rank the candidates anew, now that each is whole. Only their scores change.
+"""The last step: learned heads rank the candidates, now that each is whole. Only their scores change.
 
-A guided pairing's causal model reads each fill and on into the text after it. An aligned pairing has only its encoder
-to ask. Asking both was no better than asking the causal model alone.
+A first head weighs what is known of each candidate already. With `rescore`, a second ranks the best few again, once a
+half of the model has read them in place: a guided pairing's causal model, or else the encoder.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from hybrid.kinds.bundle import Bundle
 from hybrid.requests.writing import FillRequest
-from hybrid.text.blanks import Blanked
-from hybrid.writing.evidence import causal_logprobs, encoder_logprobs
-from hybrid.writing.propose import is_rescored
+from hybrid.text.sentences import stems
+from hybrid.writing.evidence import Reading, causal_readings, encoder_logprobs
+from hybrid.writing.features import fill_features
+from hybrid.writing.heads import Features, Head
+from hybrid.writing.propose import BEHIND, is_ranked
 from hybrid.writing.request import Draft
-from hybrid.writing.rules import unmarked
-from hybrid.writing.search import BEHIND, CANDIDATES, Candidate, Fills
+from hybrid.writing.search import Candidate
 
-# Words on either side of a blank that its fill shouldn't repeat, and tokens after it that the causal model reads.
-NEAR, REACH = 6, 5
-NEAR_A_DRAW, REACH_OF_A_DRAW = 20, 16
-STEM = 5  # two words of four letters or more are alike if they start with the same five
+RESCORED = 6  # the most candidates that are read in place
 
-# These weights were fitted on blanks cut from the training text.
-# With the encoder: the search's log-probability, the fill's at its own length, its neighbours', and its tokens.
-WITH_ENCODER = [1.0, 0.35, 0.4, 0.5]
-# With the causal model: the search's, the fill's, the following text's, its words, and those that repeat the text's.
-WITH_CAUSAL = [0.72, 0.22, 0.5, 0.4, -0.6]
 
-# These were fitted on 160 drawn sentences that a language model labelled. They weigh a draw's log-probability, the same
-# for each token, the words that it has twice, and the share of its words that repeat the text's.
-OF_A_DRAW = [0.14, 1.8, -1.0, -3.5]
-OF_FOLLOWING_TEXT = 0.55
+class Ranker(NamedTuple):
+    first: Head
+    rescoring: Head
+    reach: int  # the tokens after a blank that a causal model reads
+    margin: float  # by the first head, a candidate that is further behind the best isn't re-scored
+
+
+def _ranker(name: str, first: dict[str, float], rescoring: dict[str, float], reach: int, margin: float) -> Ranker:
+    first = first | {"doubled mark": -8, "opens with a mark": -8, "repeated lines": -8, "extra sentences": -8}
+    heads = Head(f"fill.{name}", first, ranks=True), Head(f"fill.{name} rescored", first | rescoring, ranks=True)
+    return Ranker(*heads, reach, margin)
+
+
+# Untrained, the search's own order stands until it is re-scored. Then a bonus offsets its preference for short fills.
+SEARCHED = _ranker(
+    "searched",
+    {"search": 1},
+    {"causal fill": 0.2, "causal following": 0.5, "causal words": 0.4, "causal repeats": -0.6}
+    | {"encoder fill": 0.35, "encoder neighbours": 0.4, "encoder tokens": 0.5},
+    reach=4,
+    margin=BEHIND,
+)
+DRAWN = _ranker(
+    "drawn",
+    {"search": 0.15, "search a token": 1.5, "own repeats": -1, "share from before": -3, "share from after": -3}
+    | {"copied runs": -4},
+    {"causal following": 0.5},
+    reach=14,
+    margin=2 * BEHIND,
+)
 
 
 def searched(bundle: Bundle, draft: Draft, found: list[Candidate], request: FillRequest) -> list[Candidate]:
-    """What beam search found, best first. Fills that are far behind the best keep their scores."""
-    if found and is_rescored(bundle, draft, request):
-        near = [each for each in found[:CANDIDATES] if each.score > found[0].score - BEHIND]
-        found = _by_score(_reweighed(near, _scores_in_place(bundle, draft.text, near)) + found[len(near) :])
-    return found if draft.has_choices or draft.text.count == 1 else _without_twins(draft.text, found)
+    """What beam search found, best first."""
+    return _ranked(bundle, draft, found, SEARCHED, request.rescore) if is_ranked(bundle, draft, request) else found
 
 
-def drawn(bundle: Bundle, text: Blanked, found: list[Candidate], request: FillRequest) -> list[Candidate]:
-    """Samples, best first."""
-    if not found:
-        return []
-    table = torch.tensor([_features_of_draw(bundle, text, each) for each in found], dtype=torch.float64)
-    scores = table @ table.new_tensor(OF_A_DRAW)
-    if request.rescore and (causal := bundle.causal_half()):
-        logprobs = causal_logprobs(causal, text, [each.fills for each in found], REACH_OF_A_DRAW)
-        scores += OF_FOLLOWING_TEXT * logprobs[:, 1]
-    return _by_score(_reweighed(found, scores))
+def drawn(bundle: Bundle, draft: Draft, found: list[Candidate], request: FillRequest) -> list[Candidate]:
+    """Samples, best first. The encoder isn't asked: it reads too few tokens round a fill to judge a long one."""
+    return _ranked(bundle, draft, found, DRAWN, request.rescore and bundle.causal_half() is not None)
 
 
-def _scores_in_place(bundle: Bundle, text: Blanked, found: Sequence[Candidate]) -> Tensor:
+def _ranked(bundle: Bundle, draft: Draft, found: list[Candidate], ranker: Ranker, rescore: bool) -> list[Candidate]:
+    if len(found) < 2:
+        return found
+    rows = dict(zip((each.fills for each in found), fill_features(bundle, draft, found), strict=True))
+    ranked = _reweighed(found, ranker.first.logits(bundle, list(rows.values())))
+    near = [each for each in ranked[:RESCORED] if each.score > ranked[0].score - ranker.margin]
+    if len(near) < 2 or not (rescore and can_rescore(bundle)):
+        return ranked
+    searched_as = {each.fills: each for each in found}
+    read = features_in_place(bundle, draft, [searched_as[each.fills] for each in near], ranker.reach)
+    scores = ranker.rescoring.logits(bundle, [{**rows[each.fills], **it} for each, it in zip(near, read, strict=True)])
+    return sorted(_reweighed(near, scores) + ranked[len(near) :], key=lambda each: -each.score)
+
+
+def can_rescore(bundle: Bundle) -> bool:
+    return bundle.has_mlm_head or bundle.causal_half() is not None
+
+
+def features_in_place(bundle: Bundle, draft: Draft, found: Sequence[Candidate], reach: int) -> list[Features]:
+    """Asking both halves of a guided pairing is no better than asking its causal model alone."""
     options = [each.fills for each in found]
     if causal := bundle.causal_half():
-        counts = torch.tensor([(len(" ".join(fills).split()), _repeats(text, fills, NEAR)) for fills in options])
-        features, weights = [causal_logprobs(causal, text, options, REACH), counts], WITH_CAUSAL
-    else:
-        features, weights = [encoder_logprobs(bundle, text, options)], WITH_ENCODER
-    table = torch.cat([torch.tensor([[each.score] for each in found], dtype=torch.float64), *features], 1)
-    return table @ table.new_tensor(weights)
+        readings = causal_readings(causal, draft.text, options, reach, found[0].cache)
+        return [_causal_features(draft, each, reading) for each, reading in zip(found, readings, strict=True)]
+    names = "encoder fill", "encoder neighbours", "encoder tokens"
+    return [dict(zip(names, row, strict=True)) for row in encoder_logprobs(bundle, draft.text, options).tolist()]
 
 
-def _features_of_draw(bundle: Bundle, text: Blanked, draw: Candidate) -> tuple[float, ...]:
-    tokens, stems = sum(len(run) + 1 for run in bundle.tokenizer.encode(draw.fills)), _stems(" ".join(draw.fills))
-    distinct = len(set(stems))
-    return (
-        draw.score,
-        draw.score / tokens,
-        len(stems) - distinct,
-        _repeats(text, draw.fills, NEAR_A_DRAW) / max(1, distinct),
+def _causal_features(draft: Draft, candidate: Candidate, reading: Reading) -> Features:
+    """A fill that restates the next sentence makes it likely too, so the words that they share are counted apart."""
+    written = " ".join(candidate.fills)
+    own, nearby = set(stems(written)), set(stems(_nearby(draft)))
+    return {
+        "causal fill": sum(reading.fill) - candidate.score,
+        "causal following": sum(logprob for _, logprob in reading.following),
+        "causal following, first": sum(logprob for _, logprob in reading.following[:2]),
+        "causal following, shared": sum(1 for piece, _ in reading.following if own.intersection(stems(piece))),
+        "causal words": len(written.split()),
+        "causal repeats": len(own & nearby),
+    }
+
+
+def _nearby(draft: Draft) -> str:
+    pieces = draft.text.pieces
+    return " ".join(
+        word for at in range(draft.text.count) for word in pieces[at].split()[-6:] + pieces[at + 1].split()[:6]
     )
 
 
-def _repeats(text: Blanked, fills: Fills, near: int) -> int:
-    """How many of the fills' words are like one of the `near` words on either side of their blank.
-
-    A language model finds a repeat likely, and a reader finds it wrong.
-    """
-    count = 0
-    for before, fill, after in zip(text.pieces, fills, text.pieces[1:], strict=False):
-        around = " ".join(before.split()[-near:] + after.split()[:near])
-        count += len(set(_stems(fill)) & set(_stems(around)))
-    return count
-
-
-def _stems(text: str) -> list[str]:
-    return [word[:STEM] for word in re.findall(r"\w{4,}", text.lower())]
-
-
-def _without_twins(text: Blanked, found: list[Candidate]) -> list[Candidate]:
-    """Two blanks of a list mustn't get the same item, unless nothing else was found."""
-
-    def twins(fills: Fills) -> int:
-        lines = [unmarked(line) for line in text.join(fills).split("\n") if unmarked(line)]
-        return len(lines) - len(set(lines))
-
-    fewest = min((twins(each.fills) for each in found), default=0)
-    return [each for each in found if twins(each.fills) == fewest]
-
-
 def _reweighed(found: Sequence[Candidate], scores: Tensor) -> list[Candidate]:
-    """The same fills, whose scores are now shares of their total probability, by the softmax of `scores`."""
+    """The same fills, best first. They share out their total probability by the softmax of `scores`."""
     total = scores.new_tensor([each.score for each in found]).logsumexp(0)
     shares = (scores.log_softmax(0) + total).tolist()
-    return [replace(each, score=share) for each, share in zip(found, shares, strict=True)]
-
-
-def _by_score(found: list[Candidate]) -> list[Candidate]:
-    return sorted(found, key=lambda each: -each.score)
+    reweighed = (replace(each, score=share) for each, share in zip(found, shares, strict=True))
+    return sorted(reweighed, key=lambda each: -each.score)

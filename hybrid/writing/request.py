@@ -19,10 +19,12 @@ LONGEST_TEXT = 2_000_000  # characters
 
 @dataclass(frozen=True)
 class Blank:
-    """What is asked of one blank. With neither, any string will do."""
+    """What is asked of one blank. With none of these, any string will do."""
 
     length: Length | None = None
     choices: tuple[str, ...] | None = None
+    pattern: str | None = None  # a regular expression that the whole fill matches
+    avoid: tuple[str, ...] = ()  # words and phrases that it doesn't hold
 
     @classmethod
     def parse(cls, marker: str) -> "Blank":
@@ -77,13 +79,16 @@ class Draft:
         return cls(text, (Blank(),) * text.count)
 
     def with_settings(self, request: FillRequest) -> "Draft":
-        """The request's lengths and choices go to the blanks whose markers ask for nothing."""
+        """A marker's length or choices take the place of the request's."""
         count = self.text.count
         self.text.check_count("Put ___ where words should go, or {this|that} to rank choices.")
-        settings = list(map(Blank, request.lengths_for(count), request.choices_for(count)))
-        blanks = tuple(own if own != Blank() else other for own, other in zip(self.blanks, settings, strict=True))
-        if any(blank.length and blank.choices for blank in blanks):
-            raise HybridError("A blank has both choices and a length. Give it one of them.")
+        demands = request.lengths_for(count), request.choices_for(count), request.patterns_for(count)
+        blanks = tuple(
+            replace(other, length=own.length, choices=own.choices) if own.length or own.choices else other
+            for own, other in zip(self.blanks, map(Blank, *demands, request.avoided_for(count)), strict=True)
+        )
+        if any(blank.choices and (blank.length or blank.pattern or blank.avoid) for blank in blanks):
+            raise HybridError("A blank has both choices and a length, a pattern or words to avoid. Leave out either.")
         return replace(self, blanks=blanks)
 
     def with_lengths(self, lengths: Sequence[Length | None]) -> "Draft":
@@ -97,6 +102,11 @@ class Draft:
     def wanted(self, request: FillRequest) -> int:
         """How many fills to give."""
         return request.top or self.most_choices
+
+    @property
+    def has_demands(self) -> bool:
+        """Whether the user has ruled out some strings."""
+        return any(blank.fewest_words or blank.pattern or blank.avoid for blank in self.blanks)
 
     @property
     def has_choices(self) -> bool:

@@ -1,50 +1,80 @@
-"""Which strings may stand in a blank. The search asks as it writes each token."""
+"""What is demanded of a blank's fill: a length, a pattern, and words to avoid. The search asks as it writes each token.
 
+Nothing else is ruled out, but for a line break. What only makes a fill unlikely to be right is left to `rank.py`.
+"""
+
+import math
 import re
+import time
+from functools import cache
 
-from hybrid.text.blanks import Blanked
-from hybrid.text.lengths import ANY, Length
-from hybrid.text.segmentation import spaced_words
-from hybrid.text.sentences import LIST_MARKER, ends_sentence, runs_of_four
+import regex
+
+from hybrid.errors import HybridError
+from hybrid.text.lengths import ANY
+from hybrid.text.segmentation import spaced_words, words
+from hybrid.text.sentences import ENDING
+from hybrid.writing.request import Blank
+
+MATCHING_SECONDS = 3.0  # in all, for one blank's pattern in one search
+OF_SOME_SCRIPTS = "éÉяЯαשعहก中あア한—🙂"
 
 
 class FillRules:
-    """Which strings may stand in one blank."""
+    """For one blank in one search. `after` is the text that follows the blank."""
 
-    def __init__(self, text: Blanked, at: int, length: Length) -> None:
-        before, after, self.length = text.pieces[at], text.pieces[at + 1], length
-        self.punctuated = bool(re.match(r"[.!?,;:…]", after))  # the text then has the fill's own last mark
-        self.line_start, self.line_end = before.rpartition("\n")[2], after.partition("\n")[0]
-        self.opens_line = not self.line_start.strip() and (at == 0 or "\n" in before)
-        lines = [unmarked(line) for line in text.join(["\0"] * text.count).split("\n") if "\0" not in line]
-        lines = list(filter(None, lines))
-        self.lines = set(lines) if len(set(lines)) == len(lines) else set()  # a list that has repeats may get more
-        self.runs = {run for piece in text.pieces for run in runs_of_four(piece)} if length.drawn else None
+    def __init__(self, blank: Blank, after: str) -> None:
+        self.length = blank.length or ANY
+        self.needs_a_stop = self.length.finishes and not re.match(r"[.!?,;:…]", after)
+        self.pattern = regex.compile(blank.pattern) if blank.pattern is not None else None
+        self.avoid, self.seconds_left = blank.avoid, MATCHING_SECONDS
+        self._could_match = cache(self._could_match_anew)
 
-    def may_begin(self, fill: str) -> bool:
-        words, length = spaced_words(fill), self.length
-        if len(words) > length.most or "\n" in fill or (self.opens_line and re.match(r"[,.;:!?)—_]", fill)):
+    def may_begin(self, fill: str, piece: str = "") -> bool:
+        """Whether a fill may start with `fill` and then `piece`."""
+        if self.pattern and not self._could_match((fill + piece[:1]).removeprefix(" ")):  # most pieces fail here
             return False
-        if length.finishes:
-            too_soon = ends_sentence(fill) and (self.punctuated or len(words) < length.fewest)
-            if too_soon or any(map(ends_sentence, words[:-1])):
-                return False
-        if self.runs is None:
-            return True
-        runs = runs_of_four(fill)
-        return self.runs.isdisjoint(runs) and len(set(runs)) == len(runs)
+        fill = (fill + piece).removeprefix(" ")
+        if "\n" in fill or (self.length.most < math.inf and len(spaced_words(fill)) > self.length.most):
+            return False
+        if self.avoid and holds_any(re.sub(r"[\w\ufffd]+$", "", fill), self.avoid):  # its last word may yet grow
+            return False
+        return not self.pattern or self._could_match(fill)
 
     def may_be(self, fill: str) -> bool:
-        length = self.length
-        unfinished = length.finishes and not self.punctuated and not ends_sentence(fill)
-        if unfinished or len(spaced_words(fill)) < length.fewest:
+        if self.length is not ANY and not (
+            any(map(str.isalnum, fill)) and len(spaced_words(fill)) >= self.length.fewest
+        ):
             return False
-        if (self.opens_line or length is not ANY) and not any(map(str.isalnum, fill)):
+        if (self.needs_a_stop and not ENDING.search(fill)) or holds_any(fill, self.avoid):
             return False
-        doubled = self.punctuated and fill[-1] == self.line_end[0]
-        return not doubled and unmarked(self.line_start + fill + self.line_end) not in self.lines
+        return self.may_begin(fill) and (not self.pattern or self._matches(fill, partial=False))
+
+    def _could_match_anew(self, start: str) -> bool:
+        """A character that is half written may become one that the pattern names, or one of any other script."""
+        assert self.pattern is not None
+        if not start.endswith("\ufffd"):
+            return self._matches(start, partial=True)
+        wide = {character for character in self.pattern.pattern + OF_SOME_SCRIPTS if not character.isascii()}
+        return any(self._matches(start[:-1] + character, partial=True) for character in wide)
+
+    def _matches(self, fill: str, partial: bool) -> bool:
+        assert self.pattern is not None
+        began = time.thread_time()
+        try:
+            if self.seconds_left > 0:
+                return bool(self.pattern.fullmatch(fill, partial=partial, timeout=MATCHING_SECONDS))
+        except TimeoutError:
+            pass
+        finally:
+            self.seconds_left -= time.thread_time() - began
+        raise HybridError(f"The pattern {self.pattern.pattern!r} takes too long to match. Give a simpler one.")
 
 
-def unmarked(line: str) -> str:
-    marker = LIST_MARKER.match(line)
-    return line[marker.end() if marker else 0 :].strip().lower()
+def holds_any(text: str, phrases: tuple[str, ...]) -> bool:
+    """Whether a phrase is in the text as whole words, in any letter case. One of marks alone may be anywhere."""
+    return any(_spaced(phrase) in _spaced(text) if words(phrase) else phrase in text for phrase in phrases)
+
+
+def _spaced(text: str) -> str:
+    return f" {' '.join(words(text.casefold()))} "

@@ -1,7 +1,8 @@
 """One search for the fills of a draft: from strings to the tokens of `decoding/blanks.py`, and back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -13,15 +14,17 @@ from hybrid.errors import HybridError
 from hybrid.inference.running import TooLong, check_cache, check_fit, check_texts, in_batches
 from hybrid.kinds.bundle import Bundle
 from hybrid.requests.writing import FillRequest
+from hybrid.runtime.prefix_tree import PrefixTrees
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY
+from hybrid.text.sentences import stems
 from hybrid.text.tokenizer import Tokenizer
 from hybrid.writing.request import Draft
 from hybrid.writing.rules import FillRules
 
 BEAMS, JOINT_BEAMS = 4, 8  # for one blank, and for several, whose first fills must survive the later ones
-CANDIDATES = 8  # the fewest fills that a search looks for when they will be ranked anew
-BEHIND = 4.0  # nats: a fill that is further behind the best isn't re-scored
+REPEAT_PENALTY = 2.0  # nats by which a long draw shuns a word that it, or the text before it, has just used
+NEAR = 20  # the words of that text which count
 
 Fills = tuple[str, ...]  # a string for each blank
 
@@ -34,6 +37,8 @@ class Candidate:
     # The text in which the fills would get that `logprob` as choices. There is none if the search told the model their
     # length, or spelled them in unusual tokens.
     scored_in: Blanked | None = None
+    # What a causal half read during the search, from which the ranker reads on.
+    cache: PrefixTrees | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,8 @@ class Search:
     enough: int | None = None  # where the rest of the `top` fills are only candidates, and not worth waiting for
     temperature: float = 0.0
     seed: int | None = None
+    margin: float = math.inf  # nats behind the best at which one of those others is dropped
+    to_rank: bool = False  # whether its candidates keep the causal half's cache, which is tens of megabytes
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,8 @@ def search(bundle: Bundle, searches: Sequence[Search], tokens: np.ndarray | None
         sources, prefixes = [job.encoded.source for job in batch], [job.encoded.prefix for job in batch]
         session = bundle.start(runtime, sources, prefixes, width, steps)
         results = fill_blanks(session, [job.template for job in batch], width, batch[0].search.top)
-        return [_candidates(bundle, job, finished) for job, finished in zip(batch, results, strict=True)]
+        caches = bundle.causal_caches(runtime, session) if any(job.search.to_rank for job in batch) else {}
+        return [_candidates(bundle, job, results[at], caches.get(at)) for at, job in enumerate(batch)]
 
     def size(job: _Job) -> int:
         return len(job.encoded.source) + job.beams * job.template.steps
@@ -158,7 +166,8 @@ def _job(bundle: Bundle, search: Search, masks: dict[bool | None, Tensor]) -> _J
         return None
     blanks = []
     for at, (blank, spaced) in enumerate(zip(draft.blanks, _spacing(tokenizer, text), strict=True)):
-        rules = FillRules(text, at, blank.length) if blank.length else None
+        rules = FillRules(blank, text.pieces[at + 1]) if blank.length or blank.pattern or blank.avoid else None
+        used = set(stems(" ".join(text.pieces[at].split()[-NEAR:]))) if blank.drawn else None
         constraints = Constraints(
             first=masks[spaced],
             later=masks[None],
@@ -166,20 +175,24 @@ def _job(bundle: Bundle, search: Search, masks: dict[bool | None, Tensor]) -> _J
             max_tokens=encoded.longest[at],
             spell=partial(_spell, tokenizer, rules),
             viable=partial(_viable, tokenizer, rules),
+            narrow=blank.pattern is not None,
+            penalty=partial(_penalty, tokenizer, used),
             choices=encoded.choices[at],
             echo=tuple(token for token in encoded.literals[at][:2] if token != format.end),
         )
         blanks.append(constraints)
     ending = format.other_ending(text.count)
-    template = Template(blanks, encoded.literals, ending, search.temperature, search.seed, search.enough, BEHIND)
+    template = Template(blanks, encoded.literals, ending, search.temperature, search.seed, search.enough, search.margin)
 
-    beams = max(search.beams or (BEAMS if text.count == 1 else JOINT_BEAMS), search.top, draft.most_choices)
+    beams = max(
+        search.beams or (BEAMS if text.count == 1 else JOINT_BEAMS), search.enough or search.top, draft.most_choices
+    )
     slots = bundle.cache_slots(len(encoded.source), len(encoded.prefix), beams, template.steps)
     check_cache(bundle, slots, "Lower top, beams or max_tokens, or fill fewer blanks at once.")
     return _Job(search, encoded, template, beams, slots)
 
 
-def _candidates(bundle: Bundle, job: _Job, finished: Sequence[Finished]) -> list[Candidate]:
+def _candidates(bundle: Bundle, job: _Job, finished: Sequence[Finished], cache: PrefixTrees | None) -> list[Candidate]:
     text, candidates = job.search.draft.text, []
     plainly_asked = not (job.encoded.tells_lengths or text.is_inside_a_word)
     for fills, total, spellings in finished:
@@ -188,7 +201,7 @@ def _candidates(bundle: Bundle, job: _Job, finished: Sequence[Finished]) -> list
             plainly_asked and usual in spellings
         ) or not bundle.writes  # whose fill is the token that it wrote
         logprob = spellings.get(usual, max(spellings.values()))
-        candidates.append(Candidate(fills, total, logprob, text if as_choices else None))
+        candidates.append(Candidate(fills, total, logprob, text if as_choices else None, cache))
     return candidates
 
 
@@ -214,8 +227,21 @@ def _spell(tokenizer: Tokenizer, rules: FillRules | None, tokens: Tokens) -> str
     return text if is_fill(text) and (rules is None or rules.may_be(text)) else None
 
 
-def _viable(tokenizer: Tokenizer, rules: FillRules | None, tokens: Tokens) -> bool:
-    return rules is None or rules.may_begin(tokenizer.decode_piece(tokens).removeprefix(" "))
+def _viable(tokenizer: Tokenizer, rules: FillRules | None, written: Tokens, tokens: Iterable[int]) -> Iterable[int]:
+    if rules is None:
+        return tokens
+    fill, pieces = tokenizer.decode_piece(written), tokenizer.pieces
+    if fill.endswith("\ufffd"):  # only the bytes together say what a character is
+        return (token for token in tokens if rules.may_begin(tokenizer.decode_piece((*written, token))))
+    return (token for token in tokens if rules.may_begin(fill, pieces[token]))
+
+
+def _penalty(tokenizer: Tokenizer, used: set[str] | None, tokens: Tokens) -> float:
+    """A small model that has just read a word is far too ready to write it again."""
+    if used is None or not (last := stems(tokenizer.pieces[tokens[-1]])):
+        return 0.0
+    earlier = stems("".join(tokenizer.pieces[token] for token in tokens[:-1]))
+    return REPEAT_PENALTY * (last[0] in used or last[0] in earlier)
 
 
 def is_fill(text: str) -> bool:

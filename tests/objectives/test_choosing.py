@@ -8,8 +8,8 @@ import hybrid
 from hybrid import HybridError
 from hybrid.kinds.aligned.format import AlignedFormat
 from hybrid.kinds.autoregressive.formats import PairedSentinels
-from hybrid.objectives import NAMES, Bart, Clm, Mixture, Mlm, Prefix, Span, build_objective, resolve_objective
-from hybrid.objectives.choosing import in_words
+from hybrid.objectives import Bart, Clm, Mixture, Mlm, Prefix, Span, build_objective, resolve_objective
+from hybrid.objectives.choosing import FOR_NETWORKS, in_words
 from hybrid.requests.toml_files import presets, read_toml
 
 
@@ -26,12 +26,12 @@ from hybrid.requests.toml_files import presets, read_toml
 )
 def test_a_model_has_its_own_objective_and_refuses_those_that_do_not_suit_it(format_of, model, own, others):
     assert resolve_objective(None, format_of(model), 64) == own
-    for name in set(NAMES) - set(others.split(", ")):
+    for name in set(FOR_NETWORKS) - set(others.split(", ")):
         with pytest.raises(HybridError, match=f"{name} doesn't suit this model. Choose from {others}.$"):
             resolve_objective(name, format_of(model), 64)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", FOR_NETWORKS)
 def test_a_preset_states_its_objectives_defaults(name):
     assert build_objective(read_toml(presets()[name])["objective"]) == build_objective(name)
 

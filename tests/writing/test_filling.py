@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hybrid import HybridError
 from hybrid.objectives import pack
 from hybrid.requests.writing import FillRequest
-from hybrid.writing import evidence, pipeline, rank, search
+from hybrid.writing import evidence, pipeline, propose, rank
 
 WRITERS = ["modernbert+aligned", "bert+aligned", "roberta+cross", "t5", "bart"]
 TEXT = "The ___ is bound to ___ in the class."
@@ -153,9 +153,13 @@ def test_fills_that_spell_the_same_string_merge(pairing):
 
 
 def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(pairing, tiny, monkeypatch):
-    for module in rank, search:
-        monkeypatch.setattr(module, "BEHIND", math.inf)
-    _, of_fill, of_neighbours, of_token = rank.WITH_ENCODER
+    monkeypatch.setattr(propose, "BEHIND", math.inf)
+    monkeypatch.setattr(rank, "RESCORED", 8)
+    monkeypatch.setattr(rank, "SEARCHED", rank.SEARCHED._replace(margin=math.inf))
+    of_fill, of_neighbours, of_token = 0.3, 0.6, 0.9
+    weights = {"fill": of_fill, "neighbours": of_neighbours, "tokens": of_token}
+    trained = {rank.SEARCHED.rescoring.key(f"encoder {name}"): torch.tensor(it) for name, it in weights.items()}
+    monkeypatch.setattr(pairing.bundle, "heads", trained)
     theirs = transformers.AutoModelForMaskedLM.from_pretrained(tiny("modernbert")).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("modernbert"))
 

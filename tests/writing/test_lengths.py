@@ -1,17 +1,22 @@
 """Long fills, lengths that are asked for, and draws. The models are random, so only the search can make these hold."""
 
+import math
+
 import pytest
 import torch
 import transformers
 
 from hybrid import HybridError
 from hybrid.runtime.seeds import sample_seeds
+from hybrid.storage.folders import read_manifest
+from hybrid.storage.heads import read_heads
+from hybrid.storage.shipped import SHIPPED
 from hybrid.text.blanks import Blanked
-from hybrid.text.lengths import ANY, SENTENCE
-from hybrid.text.sentences import ends_sentence
+from hybrid.text.lengths import ANY, ENDING, SENTENCE
+from hybrid.text.sentences import ENDING as STOP
 from hybrid.text.tokenizer import Tokenizer
-from hybrid.writing.length import could_be_a_sentence, ends_the_text
-from hybrid.writing.rules import FillRules
+from hybrid.writing import length as lengths
+from hybrid.writing.search import Candidate
 
 TEXT = "The name is bound to ___ in the class."
 
@@ -43,30 +48,48 @@ def test_a_length_holds_for_each_of_five_fills(length, fewest, most, model):
     assert [fill.score for fill in fills] == sorted((fill.score for fill in fills), reverse=True)
 
 
-def test_a_blank_between_sentences_gets_one_sentence_and_always_the_same(model, monkeypatch):
-    monkeypatch.setattr("hybrid.writing.length.SURE", 1.0)
+def test_a_blank_between_sentences_gets_a_sentence_and_always_the_same(model):
     texts = ["A name is bound. ___ Then it is used.", "A name is bound. ___. Then it is used."]
     (with_stop,), (without,) = found = model.fill(texts)
-    for sentence in with_stop.blanks[0], without.blanks[0] + ".":
-        words = sentence.split()
-        assert len(words) >= 4 and [*map(ends_sentence, words)] == [False] * (len(words) - 1) + [True]
-    assert not ends_sentence(without.blanks[0])
+    assert len(with_stop.blanks[0].split()) >= 4 and STOP.search(with_stop.blanks[0])
+    assert len(without.blanks[0].split()) >= 4 and not STOP.search(without.blanks[0])
     assert [model.fill(text)[0].text for text in texts] == [each[0].text for each in found]
 
 
+def expecting(monkeypatch, word, probability):
+    """The quick search that asks whether the model expects only a word or two finds this."""
+    found = [Candidate((word,), math.log(probability), math.log(probability))]
+    monkeypatch.setattr(lengths, "search", lambda *_: [found])
+
+
 def test_a_model_that_is_sure_of_a_few_words_keeps_them(model, monkeypatch):
-    monkeypatch.setattr("hybrid.writing.length.SURE", 0.0)
+    expecting(monkeypatch, "Then", 0.9)
     monkeypatch.setattr("hybrid.writing.propose.draws", pytest.fail)
     assert model.fill("It is bound. ___ I use it.")
 
 
+def test_a_sentence_comes_first_and_a_likely_connective_last(model, monkeypatch):
+    expecting(monkeypatch, "When", 0.2)
+    monkeypatch.setattr(
+        "hybrid.writing.propose.beam_search", lambda _, drafts, request: [pytest.fail() for _ in drafts]
+    )
+    *sentences, last = fills = model.fill("It is bound. ___ I use it.", top=3)
+    assert [len(each.blanks[0].split()) >= 4 for each in sentences] == [True, True] and last.blanks == ["When"]
+    assert [fill.score for fill in fills] == sorted((fill.score for fill in fills), reverse=True)
+
+
+def test_a_trained_head_changes_the_length(pairing, monkeypatch):
+    monkeypatch.setattr(pairing.bundle, "heads", {"fill.length.sentence": torch.tensor(-100.0)})
+    monkeypatch.setattr("hybrid.writing.propose.draws", pytest.fail)
+    assert pairing.fill("A name is bound. ___ Then it is used.")
+
+
 def test_a_blank_at_the_end_finishes_the_text(model):
-    assert ends_sentence(model.fill("The name is bound to ___")[0].text)
+    assert STOP.search(model.fill("The name is bound to ___")[0].text)
 
 
-def test_each_blank_has_its_own_length_and_max_tokens_still_holds(model, monkeypatch):
+def test_each_blank_has_its_own_length_and_max_tokens_still_holds(model):
     text = "The ___ is bound. ___ Then it is ___ here."
-    monkeypatch.setattr("hybrid.writing.length.SURE", 1.0)
     first, second, third = model.fill(text, length=["word", None, (2, 2)])[0].blanks
     assert (len(first.split()), len(third.split())) == (1, 2) and len(second.split()) >= 4
     assert all(len(fill.split()) <= 3 for fill in model.fill(text, max_tokens=3)[0].blanks)
@@ -128,34 +151,30 @@ def test_a_bare_encoder_takes_only_a_word(open_tiny):
 
 
 @pytest.mark.parametrize(
-    ("text", "sentence", "ending"),
+    ("text", "length"),
     [
-        ("It rained. ___ We left.", True, False),
-        ("It rained.\r\n___\r\nWe left.", True, False),
-        ('He said "Go!" ___. We left.', True, False),
-        ("Dear Jo,\n\n___\n\nSam", True, False),
-        ("It rained. ___", True, True),
-        ("It rained. ___ we left.", False, False),
-        ("It rained. ___, we left.", False, False),
-        ("Ask Dr. ___ About it.", False, False),
-        ("Steps:\n1. ___\n2. Stir", False, False),
-        ("Buy:\n- some ___", False, False),
-        ("Your full name: ___", False, False),
-        ("We left because ___\n", False, True),
-        ("It was un___", False, False),
+        ("It rained. ___ We left.", SENTENCE),
+        ("It rained.\r\n___\r\nWe left.", SENTENCE),
+        ('He said "Go!" ___. We left.', SENTENCE),
+        ("Dear Jo,\n\n___\n\nSam", SENTENCE),
+        ("It rained. ___", SENTENCE),
+        ("It rained. ___ we left.", ANY),
+        ("It rained. ___, we left.", ANY),
+        ("Ask Dr. ___ About it.", ANY),
+        ("Steps:\n1. ___\n2. Stir", ANY),
+        ("Buy:\n- some ___", ANY),
+        ("Your full name: ___", ANY),
+        ("We left because ___\n", ENDING),
+        ("It was un___", ANY),
     ],
 )
-def test_what_a_blanks_place_calls_for(text, sentence, ending):
-    assert (could_be_a_sentence(Blanked.parse(text), 0), ends_the_text(Blanked.parse(text), 0)) == (sentence, ending)
-
-
-def test_a_fill_copies_neither_a_line_nor_a_sentence():
-    item = FillRules(Blanked.parse("1. Milk\n2. eggs\n3. ___\n4. tea"), 0, ANY)
-    assert [item.may_be(each) for each in ("milk", "Eggs", "tea", "green tea")] == [False, False, False, True]
-    assert not item.may_begin("tea\n4.") and not FillRules(Blanked.parse("It is ___."), 0, ANY).may_be("so.")
-    assert FillRules(Blanked.parse("- yes\n- no\n- yes\n- ___"), 0, ANY).may_be("no")
-    sentence = FillRules(Blanked.parse("We went to the sea. ___ It was cold."), 0, SENTENCE)
-    assert sentence.may_begin("They went to the") and not sentence.may_begin("They went to the sea")
+@pytest.mark.parametrize("shipped", [None, "base"])
+def test_what_a_blanks_place_calls_for(text, length, shipped, pairing, monkeypatch):
+    monkeypatch.setattr(
+        pairing.bundle, "heads", read_heads(SHIPPED / shipped, read_manifest(SHIPPED / shipped)) if shipped else {}
+    )
+    logits = lengths.LENGTH.logits(pairing.bundle, lengths.features(pairing.bundle, Blanked.parse(text), 0))
+    assert lengths.LENGTHS[logits.argmax()] is length
 
 
 def test_a_blank_line_is_read_as_it_is_before_a_word():

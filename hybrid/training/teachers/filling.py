@@ -1,0 +1,103 @@
+"""Questions for the heads of `fill`.
+
+Plain text says how long each blank was, and which of a search's short fills is nearest to what was hidden. It can't say
+whether another sentence would have done as well as the writer's, so sentences are ranked from labelled examples.
+"""
+
+import json
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from hybrid.errors import HybridError
+from hybrid.kinds.bundle import Bundle
+from hybrid.objectives.gaps import Gaps
+from hybrid.requests.writing import MAX_BEAMS, FillRequest
+from hybrid.text.blanks import Blanked
+from hybrid.text.lengths import ANY, ENDING, SEARCHED_WORDS, SENTENCE, Length
+from hybrid.text.segmentation import spaced_words, word_f1
+from hybrid.text.sentences import ends_sentence
+from hybrid.writing import length, propose, rank
+from hybrid.writing.features import fill_features
+from hybrid.writing.heads import Question
+from hybrid.writing.request import Blank, Draft
+from hybrid.writing.search import Candidate, Search, search
+
+COLUMNS = ()
+
+
+def questions(bundle: Bundle, objective: Gaps, example: Mapping[str, Any], rng: random.Random) -> Iterator[Question]:
+    with bundle.searching():
+        if objective.labelled:
+            yield from _of_sentences(bundle, example)
+            return
+        blanks = _blanks(bundle, objective, example["text"], rng)
+        for text, answer in blanks:
+            true = _length_of(text, answer)
+            yield Question(length.LENGTH, length.probed(bundle, text, 0)[0], [each is true for each in length.LENGTHS])
+        # A search takes most of the time, so a document gets only one.
+        for text, answer in sorted(blanks, key=lambda blank: len(blank[1].split()) > SEARCHED_WORDS // 2)[:1]:
+            yield from _of_short_fills(bundle, text, answer)
+
+
+def _blanks(bundle: Bundle, objective: Gaps, text: str, rng: random.Random) -> list[tuple[Blanked, str]]:
+    """The text without each of some runs of its words, and that run."""
+    [document], blanks = bundle.tokenizer.encode([text]), []
+    for start, end in objective.runs(document, bundle.tokenizer, rng):
+        before, through = bundle.tokenizer.decode(document[:start]), bundle.tokenizer.decode(document[:end])
+        answer = through[len(before) :].strip()
+        if answer and text.startswith(through) and through.endswith(answer):
+            blanks.append((Blanked((through.removesuffix(answer), text[len(through) :])), answer))
+    return blanks
+
+
+def _length_of(text: Blanked, answer: str) -> Length:
+    before, after = text.pieces
+    opens = not before.strip() or ends_sentence(before) or before.endswith("\n\n")
+    if opens and ends_sentence(answer + after[:1]) and len(spaced_words(answer)) >= SENTENCE.fewest:
+        return SENTENCE
+    return ENDING if ends_sentence(answer) else ANY
+
+
+def _of_short_fills(bundle: Bundle, text: Blanked, answer: str) -> Iterator[Question]:
+    draft = length.by_place(bundle, Draft.plain(text))
+    [found] = propose.beam_search(bundle, [draft], FillRequest())
+    wanted = spaced_words(answer.lower())
+    labels = [word_f1(spaced_words(each.fills[0].lower()), wanted) ** 2 for each in found]  # so that a hit counts most
+    if any(labels):
+        yield from _rankings(bundle, draft, found, labels, rank.SEARCHED)
+
+
+def _of_sentences(bundle: Bundle, example: Mapping[str, Any]) -> Iterator[Question]:
+    good, bad = _sentences(example, "good"), _sentences(example, "bad")
+    if good and bad:
+        options = tuple(dict.fromkeys(good + bad))
+        text = Blanked((str(example["before"] or ""), str(example["after"] or "")))
+        [found] = search(bundle, [Search(Draft(text, (Blank(SENTENCE, options),)), FillRequest(), len(options))])
+        labels = [float(each.fills[0] in good) for each in found]
+        yield from _rankings(bundle, Draft(text, (Blank(SENTENCE),)), found, labels, rank.DRAWN)
+
+
+def _sentences(example: Mapping[str, Any], column: str) -> list[str]:
+    """A list, or the JSON of one in a CSV file's cell."""
+    value: Any = example[column] or []
+    with suppress(ValueError):
+        value = json.loads(value) if isinstance(value, str) else value
+    is_list = isinstance(value, list) and all(isinstance(each, str) and each.strip() for each in value)
+    if not is_list or len(value) > MAX_BEAMS // 2:
+        place = getattr(example, "place", "A row")
+        raise HybridError(f"{place}: {column} must be a list of up to {MAX_BEAMS // 2} sentences. Mend that row.")
+    return [each.strip() for each in value]
+
+
+def _rankings(
+    bundle: Bundle, draft: Draft, found: Sequence[Candidate], labels: Sequence[float], ranker: rank.Ranker
+) -> Iterator[Question]:
+    if len(found) < 2:
+        return
+    rows = fill_features(bundle, draft, found)
+    yield Question(ranker.first, rows, labels)
+    if bundle.causal_half() or (ranker is rank.SEARCHED and rank.can_rescore(bundle)):
+        read = rank.features_in_place(bundle, draft, found, ranker.reach)
+        yield Question(ranker.rescoring, [{**row, **more} for row, more in zip(rows, read, strict=True)], labels)
