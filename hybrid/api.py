@@ -22,6 +22,7 @@ from hybrid.requests.encoders import ClusterRequest, PredictRequest, SearchReque
 from hybrid.requests.evaluating import EvaluateRequest
 from hybrid.requests.models import CreateRequest, LoadRequest, PairRequest, Placement
 from hybrid.requests.proofreading import ProofreadRequest
+from hybrid.requests.rephrasing import RephraseRequest
 from hybrid.requests.training import FinetuneRequest, PretrainRequest
 from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
 from hybrid.runtime.turns import device_turn
@@ -36,6 +37,7 @@ from hybrid.writing import pipeline
 from hybrid.writing.completing import Completion, complete
 from hybrid.writing.pipeline import Fill
 from hybrid.writing.proofreading import Slip, proofread
+from hybrid.writing.rephrasing import rephrase
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -120,6 +122,16 @@ class Model:
         It always gives its best. Hide that unless its `confidence` is high enough.
         """
         return complete(self.bundle, before, after, request)
+
+    @with_request
+    def rephrase(
+        self, request: RephraseRequest, text: str, words: str | tuple[int, int], *, top: int = 5
+    ) -> list[Fill]:
+        """Other words for some of the text's, which keep their meaning, best first.
+
+        `words` is a word, a phrase or a clause of up to 30 words, or its start and end in the text.
+        """
+        return rephrase(self.bundle, text, words, request)
 
     @one_or_many
     @with_request
@@ -303,7 +315,8 @@ def load(
 ) -> Model:
     """Open a hub model, a saved model, a run folder, "shipped:small" or "shipped:large"; with no name, the default.
 
-    With `quantize="auto"` a shipped pairing writes in int8 on a CPU, unless a `dtype` or a `backend` is named.
+    With `quantize="auto"` a pairing like the shipped ones writes in int8 on a CPU, unless a `dtype` or a `backend` is
+    named.
 
     `revision` is a hub model's branch, tag or commit. A transformers model in memory is copied, with `tokenizer` or
     else that of the checkpoint which it was loaded from.
@@ -334,7 +347,7 @@ def pair(
     A pairing that is given a causal model, or another one, keeps its adapter and any gate.
     """
     request = PairRequest.of(rank=rank, guided=guided)
-    placement = Placement.of(device=device, dtype=dtype, backend=backend, quantize="none")
+    placement = Placement.of(device=device, dtype=dtype, backend=backend, quantize="auto")
     half: Any = encoder.bundle if isinstance(encoder, Model) else encoder
     half = half if isinstance(half, Bundle | str | os.PathLike) else _open(half)
     paired = pair_bundle(half, decoder.bundle if isinstance(decoder, Model) else decoder, request.rank, request.guided)

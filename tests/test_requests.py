@@ -4,6 +4,7 @@ import inspect
 
 import pytest
 import typer
+from hybrid.requests.rephrasing import RephraseRequest
 
 import hybrid
 from hybrid.cli import app
@@ -20,6 +21,7 @@ PLACEMENT = "device dtype backend"
 FUNCTIONS = {
     hybrid.Model.fill: (FillRequest, "self text"),
     hybrid.Model.complete: (CompleteRequest, "self before after"),
+    hybrid.Model.rephrase: (RephraseRequest, "self text words"),
     hybrid.Model.proofread: (ProofreadRequest, "self text"),
     hybrid.Model.generate: (GenerateRequest, "self text"),
     hybrid.Model.stream: (GenerateRequest, "self text"),
@@ -38,6 +40,7 @@ FUNCTIONS = {
 COMMANDS = {
     "fill": FillRequest,
     "complete": CompleteRequest,
+    "rephrase": RephraseRequest,
     "proofread": ProofreadRequest,
     "generate": GenerateRequest,
     "score": ScoreRequest,

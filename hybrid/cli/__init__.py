@@ -31,7 +31,7 @@ from hybrid.errors import HybridError
 from hybrid.flags import command_line
 
 PANELS: dict[str, list[Callable[..., None]]] = {
-    "Write": [write.complete, write.proofread, write.fill, write.generate, demo.demo],
+    "Write": [write.complete, write.rephrase, write.proofread, write.fill, write.generate, demo.demo],
     "Use an encoder": [encode.score, encode.embed, encode.search, encode.cluster, predict.predict],
     "Train": [pretrain.pretrain, finetune.finetune, pretrain.prepare, corrupt.corrupt],
     "Share": [export.export, share.push, share.serve],

@@ -8,7 +8,9 @@ import typer
 
 FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
 KERNELS = ("attention", "spans", "loss", "host", "report", "show")
-Benchmark = StrEnum("Benchmark", "report attention spans loss host step fill decode encode prepare pairing serve show")
+Benchmark = StrEnum(
+    "Benchmark", "report attention spans loss host step fill typing decode encode prepare pairing serve show"
+)
 
 
 def bench(context: typer.Context, name: Annotated[Benchmark, typer.Argument(help="Add --help for its flags.")]) -> None:

@@ -40,7 +40,7 @@ class Models(Placement):
 class Unquantized(Placement):
     """For the commands that print log-probabilities, which int8 would move."""
 
-    quantize: Quantize = option("none", "int8 is quicker on a CPU. auto is int8 for a shipped decoder.", "Hardware")
+    quantize: Quantize = option("none", "int8 is quicker on a CPU. auto is int8 for a pairing's writing.", "Hardware")
 
 
 class Access(Request):

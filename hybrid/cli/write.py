@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
-from hybrid.cli.options import OneModel
+from hybrid.cli.options import Json, OneModel
 from hybrid.cli.streams import Texts, one_line, show, show_result
+from hybrid.errors import HybridError
 from hybrid.records import fill_record
 from hybrid.requests.completing import CompleteRequest
 from hybrid.requests.proofreading import ProofreadRequest
+from hybrid.requests.rephrasing import RephraseRequest
 from hybrid.requests.writing import FillRequest, GenerateRequest
 
 AROUND = 30  # the characters that are shown on each side of a slip
@@ -27,6 +29,29 @@ def complete(
     bundle = model.load()
     for source, found in texts.run(lambda chunk: [completing.complete(bundle, it, after, request) for it in chunk]):
         texts.show(source, asdict(found), one_line(found.text))
+
+
+def rephrase(
+    text: Annotated[str, typer.Argument(help="The text.")],
+    request: RephraseRequest,
+    model: OneModel,
+    words: Annotated[str | None, typer.Argument(help="The word, phrase or clause to say another way.")] = None,
+    span: Annotated[tuple[int, int] | None, typer.Option(help="Or its start and end, in characters from 0.")] = None,
+    json: Json = False,
+) -> None:
+    """Print other words for some of a text's, which keep their meaning, best first."""
+    asked = words if span is None else span
+    if asked is None or (words is not None and span is not None):
+        raise HybridError("Say what to rephrase: give either its words, after the text, or --span START END.")
+    from hybrid.writing import rephrasing
+
+    fills = rephrasing.rephrase(model.load(), text, asked, request)
+    if json:
+        show_result(text, fill_record(fills))
+    elif fills:
+        show("\n".join(each.blanks[0] for each in fills))
+    else:
+        typer.echo("The model found no other words for these.", err=True)
 
 
 def proofread(texts: Texts, request: ProofreadRequest, model: OneModel) -> None:
