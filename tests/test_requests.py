@@ -4,7 +4,6 @@ import inspect
 
 import pytest
 import typer
-from hybrid.requests.rephrasing import RephraseRequest
 
 import hybrid
 from hybrid.cli import app
@@ -13,6 +12,7 @@ from hybrid.requests.encoders import ClusterRequest, PredictRequest, SearchReque
 from hybrid.requests.evaluating import EvaluateRequest
 from hybrid.requests.models import CreateRequest, LoadRequest, PairRequest
 from hybrid.requests.proofreading import ProofreadRequest
+from hybrid.requests.rephrasing import RephraseRequest
 from hybrid.requests.training import FinetuneRequest, PretrainRequest
 from hybrid.requests.writing import EmbedRequest, FillRequest, GenerateRequest, ScoreRequest
 

@@ -36,8 +36,8 @@ class Placement(Hardware):
     )
     quantize: Quantize = option(
         "auto",
-        "With auto, a pairing like the shipped ones writes in int8 on a CPU, unless a dtype or a backend is named. With int8, any "
-        "model writes, scores and embeds in int8.",
+        "With auto, a pairing like the shipped ones writes in int8 on a CPU, unless a dtype or a backend is named. "
+        "With int8, any model writes, scores and embeds in int8.",
         "Hardware",
     )
 
