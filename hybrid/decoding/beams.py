@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from hybrid.decoding.largest import topk
 from hybrid.decoding.pausing import pause
 from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.session import Session
@@ -32,7 +33,7 @@ def search(session: Session, hypotheses: Sequence[Hypothesis], rules: Rules, ste
         pause()
         scores = session.step(tokens)
         rules.apply(torch.log_softmax(scores, 1, out=scores), [beam for each in searches for beam in each.live])
-        scores, candidates = scores.topk(min(kept_each_step, scores.shape[1]))
+        scores, candidates = topk(scores, kept_each_step)
         scores += send([each.totals for each in searches], scores.device, scores.dtype).view(-1, 1)
         totals, picks = scores.view(len(searches), -1).topk(kept_each_step)
         parents, children = picks // scores.shape[1], candidates.view(len(searches), -1).gather(1, picks)
@@ -44,6 +45,8 @@ def search(session: Session, hypotheses: Sequence[Hypothesis], rules: Rules, ste
         for index, (each, options) in enumerate(zip(searches, ranked, strict=True)):
             kept: list[tuple[float, Hypothesis, int]] = []
             for rank, (total, *pick) in enumerate(options):
+                if len(kept) == width:  # and so rank >= width
+                    break
                 row, token = map(int, pick)
                 parent, ends = each.live[row], token in rules.ends
                 child = replace(parent, done=True) if ends else replace(parent, tokens=[*parent.tokens, token])

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from hybrid.decoding.largest import argmax, topk
 from hybrid.decoding.pausing import pause
 from hybrid.decoding.rules import Hypothesis, Rules
 from hybrid.decoding.session import Session
@@ -35,8 +36,8 @@ def sample(session: Session, hypotheses: Sequence[Hypothesis], rules: Rules, ste
 def _draw(scores: Tensor, hypotheses: Sequence[Hypothesis], settings: Decoding) -> Tensor:
     """Each hypothesis has its own random numbers, so that it gets the same text alone and in a batch."""
     if settings.temperature == 0:
-        return scores.argmax(1)
-    scores, tokens = scores.topk(min(settings.top_k or scores.shape[1], scores.shape[1]))
+        return argmax(scores)
+    scores, tokens = topk(scores, settings.top_k or scores.shape[1])
     cumulative = ((scores - scores[:, :1]) / max(settings.temperature, 1e-6)).softmax(1).cumsum(1)
     last = (cumulative < settings.top_p * cumulative[:, -1:]).sum(1, keepdim=True)
     chances = send([[hypothesis.rng.random()] for hypothesis in hypotheses], scores.device, scores.dtype)

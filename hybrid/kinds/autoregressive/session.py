@@ -33,6 +33,7 @@ class AutoregressiveSession:
         steps: int,
     ) -> None:
         network = self.network = runtime.network
+        self.on_engine = runtime.on_engine
         self.beams, self.rows, self.length = beams, len(sources) * beams, 0
         config, decoder = network.config, network.decoder
         # A causal model's prompt needs no first token, and transformers gives it none.
@@ -117,6 +118,8 @@ class AutoregressiveSession:
         order, kv, writers = torch.tensor(rows), self.cache.kv, self.writers[:, : self.length]
         new, slots = (writers[order] != writers[: len(rows)]).nonzero().unbind(1)
         if len(new):
-            new, old, slots = send(torch.stack([new, order[new], slots]), kv.device)
-            kv[:, :, new, :, slots] = kv[:, :, old, :, slots]
+            moves = send(torch.stack([new, order[new], slots]), kv.device)
+            # NumPy copies each head's values at once, and takes half of PyTorch's time.
+            memory, (new, old, slots) = (kv.numpy(), moves.numpy()) if self.on_engine else (kv, moves)
+            memory[:, :, new, :, slots] = memory[:, :, old, :, slots]
             writers[: len(rows)] = writers[order]
