@@ -119,7 +119,7 @@ class FillBody(FillRequest, Texts):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_patterns(cls, values: Any) -> Any:
+    def _bound_patterns(cls, values: Any) -> Any:
         """Before `FillRequest` compiles them."""
         patterns = values.get("pattern") if isinstance(values, Mapping) else None
         limits.check_size("pattern", patterns)

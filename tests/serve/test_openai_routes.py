@@ -129,9 +129,9 @@ def test_an_insertion_honours_n_max_tokens_and_stop(complete):
     short = ask(max_tokens=1, n=3)
     assert len({choice.text for choice in short.choices}) == short.usage.completion_tokens == 3
     assert short.choices[0].finish_reason == "length"
-    [whole] = ask().choices
-    [stopped] = ask(stop=[whole.text[2:]]).choices
-    assert (stopped.text, stopped.finish_reason) == (whole.text[:2], "stop")
+    best = short.choices[0].text
+    [stopped] = ask(max_tokens=1, n=3, stop=[best[-1]]).choices[:1]
+    assert (stopped.text, stopped.finish_reason) == (best.partition(best[-1])[0], "stop")
     assert [choice.text for choice in complete("", suffix="\n", n=2).choices] == ["", ""]
 
 

@@ -66,6 +66,14 @@ def test_the_writers_routes_give_the_models_own_answers(post, served):
         assert offers and post("/rephrase", text=text, words=words, top=2, **model)["fills"] == offers
 
 
+def test_a_pattern_that_backtracks_for_ever_does_not_hold_the_worker(served, post, monkeypatch):
+    monkeypatch.setattr("hybrid.writing.rules.MATCHING_SECONDS", 0.2)
+    body = {"text": "It is ___.", "pattern": r"(?:|()|()()){40}\1\2\3(?!)"}
+    assert "takes too long to match" in served.http.post("/fill", json=body).json()["error"]["message"]
+    [fill] = post("/fill", text="It is ___.", pattern=r"([a-z]+ ?)+", avoid=["the"], max_tokens=3)["fills"]
+    assert fill["blanks"][0].replace(" ", "").isalpha() and "the" not in fill["blanks"][0].split()
+
+
 @pytest.mark.parametrize(
     ("route", "body", "status", "param", "message"),
     [
@@ -83,6 +91,7 @@ def test_the_writers_routes_give_the_models_own_answers(post, served):
         ("/fill", {"text": "A ___", "pattern": ["((a{99}){99}){99}"]}, 400, "pattern", "repeats too much"),
         ("/fill", {"text": "A ___", "pattern": "(" * 40 + "a" + "b)+" * 40}, 400, "pattern", "repeats too much"),
         ("/fill", {"text": "A ___", "pattern": "(?ix)a{9 9 9 9 9 9 9 9}"}, 400, "pattern", "can't be verbose"),
+        ("/fill", {"text": "A ___", "pattern": "(a"}, 400, "pattern", "isn't a regular expression"),
         ("/complete", {"text": ["A"] * 64, "max_words": 100}, 400, None, "108,800 tokens"),
         ("/complete", {"text": ["A", "B"], "after": ["C"]}, 400, "after", "one each"),
         ("/rephrase", {"text": "A name"}, 400, "words", "words is missing"),
