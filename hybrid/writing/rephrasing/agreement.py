@@ -27,6 +27,7 @@ IMPLIED_NEGATION = re.compile(
 )
 OPPOSING_PREFIXES = "un", "in", "im", "il", "ir", "dis", "non", "non-", "mis"
 VOWEL_SOUND = re.compile(r"(?!uni[^nm]|unanim|u[bkrst][aeiou]|eu|onc?e\b)[aeiou]|hour|hono|honest|heir|8|1[18]\b")
+PERSONS = "i me my mine myself", "we us our ours ourselves", "he him his himself", "she her hers herself"
 PAIRS = "()", "[]", "{}", "“”"
 
 
@@ -38,6 +39,8 @@ class Agreement:
         self.verbatim = VERBATIM.findall(selection.words)
         whole = {part for each in (*self.names, *self.verbatim) for part in words_of(each)}
         self.kept = whole | {word for word in self.words if _numbers(word)}  # in lower case
+        near = {_bare(word) for word in words_of(selection.near(12, 0).holding(selection.words))}
+        self.strangers = {word for person in map(str.split, PERSONS) if near.isdisjoint(person) for word in person}
 
     @property
     def leaves_nothing(self) -> bool:
@@ -72,6 +75,8 @@ class Agreement:
     def _keeps_facts(self, offer: str) -> bool:
         original, words = self.selection.words, words_of(offer)
         if _numbers(offer) != self.numbers or not all(each in offer for each in (*self.names, *self.verbatim)):
+            return False
+        if not self.strangers.isdisjoint(map(_bare, words)):
             return False
         if not (_is_shouted(original, self.names) or _is_heading(self.selection)):
             known = {*self.words, "i"}

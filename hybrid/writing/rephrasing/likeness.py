@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import regex
 import torch
@@ -21,9 +21,8 @@ being am do does did have has had will would it its there he she they we i you m
 who which not no very it's i'm i'll i'd i've we're we'll we've you're don't doesn't didn't isn't wasn't
 """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
-
-# Cosines of centred embeddings. Most pairs of unrelated words are below the first, and a third of synonyms above both.
-UNRELATED, SYNONYMOUS = 0.13, 0.43
+CONTRACTIONS = {"can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not", "it's": "it is"}
+CONTRACTIONS |= {"'re": " are", "'ll": " will", "'ve": " have", "'m": " am", "'d": " would"}
 
 
 def words_of(text: str) -> list[str]:
@@ -43,15 +42,41 @@ def stem(word: str) -> str:
 
 
 def changed_share(original: str, other: str) -> float:
-    """The share of the original's words that the other lacks."""
-    own = Counter(words_of(original))
-    return (own - Counter(words_of(other))).total() / max(1, own.total())
+    """The share of the original's words that the other lacks. A contraction is no change."""
+    own = Counter(_uncontracted(original))
+    return (own - Counter(_uncontracted(other))).total() / max(1, own.total())
+
+
+def _uncontracted(text: str) -> list[str]:
+    spelled = " ".join(words_of(text))
+    for short, full in CONTRACTIONS.items():
+        spelled = spelled.replace(short, full)
+    return spelled.split()
 
 
 def overlap(first: Iterable[str], second: Iterable[str]) -> float:
     """The F1 of two bags of words."""
     one, other = Counter(first), Counter(second)
     return 2 * (one & other).total() / max(1, one.total() + other.total())
+
+
+def varied(original: str, scores: Mapping[str, float], count: int, price: float) -> dict[str, float]:
+    """The best offers with their scores, each less up to `price` for making the same changes as a better one.
+
+    Of those that differ only in punctuation, case or contractions, one stays.
+    """
+    spelled = {offer: _uncontracted(offer) for offer in scores}
+    changes = {offer: set(words) ^ set(_uncontracted(original)) for offer, words in spelled.items()}
+    left, chosen = dict(scores), dict[str, float]()
+    while left and len(chosen) < count:
+        best = max(left, key=left.__getitem__)
+        chosen[best] = left.pop(best)
+        left = {
+            offer: min(score, scores[offer] - price * overlap(changes[offer], changes[best]) ** 2)
+            for offer, score in left.items()
+            if "".join(spelled[offer]) != "".join(spelled[best])
+        }
+    return chosen
 
 
 class WordVectors:
@@ -70,8 +95,3 @@ class WordVectors:
         rows = (self.table[tokens].float() - self.centre).cpu()
         sums = torch.zeros(len(words), rows.shape[1]).index_add(0, torch.repeat_interleave(lengths), rows)
         return F.normalize(sums, dim=1)
-
-    def matches(self, words: Sequence[str], others: Sequence[str]) -> Tensor:
-        """[N, M]: how far each word can stand for each of the others, from 0 to 1."""
-        cosines = self.of(words) @ self.of(others).T
-        return ((cosines - UNRELATED) / (SYNONYMOUS - UNRELATED)).clamp(0, 1)

@@ -1,11 +1,12 @@
 """Other words for a phrase or a clause.
 
-A causal half writes paraphrases, in beam searches that are steered away from copying. The most promising are then read
-more closely, and a head ranks them: by their fit in place, and by how well each leads back to the original.
+A causal half writes paraphrases, in beam searches that are steered away from copying. One head shortlists them by their
+words. The causal half reads those few again, and another head ranks them: by their fit in place, and by how well each
+leads back to the original. A model with no causal half fills a blank, and stops at the shortlist.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from hybrid.errors import HybridError
@@ -13,132 +14,133 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
 from hybrid.writing.evidence import causal_logprobs
 from hybrid.writing.heads import Features, Head
-from hybrid.writing.rephrasing import filling, prompts
+from hybrid.writing.rephrasing import filling, prompts, taught
 from hybrid.writing.rephrasing.agreement import Agreement
-from hybrid.writing.rephrasing.likeness import WordVectors, changed_share, content_words, overlap, stem, words_of
+from hybrid.writing.rephrasing.likeness import FUNCTION_WORDS, changed_share, content_words, stem, varied, words_of
+from hybrid.writing.rephrasing.matching import Matcher
 from hybrid.writing.rephrasing.prompting import FewShot, answers
-from hybrid.writing.rephrasing.selection import Selection
 from hybrid.writing.rephrasing.steering import Phrase, Prices, Progress
 
-HEAD = Head(
+_OF_BOTH = {"timid": -10.0, "is_timid": -2.0, "dangling": -3.0, "repeated": -1.5, "taught": taught.BONUS}
+SHORTLIST = Head(
+    "rephrase.shortlist",
+    _OF_BOTH | {"forward": 0.45, "ending": 0.7, "filled": 0.3, "lost": -2.5, "added": -0.8, "shorter": -2.0},
+    ranks=True,
+)
+RANKING = Head(
     "rephrase.phrase",
-    {"forward": 0.25, "backward": 0.3, "following": 0.3, "filled": 0.15, "lost": -1.0, "added": -0.7}
-    | {"timid": -6.0, "repeated": -1.5},
+    _OF_BOTH | {"forward": 0.25, "ending": 0.4, "backward": 0.3, "following": 0.3, "lost": -1.0, "added": -0.5},
     ranks=True,
 )
 
 LEFT, RIGHT = 12, 6  # words that are read on each side
 REACH = 4  # tokens after an offer, which tell whether it fits
 ENOUGH = 1 / 3  # of a phrase's words. An offer that changes fewer is timid
-SHORTLIST = 10
+SHORTLISTED, SAME_CHANGE = 10, 3.0  # offers, and the nats that one loses for changing the same words as a better one
 
-# A search for each of these, with so many beams. The first is the most faithful, and the last the boldest.
-STEERINGS = Prices(3.0, 1.5, 1.2, 0.5, 2.0), Prices(3.0, 1.5, 2.2, 0.3, 2.0), Prices(3.0, 0.0, 1.2, 1.5, 2.0)
-BEAMS = 5
-
-
-def candidates(bundle: Bundle, agreement: Agreement, wanted: int = 0) -> dict[str, Features]:
-    """The most promising offers that agree with the selection, each with its features."""
-    if not bundle.writes:
-        raise HybridError(
-            f"{bundle.name} is a bare encoder, and rephrases only one word at a time. Pair it, or use a pairing."
-        )
-    if causal := bundle.causal_half():
-        few_shot = FewShot(causal, prompts.phrase_examples())
-        return described(bundle, agreement, shortlist(bundle, agreement, few_shot, max(wanted, SHORTLIST)), few_shot)
-    filled = filling.fills(bundle, agreement.selection.near(LEFT, RIGHT))
-    offers = {fitted: logprob for fill, logprob in reversed(filled.items()) if (fitted := agreement.fitted(fill))}
-    rows = described(bundle, agreement, list(offers))
-    return {offer: {**row, "filled": offers[offer]} for offer, row in rows.items()}
+# There is a search for each of these. The first is the most faithful, and the last the boldest.
+STEERINGS = Prices(3.0, 2.0, 1.0, 2.8, 0.0), Prices(4.5, 2.5, 1.0, 5.0, 0.25), Prices(5.0, 2.5, 1.5, 4.8, 0.0)
+BEAMS = 6
 
 
-def shortlist(bundle: Bundle, agreement: Agreement, few_shot: FewShot, count: int) -> list[str]:
-    """Search, and keep a varied few of the answers, by what costs nothing more to know."""
-    near = agreement.selection.near(LEFT, RIGHT)
-    phrase = Phrase(agreement, WordVectors(bundle))
-    starts = [Progress.start(phrase, prices) for prices in STEERINGS]
-    steps = 4 + math.ceil(1.15 * len(few_shot.tokenizer.encode_piece(f" {near.words}")))
-    ending, barred = prompts.PHRASE_ENDING, prompts.NOT_IN_A_PHRASE
-    scores: dict[str, float] = {}
-    for text, logprob in answers(few_shot, prompts.phrase_prompt(near), ending, barred, starts, BEAMS, steps):
-        if (offer := agreement.fitted(text)) and offer not in scores:
-            timid = max(0.0, ENOUGH - changed_share(near.words, offer))
-            scores[offer] = logprob + starts[0].through(offer).worth - 2.0 * bool(timid) - 20.0 * timid
-    return list(varied(near.words, scores, count, 3.0))
+class Rewriter:
+    """Proposes offers for one phrase, and gives their features."""
 
+    def __init__(self, bundle: Bundle, agreement: Agreement) -> None:
+        if not bundle.writes:
+            raise HybridError(
+                f"{bundle.name} is a bare encoder, and rephrases only one word at a time. Pair it, or use a pairing."
+            )
+        self.bundle, self.agreement, self.near = bundle, agreement, agreement.selection.near(LEFT, RIGHT)
+        self.matcher = Matcher(bundle, self.near)
+        causal = bundle.causal_half()
+        self.few_shot = FewShot(causal, prompts.phrase_examples()) if causal else None
 
-def varied(original: str, scores: dict[str, float], count: int, price: float) -> dict[str, float]:
-    """The best offers, each charged up to `price` for making the same changes as a better one, with their scores."""
-    own = set(words_of(original))
-    changes = {offer: set(words_of(offer)) ^ own for offer in scores}
-    left, chosen = dict(scores), dict[str, float]()
-    while left and len(chosen) < count:
-        best = max(left, key=left.__getitem__)
-        chosen[best] = left.pop(best)
-        left = {
-            offer: min(score, scores[offer] - price * overlap(changes[offer], changes[best]) ** 2)
-            for offer, score in left.items()
-            if "".join(words_of(offer)) != "".join(words_of(best))
+    def candidates(self, wanted: int = 0) -> tuple[Head, dict[str, Features]]:
+        """The head that ranks them, and the most promising offers with their features."""
+        rows = self.proposed()
+        scores = dict(zip(rows, SHORTLIST.logits(self.bundle, list(rows.values())).tolist(), strict=True))
+        best = {offer: rows[offer] for offer in varied(self.near.words, scores, max(wanted, SHORTLISTED), SAME_CHANGE)}
+        return (RANKING, self.read_closely(best)) if self.few_shot else (SHORTLIST, best)
+
+    def proposed(self) -> dict[str, Features]:
+        """Every offer that agrees with the selection, with the features that take no further pass."""
+        if self.few_shot:
+            found = self._searched(self.few_shot)
+        else:
+            found = {fill: {"filled": logprob} for fill, logprob in filling.fills(self.bundle, self.near).items()}
+        rows: dict[str, Features] = {}
+        for text, row in found.items():
+            if (offer := self.agreement.fitted(text)) and offer not in rows:
+                rows[offer] = {**row, **self._by_words(offer)}
+        own = list(filter(None, map(self.agreement.fitted, taught.offers(self.bundle, self.near.words))))
+        return rows | {offer: {**row, "taught": 1.0} for offer, row in self.given(own).items()}
+
+    def given(self, offers: Sequence[str]) -> dict[str, Features]:
+        """The same features, for offers that no search found."""
+        rows = {offer: self._by_words(offer) for offer in offers}
+        if not (self.few_shot and rows):
+            return rows
+        logprobs = self.few_shot.logprobs([(prompts.phrase_prompt(self.near), each) for each in rows], prompts.PHRASE)
+        return {
+            offer: {"forward": own.sum().item(), "ending": own[-1].item(), **row}
+            for (offer, row), own in zip(rows.items(), logprobs, strict=True)
         }
-    return chosen
 
-
-def described(
-    bundle: Bundle, agreement: Agreement, offers: Sequence[str], few_shot: FewShot | None = None
-) -> dict[str, Features]:
-    near, causal = agreement.selection.near(LEFT, RIGHT), bundle.causal_half()
-    vectors = WordVectors(bundle)
-    rows = [dict(_by_words(vectors, near, offer)) for offer in offers]
-    if causal and offers:
-        few_shot = few_shot or FewShot(causal, prompts.phrase_examples())
-        for row, more in zip(rows, _by_causal(few_shot, near, offers), strict=True):
-            row |= more
-    return dict(zip(offers, rows, strict=True))
-
-
-def _by_words(vectors: WordVectors, near: Selection, offer: str) -> Features:
-    """`lost` counts the original's content words that the offer has nothing like, and `added` is the reverse."""
-    own, words = content_words(near.words), content_words(offer)
-    matches = vectors.matches(words, own)
-    lost, added = 1 - matches.amax(0), 1 - matches.amax(1)
-    change, stems = changed_share(near.words, offer), list(map(stem, words))
-    around = set(map(stem, content_words(f"{near.before} {near.after}"))) - set(map(stem, own))
-    growth = math.log(len(words_of(offer)) / len(words_of(near.words)))
-    return {
-        "lost": lost.sum().item(),
-        "most_lost": lost.max().item(),
-        "added": added.sum().item(),
-        "most_added": added.max().item(),
-        "change": change,
-        "timid": max(0.0, ENOUGH - change),
-        "is_timid": float(change < ENOUGH),
-        "longer": max(0.0, growth),
-        "shorter": max(0.0, -growth),
-        "repeated": float(sum(each in around for each in stems) + len(stems) - len(set(stems))),
-    }
-
-
-def _by_causal(few_shot: FewShot, near: Selection, offers: Sequence[str]) -> list[Features]:
-    """A word that an offer invents is unlikely going forward, and one that it drops is unlikely on the way back."""
-    there = [(prompts.phrase_prompt(near), offer) for offer in offers]
-    back = [(prompts.phrase_prompt(replace(near.near(LEFT, 2), words=offer)), near.words) for offer in offers]
-    logprobs = few_shot.logprobs(there + back, prompts.PHRASE_ENDING)
-    text, options = Blanked((near.before, near.after)), [(words,) for words in (near.words, *offers)]
-    in_place = causal_logprobs(few_shot.causal, text, options, REACH)
-    fits = (in_place[1:] - in_place[0]).tolist()
-    return [
-        {
-            "forward": forward.sum().item(),
-            "forward_mean": forward.mean().item(),
-            "forward_worst": forward.min().item(),
-            "ending": forward[-1].item(),
-            "backward": backward.sum().item(),
-            "backward_mean": backward.mean().item(),
-            "backward_worst": backward.min().item(),
-            "fluency": fluency,
-            "following": following,
+    def read_closely(self, rows: Mapping[str, Features]) -> dict[str, Features]:
+        """A word that an offer invents is unlikely going forward, and one that it drops is unlikely on the way back."""
+        if not (self.few_shot and rows):
+            return dict(rows)
+        near, reverse = self.near, self.near.near(LEFT, 2)
+        there = [(prompts.phrase_prompt(near), offer) for offer in rows]
+        back = [(prompts.phrase_prompt(replace(reverse, words=offer)), near.words) for offer in rows]
+        logprobs = self.few_shot.logprobs(there + back, prompts.PHRASE)
+        options = [(words,) for words in (near.words, *rows)]
+        in_place = causal_logprobs(self.few_shot.causal, Blanked((near.before, near.after)), options, REACH)
+        fits = (in_place[1:] - in_place[0]).tolist()
+        return {
+            offer: {
+                **row,
+                "forward_mean": forward.mean().item(),
+                "forward_worst": forward.min().item(),
+                "backward": backward.sum().item(),
+                "backward_mean": backward.mean().item(),
+                "backward_worst": backward.min().item(),
+                "fluency": fluency,
+                "following": following,
+            }
+            for (offer, row), forward, backward, (fluency, following) in zip(
+                rows.items(), logprobs[: len(rows)], logprobs[len(rows) :], fits, strict=True
+            )
         }
-        for forward, backward, (fluency, following) in zip(
-            logprobs[: len(offers)], logprobs[len(offers) :], fits, strict=True
-        )
-    ]
+
+    def _searched(self, few_shot: FewShot) -> dict[str, Features]:
+        phrase = Phrase(self.agreement, self.matcher)
+        starts = [Progress.start(phrase, prices) for prices in STEERINGS]
+        steps = 3 + math.ceil(1.15 * len(few_shot.tokenizer.encode_piece(f" {self.near.words}")))
+        found = answers(few_shot, prompts.phrase_prompt(self.near), prompts.PHRASE, starts, BEAMS, steps)
+        return {each.text: {"forward": each.logprob, "ending": each.ending} for each in found}
+
+    def _by_words(self, offer: str) -> Features:
+        """`lost` counts the original's content words that the offer has nothing like, and `added` is the reverse."""
+        near, own, content = self.near, self.matcher.content, content_words(offer)
+        matches = self.matcher.matches(content)
+        lost, added = 1 - matches.amax(0), 1 - matches.amax(1)
+        change, stems = changed_share(near.words, offer), list(map(stem, content))
+        around = set(map(stem, content_words(f"{near.before} {near.after}"))) - set(map(stem, own))
+        repeats = len(stems) - len(set(stems)) - (len(own) - len(set(map(stem, own))))
+        original, words = words_of(near.words), words_of(offer)
+        growth = math.log(len(words) / len(original))
+        return {
+            "lost": lost.sum().item(),
+            "most_lost": lost.max().item(),
+            "added": added.sum().item(),
+            "most_added": added.max().item(),
+            "change": change,
+            "timid": max(0.0, ENOUGH - change),
+            "is_timid": float(change < ENOUGH),
+            "longer": max(0.0, growth),
+            "shorter": max(0.0, -growth),
+            "dangling": float((words[-1] in FUNCTION_WORDS) != (original[-1] in FUNCTION_WORDS)),
+            "repeated": float(sum(each in around for each in stems) + max(0, repeats)),
+        }

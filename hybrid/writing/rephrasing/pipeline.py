@@ -11,7 +11,7 @@ from hybrid.writing.pipeline import Fill
 from hybrid.writing.rephrasing import phrases
 from hybrid.writing.rephrasing import words as lone_words
 from hybrid.writing.rephrasing.agreement import Agreement
-from hybrid.writing.rephrasing.likeness import stem, words_of
+from hybrid.writing.rephrasing.likeness import stem, varied, words_of
 from hybrid.writing.rephrasing.selection import Selection, locate, trimmed
 
 SAME_CHANGE = 1.5  # nats that a phrase is charged for changing the same words as a better offer
@@ -34,7 +34,7 @@ def rephrase(bundle: Bundle, text: str, words: str | tuple[int, int], request: R
     if selection.is_word:
         best = _one_form_each(scores)[: request.top]
     else:
-        best = list(phrases.varied(selection.words, scores, request.top, SAME_CHANGE).items())
+        best = list(varied(selection.words, scores, request.top, SAME_CHANGE).items())
 
     fills = []
     for offer, score in best:
@@ -50,7 +50,7 @@ def candidates(bundle: Bundle, selection: Selection, wanted: int = 0) -> tuple[H
     with bundle.searching():
         if selection.is_word:
             return lone_words.HEAD, lone_words.candidates(bundle, agreement)
-        return phrases.HEAD, phrases.candidates(bundle, agreement, wanted)
+        return phrases.Rewriter(bundle, agreement).candidates(wanted)
 
 
 def agreement_for(bundle: Bundle, selection: Selection) -> Agreement:
@@ -69,8 +69,8 @@ def agreement_for(bundle: Bundle, selection: Selection) -> Agreement:
 
 
 def _one_form_each(scores: dict[str, float]) -> list[tuple[str, float]]:
-    """Best first. Of "state" and "states", only the better stays."""
+    """Best first. Of "look", "looks" and "look up", only the best stays."""
     best: dict[str, tuple[str, float]] = {}
     for offer, score in sorted(scores.items(), key=lambda each: -each[1]):
-        best.setdefault("".join(map(stem, words_of(offer))), (offer, score))
+        best.setdefault(stem(words_of(offer.replace("-", ""))[0]), (offer, score))
     return list(best.values())

@@ -15,9 +15,16 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.runtime.prefix_tree import PrefixTrees
 from hybrid.text.tokenizer import Tokenizer
 
-CHOICES = 16  # the likeliest tokens of each beam, among which steering chooses
+CHOICES = 24  # the likeliest tokens of each beam, among which steering chooses
 MOST_REWARD = 8.0  # nats, which no steering gives for one token
 UNENDING = -5.0  # nats: an answer whose end is less likely than this is unfinished
+
+
+class AnswerForm(NamedTuple):
+    """Two patterns for tokens."""
+
+    ending: str  # starts those that end an answer
+    barred: str  # is in those that an answer may not have
 
 
 class FewShot:
@@ -55,15 +62,15 @@ class FewShot:
         table: Tensor = self.head(self.cache.states([distinct])).log_softmax(1).cpu()
         return table if len(distinct) == len(nodes) else table[[distinct.index(node) for node in nodes]]
 
-    def logprobs(self, pairs: Sequence[tuple[str, str]], ending: str) -> list[Tensor]:
-        """For each prompt and answer, the log-probability of each of the answer's tokens, and then of an `ending`."""
+    def logprobs(self, pairs: Sequence[tuple[str, str]], form: AnswerForm) -> list[Tensor]:
+        """For each prompt and answer, the log-probability of each of the answer's tokens, and then of its end."""
         answers = [self.tokenizer.encode_piece(f" {answer}") for _, answer in pairs]
         starts = [self.after(prompt, len(answer)) for (prompt, _), answer in zip(pairs, answers, strict=True)]
         paths = [[start, *self.tree.add(answer, start)] for start, answer in zip(starts, answers, strict=True)]
         rows = {node: row for row, node in enumerate(dict.fromkeys(node for path in paths for node in path))}
         pause()
         table = self.next_logprobs(list(rows))
-        ends = table[:, _tokens_that(self.tokenizer, ending)].logsumexp(1).clamp(min=2 * UNENDING)
+        ends = table[:, _tokens_that(self.tokenizer, form.ending)].logsumexp(1).clamp(min=2 * UNENDING)
         return [
             torch.cat([table[[rows[node] for node in path[:-1]], answer], ends[[rows[path[-1]]]]])
             for path, answer in zip(paths, answers, strict=True)
@@ -90,6 +97,7 @@ class Unsteered:
 class Answer(NamedTuple):
     text: str
     logprob: float  # with its end, and without any steering
+    ending: float  # that of its end alone
 
 
 class _Beam(NamedTuple):
@@ -110,7 +118,7 @@ class _SteeredSession:
         self.few_shot, self.beams, self.allowed = few_shot, beams, allowed
         self.closers = _tokens_that(few_shot.tokenizer, ending)
         self.children: list[dict[int, tuple[Steering, float]]] = []
-        self.answers: dict[tuple[int, ...], float] = {}
+        self.answers: dict[tuple[int, ...], tuple[float, float]] = {}
 
     def step(self, tokens: Tensor | None) -> Tensor:
         tree, pieces = self.few_shot.tree, self.few_shot.tokenizer.pieces
@@ -128,7 +136,7 @@ class _SteeredSession:
             self.children.append(dict(zip(chosen, zip(following, own, strict=True), strict=True)))
             rewards.append([each.worth - beam.steering.worth for each in following])
             if beam.tokens and end > UNENDING:
-                self.answers[beam.tokens] = beam.logprob + end
+                self.answers[beam.tokens] = beam.logprob + end, end
         steered = best + torch.tensor(rewards).clamp(max=MOST_REWARD - 1) - MOST_REWARD
         scores = torch.full((len(best), len(self.allowed) + 1), -torch.inf).scatter_(1, choices, steered)
         scores[:, -1] = torch.log1p(-steered.exp().sum(1))
@@ -139,25 +147,25 @@ class _SteeredSession:
 
 
 def answers(
-    few_shot: FewShot, prompt: str, ending: str, barred: str, steerings: Sequence[Steering], width: int, steps: int
+    few_shot: FewShot, prompt: str, form: AnswerForm, steerings: Sequence[Steering], width: int, steps: int
 ) -> list[Answer]:
-    """What a beam search for each steering finds, at every length up to `steps` tokens. They share their passes.
-
-    `ending` and `barred` are patterns, for the tokens that end an answer and for those that it may not have.
-    """
+    """What a beam search for each steering finds, at every length up to `steps` tokens, the likeliest first."""
     tokenizer, node = few_shot.tokenizer, few_shot.after(prompt, steps)
-    allowed = _allowed(tokenizer, barred)
+    allowed = _allowed(tokenizer, form.barred)
     first = allowed + torch.from_numpy(tokenizer.spaced).float().log()
     session = _SteeredSession(
-        few_shot, [_Beam(node, each) for each in steerings for _ in range(width)], ending, allowed
+        few_shot, [_Beam(node, each) for each in steerings for _ in range(width)], form.ending, allowed
     )
     # No beam ends inside the search, or short answers would crowd out those that say everything.
     endless = Constraints(
         first, allowed, steps + 2, steps + 2, spell=lambda _: None, viable=lambda run: len(run) <= steps
     )
     fill_blanks(session, [Template([endless], [[]])] * len(steerings), width, 1)
-    found = sorted(session.answers.items(), key=lambda each: -each[1])
-    return [Answer(tokenizer.decode_piece(tokens).strip(), logprob) for tokens, logprob in found]
+    found: dict[str, Answer] = {}
+    for tokens, logprobs in sorted(session.answers.items(), key=lambda each: each[1], reverse=True):
+        text = tokenizer.decode_piece(tokens).strip()
+        found.setdefault(text, Answer(text, *logprobs))
+    return list(found.values())
 
 
 @lru_cache(maxsize=8)

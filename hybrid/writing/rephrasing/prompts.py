@@ -1,9 +1,11 @@
 """What a causal model reads before it rephrases. The examples are model-written."""
 
+from hybrid.writing.rephrasing.prompting import AnswerForm
 from hybrid.writing.rephrasing.selection import Selection
 
-WORD_ENDING, NOT_IN_A_WORD = r"[,\n]", r"[^\w \-'’]|_"
-PHRASE_ENDING, NOT_IN_A_PHRASE = r" ?\]", r"[\[\]\n\t]"
+SYNONYMS, ANTONYMS = "Synonyms", "Antonyms"
+WORD = AnswerForm(ending=r"[,\n]", barred=r"[^\w \-'’]|_")
+PHRASE = AnswerForm(ending=r" ?\]", barred=r"[\[\]\n\t]")
 
 # A text with | round a word, its synonyms, and for some an antonym.
 _WORDS = (
@@ -44,8 +46,8 @@ _PHRASES = (
 )
 
 
-def word_prompt(near: Selection, kind: str = "Synonyms") -> str:
-    return f"{near.holding(near.words)}\n{kind} of {near.words.lower()}:"
+def word_prompt(sentence: str, word: str, kind: str = SYNONYMS) -> str:
+    return f"{sentence}\n{kind} of {word.lower()}:"
 
 
 def phrase_prompt(near: Selection) -> str:
@@ -56,9 +58,9 @@ def phrase_prompt(near: Selection) -> str:
 def word_examples() -> list[str]:
     examples = []
     for text, synonyms, antonym in _WORDS:
-        near = Selection(*text.split("|"))
-        examples.append(f"{word_prompt(near)} {synonyms}\n\n")
-        examples += [f"{word_prompt(near, 'Antonyms')} {antonym}\n\n"] if antonym else []
+        sentence, word = text.replace("|", ""), text.split("|")[1]
+        examples.append(f"{word_prompt(sentence, word)} {synonyms}\n\n")
+        examples += [f"{word_prompt(sentence, word, ANTONYMS)} {antonym}\n\n"] if antonym else []
     return examples
 
 

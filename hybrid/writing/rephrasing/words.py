@@ -17,7 +17,7 @@ from hybrid.inference.running import check_fit
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.rows import Rows
 from hybrid.writing.heads import Features, Head
-from hybrid.writing.rephrasing import filling, prompts
+from hybrid.writing.rephrasing import filling, prompts, taught
 from hybrid.writing.rephrasing.agreement import Agreement
 from hybrid.writing.rephrasing.likeness import FUNCTION_WORDS, WordVectors, stem, words_of
 from hybrid.writing.rephrasing.prompting import FewShot, Unsteered, answers
@@ -26,7 +26,8 @@ from hybrid.writing.rephrasing.selection import Selection
 HEAD = Head(
     "rephrase.word",
     {"in_place": 0.5, "opposite": -0.1, "filled": 0.5, "synonym": 0.5, "antonym": -0.25, "likeness": 7.0}
-    | {"likeness_squared": -5.0, "spelled_alike": -1.0, "same_ending": 0.5, "repeated": -2.0, "function_word": -1.0},
+    | {"likeness_squared": -5.0, "spelled_alike": -1.0, "same_ending": 0.5, "repeated": -2.0, "function_word": -1.0}
+    | {"several_words": -2.0, "whole": 0.4, "taught": taught.BONUS},
     ranks=True,
 )
 
@@ -46,20 +47,21 @@ def candidates(bundle: Bundle, agreement: Agreement) -> dict[str, Features]:
 
     proposed = list(filled)
     if few_shot:
-        ending, barred = prompts.WORD_ENDING, prompts.NOT_IN_A_WORD
-        listed = answers(few_shot, prompts.word_prompt(near), ending, barred, [Unsteered()], BEAMS, STEPS)
+        listed = answers(few_shot, _prompt(near), prompts.WORD, [Unsteered()], BEAMS, STEPS)
         proposed += [each.text for each in listed]
     if predicted is not None:
         proposed += _likeliest_words(bundle, predicted[0], FROM_ENCODER if few_shot else 4 * FROM_ENCODER)
     offers = {fitted: word for word in reversed(proposed) if (fitted := agreement.fitted(word.lower()))}
-    if not offers:
+    own = {fitted: word for word in taught.offers(bundle, near.words) if (fitted := agreement.fitted(word))}
+    if not (offers := own | offers):
         return {}
 
     words = [offer.lower() for offer in offers]
     parts = [_spelling(near, words), _likeness(bundle, near, words)]
     parts += [_by_encoder(bundle, predicted, words)] if predicted is not None else []
     parts += [_by_causal(few_shot, near, words)] if few_shot else []
-    parts += [[{"filled": filled[word]} for word in offers.values()]] if filled else []
+    parts += [[{"filled": filled.get(word, FLOOR)} for word in offers.values()]] if filled else []
+    parts += [[{"taught": float(offer in own)} for offer in offers]] if own else []
     rows = ({name: value for part in row for name, value in part.items()} for row in zip(*parts, strict=True))
     return dict(zip(offers, rows, strict=True))
 
@@ -103,9 +105,13 @@ def _by_encoder(bundle: Bundle, predicted: Tensor, words: Sequence[str]) -> list
     return rows
 
 
+def _prompt(near: Selection, kind: str = prompts.SYNONYMS) -> str:
+    return prompts.word_prompt(near.holding(near.words), near.words, kind)
+
+
 def _by_causal(few_shot: FewShot, near: Selection, words: Sequence[str]) -> list[Features]:
-    opposite = few_shot.after(prompts.word_prompt(near, "Antonyms"))  # first, so that one pass serves both
-    listed = few_shot.logprobs([(prompts.word_prompt(near), word) for word in words], prompts.WORD_ENDING)
+    opposite = few_shot.after(_prompt(near, prompts.ANTONYMS))  # first, so that one pass serves both
+    listed = few_shot.logprobs([(_prompt(near), word) for word in words], prompts.WORD)
     firsts = [tokens[0] for tokens in few_shot.tokenizer.encode([f" {word}" for word in words])]
     antonyms = few_shot.next_logprobs([opposite])[0, firsts].tolist()
     return [
@@ -119,13 +125,8 @@ def _by_causal(few_shot: FewShot, near: Selection, words: Sequence[str]) -> list
 
 
 def _likeness(bundle: Bundle, near: Selection, words: Sequence[str]) -> list[Features]:
-    """`word` is the offer's own vector, by which training can favour some words over others."""
     vectors = WordVectors(bundle).of([near.words.lower(), *words])
-    cosines = (vectors[1:] @ vectors[0]).tolist()
-    return [
-        {"likeness": cosine, "likeness_squared": cosine**2, "word": vector}
-        for cosine, vector in zip(cosines, vectors[1:], strict=True)
-    ]
+    return [{"likeness": cosine, "likeness_squared": cosine**2} for cosine in (vectors[1:] @ vectors[0]).tolist()]
 
 
 def _spelling(near: Selection, words: Sequence[str]) -> list[Features]:
