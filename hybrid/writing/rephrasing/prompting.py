@@ -157,9 +157,7 @@ def answers(
         few_shot, [_Beam(node, each) for each in steerings for _ in range(width)], form.ending, allowed
     )
     # No beam ends inside the search, or short answers would crowd out those that say everything.
-    endless = Constraints(
-        first, allowed, steps + 2, steps + 2, spell=lambda _: None, viable=lambda run: len(run) <= steps
-    )
+    endless = Constraints(first, allowed, 1, steps + 1, spell=lambda _: None)
     fill_blanks(session, [Template([endless], [[]])] * len(steerings), width, 1)
     found: dict[str, Answer] = {}
     for tokens, logprobs in sorted(session.answers.items(), key=lambda each: each[1], reverse=True):

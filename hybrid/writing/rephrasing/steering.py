@@ -49,7 +49,9 @@ class Phrase:
             elif word in FUNCTION_WORDS or not word:
                 row = []
             self._matches[word] = [
-                (at, match) for at, match in enumerate(row) if match > FAINT and (word == self.content[at] or self._is_free(at))
+                (at, match)
+                for at, match in enumerate(row)
+                if match > FAINT and (word == self.content[at] or self._is_free(at))
             ]
 
     def matches(self, word: str) -> list[tuple[int, float]]:

@@ -72,8 +72,8 @@ def _predictions(bundle: Bundle, near: Selection) -> Tensor:
     network, tokenizer = bundle.runtime(writing=True).network, bundle.tokenizer.plain
     assert tokenizer.mask is not None
     word = near.words.lower()
-    # A space or a word goes before the blank, so that the same tokens serve at a sentence's start as within it.
-    opening = near.before.rstrip() if near.before.endswith(" ") else f"{near.before}And,"
+    # At a sentence's start a word goes before the blank, so that the same tokens serve there as within one.
+    opening = f"{near.before}And," if near.opens_sentence else near.before.rstrip()
     questions = [
         (opening, f"{near.after} In other words: {near.holding(near.words)}"),
         (f"The opposite of {word} is", "."),

@@ -1,0 +1,122 @@
+"""Teach rephrasing on a table of words in their texts, each with an editor's answer, or with good and bad offers."""
+
+import logging
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hybrid.errors import HybridError
+from hybrid.kinds.bundle import Bundle
+from hybrid.objectives.rewording import Rewording
+from hybrid.text.tables import Broken
+from hybrid.writing.heads import Features, Head, Question
+from hybrid.writing.rephrasing import phrases, taught
+from hybrid.writing.rephrasing.likeness import changed_share, overlap, words_of
+from hybrid.writing.rephrasing.pipeline import NothingToRephrase, agreement_for, candidates
+from hybrid.writing.rephrasing.selection import Selection, locate, trimmed
+
+log = logging.getLogger("hybrid")
+
+COLUMNS = Rewording().columns
+NEAR_ENOUGH = 0.6  # the overlap with an editor's answer from which the nearest offer counts as right
+TIMID = 0.1  # the label of a good offer that changes too little
+
+
+class Place(NamedTuple):
+    """Some words in their text."""
+
+    text: str
+    start: int
+    end: int
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Place":
+        before, words, after = (text_in(row, column) for column in ("before", "words", "after"))
+        place = cls(before + words + after, len(before), len(before + words))
+        try:
+            trimmed(place.text, *locate(place.text, (place.start, place.end)))
+        except HybridError as error:
+            cause = str(error).rstrip(".")
+            raise Broken(f"can't be rephrased, as before + words + after, with their own spaces: {cause}") from None
+        return place
+
+    @property
+    def selection(self) -> Selection:
+        return Selection.at(self.text, *trimmed(*self))
+
+
+def text_in(row: Mapping[str, Any], column: str, needed: bool = False) -> str:
+    value = "" if row[column] is None else row[column]
+    if not isinstance(value, str):
+        raise Broken(f"has a {type(value).__name__} as its {column}, where text should be")
+    if needed and not words_of(value):
+        raise Broken(f"has no {column}")
+    return value
+
+
+def questions(bundle: Bundle, objective: Rewording, example: Mapping[str, Any], rng: random.Random) -> list[Question]:
+    place = getattr(example, "place", "A row")
+    try:
+        selection = Place.of(example).selection
+        if objective.labelled:
+            return list(_of_labels(bundle, selection, _offers_in(example, "good"), _offers_in(example, "bad")))
+        return list(_of_answer(bundle, selection, text_in(example, "answer", needed=True)))
+    except Broken as fault:
+        raise HybridError(f"{place} {fault}.") from None
+    except NothingToRephrase:
+        log.warning("%s teaches nothing: its words are a name or a number, which rephrasing keeps.", place)
+        return []
+
+
+def remembered(bundle: Bundle, examples: Iterable[Mapping[str, Any]]) -> dict[str, Tensor]:
+    """An editor's pairs are kept. Labelled offers only teach the heads."""
+    pairs = []
+    for row in filter(lambda row: "answer" in row, examples):
+        try:
+            pairs.append((Place.of(row).selection.words, text_in(row, "answer", needed=True).strip()))
+        except Broken as fault:
+            raise HybridError(f"{getattr(row, 'place', 'A row')} {fault}.") from None
+    return taught.with_pairs(bundle, pairs)
+
+
+def _of_answer(bundle: Bundle, selection: Selection, answer: str) -> Iterator[Question]:
+    """The model seldom offers a phrase's very answer, so its nearest offer stands in, if it is near."""
+    head, rows = candidates(bundle, selection)
+    rows = {offer: row for offer, row in rows.items() if not row.get("taught")}  # those would give the answer away
+    nearness = [overlap(words_of(offer), words_of(answer)) for offer in rows]
+    bar = max([NEAR_ENOUGH, *nearness])
+    if bar > overlap(words_of(selection.words), words_of(answer)):
+        yield _question(head, rows, [float(each == bar) for each in nearness])
+
+
+@torch.inference_mode()
+def _of_labels(bundle: Bundle, selection: Selection, good: Sequence[str], bad: Sequence[str]) -> Iterator[Question]:
+    """For a word, `good` has all that would do, so any other offer is bad. A phrase's offers are just those listed."""
+    if selection.is_word:
+        head, rows = candidates(bundle, selection)
+        yield _question(head, rows, [float(offer.lower() in map(str.lower, good)) for offer in rows])
+        return
+    offers = list(dict.fromkeys([*good, *bad]))
+    bold = [changed_share(selection.words, offer) >= phrases.ENOUGH for offer in offers]
+    labels = [(offer in good) * (1.0 if is_bold else TIMID) for offer, is_bold in zip(offers, bold, strict=True)]
+    with bundle.searching():
+        rewriter = phrases.Rewriter(bundle, agreement_for(bundle, selection))
+        rows = rewriter.given(offers)
+        closely = rewriter.read_closely(rows)
+    yield _question(phrases.SHORTLIST, rows, labels)
+    if rewriter.few_shot:
+        yield _question(phrases.RANKING, closely, labels)
+
+
+def _question(head: Head, rows: Mapping[str, Features], labels: Sequence[float]) -> Question:
+    return Question(head, list(rows.values()), labels)
+
+
+def _offers_in(row: Mapping[str, Any], column: str) -> list[str]:
+    offers = row[column]
+    if not (isinstance(offers, list) and all(isinstance(each, str) and words_of(each) for each in offers)):
+        raise Broken(f"has no list of wordings as its {column}")
+    return offers
