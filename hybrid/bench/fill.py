@@ -42,13 +42,16 @@ class Fill(Benchmark):
         texts = texts[:: max(1, len(texts) // args.texts)][: args.texts]
         model = hybrid.load(args.model, args.device, self.our_dtype)
 
-        def passes(fill: Callable[[Blanked], object]) -> dict[str, Pass]:
-            return {"all texts": Pass(lambda: list(map(fill, texts)), sample=partial(fill, texts[0]))}
+        def passes(
+            fill: Callable[[Blanked], object], precision: str = model.bundle.writing_precision
+        ) -> dict[str, Pass]:
+            timed = Pass(lambda: list(map(fill, texts)), sample=partial(fill, texts[0]), note=lambda: f"in {precision}")
+            return {"all texts": timed}
 
         contenders = {
             OURS: lambda: passes(lambda text: model.fill(text.join(["___"]))),
             f"{OURS} without re-scoring": lambda: passes(lambda text: model.fill(text.join(["___"]), rescore=False)),
-            f"transformers ({args.peer})": lambda: passes(self._t5()),
+            f"transformers ({args.peer})": lambda: passes(self._t5(), args.dtype),
         }
         yield Case("one blank", len(texts), contenders, wall_clock=True)
 

@@ -18,6 +18,8 @@ from hybrid_kernels.backends import obstacle
 OURS = "hybrid"
 CPU = torch.device("cpu")
 NOISY = 0.2  # a spread over this is marked
+ON_THE_ENGINE = ("fill", "decode", "encode", "typing")  # the benchmarks of inference
+MIXED_PRECISION = ("fill", "decode", "typing", "step")  # on a CPU some of their rows are in int8, whatever the dtype
 
 
 @dataclass
@@ -86,13 +88,16 @@ class Record:
     def title(self) -> str:
         machine = self.machine
         where = machine["gpu"] or f"{machine['cpu']}, {machine['threads']} thread{'s' * (machine['threads'] > 1)}"
-        return f"{self.benchmark} on {where}, {self.settings['dtype']}, torch {machine['versions']['torch']}"
+        precision = "" if self.benchmark in MIXED_PRECISION and not machine["gpu"] else f"{self.settings['dtype']}, "
+        return f"{self.benchmark} on {where}, {precision}torch {machine['versions']['torch']}"
 
     @property
     def caveat(self) -> str | None:
         """What was timed under our name, if not the Triton kernels."""
         if self.benchmark == "host":
             return "These are Python's times alone: the kernels are compiled, and their launches do nothing."
+        if not self.machine["gpu"] and self.benchmark in ON_THE_ENGINE:
+            return "On a CPU, hybrid runs on ONNX Runtime. No Triton kernel was timed."
         if not self.machine["gpu"]:
             return "On a CPU, hybrid is its PyTorch path. No Triton kernel was timed."
         if why := self.machine.get("without_kernels"):
