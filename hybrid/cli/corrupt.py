@@ -28,7 +28,7 @@ def corrupt(
     model: Annotated[str | None, typer.Option(help="Use this model's tokens. With none, each word is a token.")] = None,
 ) -> None:
     """Show what a model would see of a text in training, and what it would predict."""
-    from hybrid.objectives import format_for
+    from hybrid.objectives import build_objective, format_for
     from hybrid.objectives.preview import preview
     from hybrid.storage import load_bundle
     from hybrid.text.words import word_tokenizer
@@ -38,7 +38,9 @@ def corrupt(
     def one(text: str) -> Preview:
         if len(text) > LONGEST_TEXT:
             raise HybridError(f"The text has {len(text):,} characters. Shorten it to {LONGEST_TEXT:,} or fewer.")
-        return preview(text, own or format_for(objective or "span", word_tokenizer(text), LONGEST), objective, seed)
+        spec = objective or "span"
+        letters = hasattr(build_objective(spec), "teaches")  # such an objective may make words that the text lacks
+        return preview(text, own or format_for(spec, word_tokenizer(text, letters), LONGEST), objective, seed)
 
     for source, shown in texts.run(lambda chunk: [one(each) for each in chunk]):
         if texts.as_json:

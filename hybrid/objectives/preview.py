@@ -1,7 +1,9 @@
 """What a model would see of a text and what it would predict, as labelled pieces of text."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal, NamedTuple, Self
 
@@ -17,7 +19,7 @@ from hybrid.text.tokenizer import Tokenizer
 # blank      a mask or a sentinel
 # replaced   a token that isn't the text's
 # unchanged  text that it is given and has to predict all the same
-# marker     any other special token
+# marker     any other token that the format adds
 Label = Literal["kept", "hidden", "blank", "replaced", "unchanged", "marker"]
 
 
@@ -36,6 +38,12 @@ class Preview:
     kept: list[str]
     hidden: list[str]
     continues: bool  # whether the model goes on from kept[0] with no set end, as `generate` does
+
+    @property
+    def share_hidden(self) -> float:
+        """Of the text's characters."""
+        hidden = sum(map(len, self.hidden))
+        return hidden / (hidden + sum(map(len, self.kept)))
 
     def blanked(self, marker: str = "___") -> str | None:
         """The text for `fill`, whose right answers are `hidden`. None if there is no blank to fill."""
@@ -65,6 +73,9 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
     resolved = resolve_objective(objective, format, len(tokens))
     source, target = resolved([[_Placed(token, at) for at, token in enumerate(tokens)]], [seed], format, Sampler())[0]
 
+    if hasattr(resolved, "teaches") and not any(isinstance(token, _Placed) for token in source):
+        return _from_texts(resolved, source, target, format)
+
     spellings = format.tokenizer.spellings(text)
     seen, asked = ({token.place for token in side if isinstance(token, _Placed)} for side in (source, target))
     in_place, respelled = format.in_place, format.source_tokenizer is not format.tokenizer
@@ -74,7 +85,7 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
 
     def piece(token: int) -> Piece:
         if not isinstance(token, _Placed):
-            return _foreign(token, format.tokenizer, "replaced")
+            return _foreign(token, format.tokenizer, "marker" if continues else "replaced")
         given: Label = "unchanged" if in_place and token.place in asked else "kept"
         return Piece(spellings[token.place], given if token.place in seen else "hidden")
 
@@ -84,6 +95,41 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
     kept, hidden = _cut([(spellings[place], place not in seen) for place in sorted(seen | asked)])
     read = (_foreign(token, format.source_tokenizer, "kept") if respelled else piece(token) for token in source)
     return Preview(resolved, _joined(read), predicted, kept, hidden, continues)
+
+
+def _from_texts(objective: Objective, source: Sequence[int], target: Sequence[int], format: BlankFormat) -> Preview:
+    """For an objective that changes letters and tokenises the result anew, so that no token has a place."""
+    read = _spelled(source, format.source_tokenizer, "kept")
+    asked = _spelled([token for token in target if token != IGNORED], format.tokenizer, "hidden")
+    given, wanted = ("".join(text for text, label in side if label in ("kept", "hidden")) for side in (read, asked))
+    if any(label == "blank" for _, label in read):
+        first = next(at for at, (_, label) in enumerate(read) if label == "blank")
+        before = "".join(text for text, label in read[:first] if label == "kept")
+        after = given.removeprefix(before)
+        if wanted.startswith(before) and wanted.endswith(after) and len(wanted) > len(given):  # as BART writes it
+            wanted = wanted[len(before) : len(wanted) - len(after)]
+            asked = [Piece(before, "kept"), Piece(wanted, "hidden"), Piece(after, "kept")]
+        return Preview(objective, read, asked, *_cut([(before, False), (wanted, True), (after, False)]), False)
+    if len(source) <= 1:  # a causal model reads nothing but its own target
+        return Preview(objective, [], [Piece(given + wanted, "hidden")], *_cut([(given + wanted, True)]), True)
+
+    old, new = (re.findall(r"\s+|[\w'’]+|\S", each) for each in (given, wanted))
+    read, asked = [], []
+    for change, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        read.append(Piece("".join(old[start:end]), "kept" if change == "equal" else "replaced"))
+        asked.append(Piece("".join(new[new_start:new_end]), "kept" if change == "equal" else "hidden"))
+    read, asked = ([piece for piece in side if piece.text] for side in (read, asked))
+    return Preview(objective, read, asked, *_cut((text, label == "hidden") for text, label in asked), False)
+
+
+def _spelled(tokens: Sequence[int], tokenizer: Tokenizer, label: Label) -> list[Piece]:
+    """A character that takes several tokens shows only if they are decoded together."""
+    pieces = []
+    for name, group in groupby(tokens, lambda token: _foreign(token, tokenizer, label).label):
+        run = list(group)
+        text = "".join(_foreign(token, tokenizer, label).text for token in run)
+        pieces.append(Piece(tokenizer.decode(run) if "\ufffd" in text else text, name))
+    return pieces
 
 
 def _foreign(token: int, tokenizer: Tokenizer, label: Label) -> Piece:

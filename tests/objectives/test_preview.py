@@ -83,3 +83,23 @@ def test_the_command_shows_every_objective_in_colour_with_no_model(objective):
 def test_the_command_takes_a_models_own_objective_and_a_seed(tiny):
     first, second = (corrupt(TEXT, "--model", tiny("bert"), "--seed", seed) for seed in (0, 1))
     assert first.startswith("sees      [CLS]") and "[MASK]" in first and first != second
+
+
+@pytest.mark.parametrize("model", ["bert", "t5", "bart", "roberta+aligned"])
+def test_an_objective_that_tokenises_anew_has_only_its_damage_marked(format_of, model):
+    def plain(text):
+        return "".join(text.lower().split())
+
+    for seed in range(10):
+        slips, typing = (preview(TEXT, format_of(model), name, seed) for name in ("slips", "typing"))
+        assert plain("".join(text for text, _ in slips.target)) == plain(TEXT)
+        kept = [[text for text, label in side if label == "kept"] for side in (slips.source, slips.target)]
+        assert kept[0] == kept[1] and slips.share_hidden < 0.5
+        assert "replaced" not in {label for _, label in typing.source}
+        assert plain(TEXT).startswith(plain(typing.kept[0] + "".join(typing.hidden)))
+
+
+def test_with_no_model_a_misspelling_is_spelled_out():
+    shown = json.loads(corrupt(TEXT, "--objective", "slips:times=100", "--json"))
+    slips = [piece["text"] for piece in shown["source"] if piece["label"] == "replaced"]
+    assert any(slip not in TEXT for slip in slips) and "<unk>" not in str(shown)
