@@ -74,7 +74,7 @@ def check(source: str, scratch: Path, shared: Path) -> None:
             if not any(f":{port}" in line for line in server.stdout or ()):
                 sys.exit("The demo ended before it was ready.")
             with urllib.request.urlopen(f"http://127.0.0.1:{port}/config", timeout=120) as page:
-                if b"Fill and generate" not in page.read():
+                if b"hy-editor-tab" not in page.read():
                     sys.exit("The demo's page lacks its first tab.")
         finally:
             server.terminate()

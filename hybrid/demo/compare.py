@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from hybrid.api import Model
 from hybrid.demo.markup import Html, Updates, note, passage, problem, tag
 from hybrid.errors import HybridError
+from hybrid.kinds.bundle import Bundle
 from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.serve import limits
 from hybrid.serve.models import ServedModels, megabytes
@@ -79,5 +80,15 @@ def _attempt(model: Model, draft: Draft) -> Iterator[tuple[str, list[Html]]]:
 def _entry(model: Model, content: Sequence[Html]) -> Html:
     bundle = model.bundle
     role, ability = bundle.title
-    heading = tag("div", "", tag("h2", "", role), note(bundle.name), note(LESSONS.get(bundle.kind, ability)))
+    heading = tag("div", "", tag("h2", "", role), note(_parts(bundle)), note(LESSONS.get(bundle.kind, ability)))
     return tag("section", "hy-card hy-padded hy-entry", heading, tag("div", "", *content))
+
+
+def _parts(bundle: Bundle) -> str:
+    """The stages of one pairing share its name, so each is named by what it is made of."""
+    if not (bundle.paired and bundle.has_mlm_head):
+        return bundle.name
+    parts = [bundle.masked_lm().name, "an adapter"]
+    if causal := bundle.causal_half():
+        parts.append(causal.origin.name if causal.origin else f"the causal model of {bundle.name}")
+    return " + ".join(parts)

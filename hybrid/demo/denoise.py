@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from hybrid.api import Model
 from hybrid.demo.detection import detection
 from hybrid.demo.markup import Html, Updates, card, label, note, passage, tag
 from hybrid.errors import HybridError
-from hybrid.objectives import BlankFormat, build_objective, format_for, suits
+from hybrid.objectives import BlankFormat, Objective, build_objective, format_for, suits
 from hybrid.objectives.preview import Piece, Preview, preview
+from hybrid.requests.completing import CompleteRequest
+from hybrid.requests.proofreading import ProofreadRequest
 from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.serve import limits
 from hybrid.serve.models import ServedModels
 from hybrid.text.blanks import Blanked
 from hybrid.text.words import word_tokenizer
+from hybrid.writing import completing, proofreading
 from hybrid.writing.editing import continuation
 from hybrid.writing.pipeline import best_fills
 from hybrid.writing.request import Draft
@@ -24,20 +28,37 @@ EXAMPLE = (
     "deck to watch them. Nobody noticed the clouds that were gathering in the west."
 )
 SPANS, DENSITY = ("density", "mean_span"), ("density",)
+FILLED = "The model was given the text above, with a blank for each hidden part."
+FILLED_INSTEAD = (
+    "The model wasn't given the input above. It was given the text in its own order, with a blank for {}. "
+    "So it didn't have to {}."
+)
+SHORTFALL = 0.1  # of the text, from which the page says why less is hidden than was asked
 
 
 class Offer(NamedTuple):
     label: str
     about: str
     sliders: tuple[str, ...] = ()  # the settings that it takes
+    given: str = FILLED  # what Reconstruct does
 
 
 OFFERS = {
     "span": Offer("Spans (T5)", "Runs of tokens become blanks, and the decoder writes just those.", SPANS),
     "phrases": Offer("Phrases", "Runs of one to four whole words become blanks, as people leave them.", DENSITY),
     "blanks": Offer("Any blank", "Words, clauses, sentences and list items become blanks.", DENSITY),
-    "mlm": Offer("Masks (BERT)", "Most chosen tokens are masked; a few are swapped, or left as they are.", DENSITY),
-    "bart": Offer("Rewrite (BART)", "Sentences are shuffled, spans masked, and the whole text is rewritten.", SPANS),
+    "mlm": Offer(
+        "Masks (BERT)",
+        "Most chosen tokens are masked; a few are swapped, or left as they are.",
+        DENSITY,
+        FILLED_INSTEAD.format("each run of masked or swapped tokens", "notice the swaps"),
+    ),
+    "bart": Offer(
+        "Rewrite (BART)",
+        "Sentences are shuffled, spans masked, and the whole text is rewritten.",
+        SPANS,
+        FILLED_INSTEAD.format("each hidden span", "put the sentences in order"),
+    ),
     "prefix": Offer("Prefix", "The text is cut at a word, and the decoder writes the rest."),
     "ul2": Offer("Mixture (UL2)", "Each draw picks short spans, long or dense spans, or a prefix."),
     "rtd": Offer(
@@ -45,8 +66,22 @@ OFFERS = {
         "A generator swaps some tokens for its own guesses, and the encoder says of every token whether it was "
         "replaced. It sees no mask, and a right guess counts as the original.",
         DENSITY,
+        FILLED_INSTEAD.format("each token that the generator guessed", "find the replaced tokens"),
     ),
     "clm": Offer("Causal (GPT)", "Nothing is damaged: each token is predicted from those before it."),
+    "gaps": Offer(
+        "One gap", "One blank of any length is hidden, with no hint of its length. It trains how fills are ranked."
+    ),
+    "typing": Offer(
+        "Typing",
+        "The writer stops, often in a word, with all, some or none of the later text in place. It trains suggestions.",
+        given="The model was given the text on both sides of the caret, and this is its suggestion, however unsure.",
+    ),
+    "slips": Offer(
+        "Slips",
+        "Words are misspelt or confused, as by a hurried writer. It trains proofreading.",
+        given="The model was given the damaged text above to proofread, and wasn't told where the slips are.",
+    ),
 }
 KEY = {"blank": "blank", "hidden": "to predict", "replaced": "swapped", "unchanged": "given, yet predicted"}
 
@@ -65,12 +100,23 @@ def denoise(
     limits.check(text, limits.SHORT_TEXT)
     example, format = damaged(models[model], text, objective, density, mean_span, seed)
     shown = _detection(models[model], text, example, format, seed) if objective == "rtd" else _prediction(example)
-    picture = [note(OFFERS[objective].about), *shown]
+    offer = OFFERS[objective]
+    picture = [note(offer.about), *shown]
+    if "density" in offer.sliders:
+        picture.append(note(_share(example, density, objective)))
     yield {"html": card(*picture)}
     if mend:
         yield {"status": "Reconstructing…"}
-        for attempt in reconstructions(models[model], example, OFFERS[objective]):
-            yield {"html": card(*picture, label("The model's reconstruction"), passage(*attempt))}
+        given = "The model was given the words that aren't marked, and wrote on." if example.continues else offer.given
+        for attempt in reconstructions(models[model], example, offer):
+            yield {"html": card(*picture, label("The model's reconstruction"), passage(*attempt), note(given))}
+
+
+def _share(example: Preview, density: float, objective: str) -> str:
+    reached = f"This draw hides {example.share_hidden:.0%} of the text's characters."
+    if objective in ("phrases", "blanks") and example.share_hidden < density - SHORTFALL:
+        return f"{reached} The objective keeps its blanks well apart, and found no room for {density:.0%}."
+    return reached
 
 
 def damaged(
@@ -81,22 +127,25 @@ def damaged(
         raise HybridError(f"There is no objective {name!r}. Choose from {', '.join(OFFERS)}.")
     sliders = {"density": density, "mean_span": mean_span}
     objective = build_objective({"name": name, **{each: sliders[each] for each in OFFERS[name].sliders}})
-    format = model.bundle.format
-    if not suits(objective, format):
-        format = _usual_format(model, text, name)
+    format = next(each for each in _formats(model, text, objective) if each.has_source or name == "clm")
     return preview(text, format, objective, seed), format
 
 
-def _usual_format(model: Model, text: str, name: str) -> BlankFormat:
+def _formats(model: Model, text: str, objective: Objective) -> Iterator[BlankFormat]:
+    """Those that suit the objective. The last is for a model with no mask token, and draws the picture in words."""
+    if suits(objective, model.bundle.format):
+        yield model.bundle.format
     bundle = model.bundle.masked_lm() if model.bundle.has_mlm_head else model.bundle
-    try:
-        return format_for(name, bundle.tokenizer, bundle.max_length)
-    except HybridError:  # it has no mask token, so the picture is drawn in whole words
-        return format_for(name, word_tokenizer(text), bundle.max_length)
+    with suppress(HybridError):
+        yield format_for(objective, bundle.tokenizer, bundle.max_length)
+    yield format_for(objective, word_tokenizer(text, letters=hasattr(objective, "teaches")), bundle.max_length)
 
 
 def reconstructions(model: Model, example: Preview, offer: Offer) -> Iterator[tuple[Blanked, list[str], str]]:
     """A text, its fills and its continuation. The text is in its own order, with a blank for what was damaged."""
+    if (teaches := getattr(example.objective, "teaches", "fill")) != "fill":
+        yield _by_operation(model, example, teaches)
+        return
     if example.continues:
         given, rest = example.kept[0], "".join(example.hidden)
         if not given.strip():  # all of it is predicted, so the model is started on its first quarter
@@ -121,6 +170,19 @@ def reconstructions(model: Model, example: Preview, offer: Offer) -> Iterator[tu
     text = Blanked(tuple(example.kept))
     [[best]] = best_fills(model.bundle, [Draft.plain(text)], FillRequest(max_tokens=limits.FILL_TOKENS))
     yield text, list(best.fills), ""
+
+
+def _by_operation(model: Model, example: Preview, operation: str) -> tuple[Blanked, list[str], str]:
+    """What the operation that an objective trains makes of its example."""
+    if operation == "complete":
+        before, after = example.kept[0], example.kept[-1]
+        found = completing.complete(model.bundle, before, after, CompleteRequest())
+        return Blanked((before, after)), [found.text], ""
+    damaged = "".join(text for text, name in example.source if name != "marker")
+    slips = proofreading.proofread(model.bundle, damaged, ProofreadRequest())
+    starts, ends = [0, *(slip.end for slip in slips)], [*(slip.start for slip in slips), None]
+    pieces = tuple(damaged[start:end] for start, end in zip(starts, ends, strict=True))
+    return Blanked(pieces), [slip.replacement for slip in slips], ""
 
 
 def _prediction(example: Preview) -> list[Html]:

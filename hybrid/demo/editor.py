@@ -1,6 +1,7 @@
 """What the editor asks of the server.
 
-The browser holds the draft, and sends it with each request as `pieces`: the text between the blanks in question.
+The browser holds the draft, and sends it with each request, cut at the places in question. So no offset is sent, which
+a browser would count in UTF-16 units.
 """
 
 from collections.abc import Iterator
@@ -11,26 +12,48 @@ from pydantic import Field
 from hybrid.api import Model
 from hybrid.demo.markup import Updates
 from hybrid.errors import HybridError
+from hybrid.requests.completing import SHOW_AT, CompleteRequest
+from hybrid.requests.proofreading import ProofreadRequest
+from hybrid.requests.rephrasing import RephraseRequest
 from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.serve import limits
 from hybrid.serve.models import ServedModels
 from hybrid.text.blanks import Blanked
-from hybrid.writing import editing
+from hybrid.writing import completing, editing, proofreading, rephrasing
 from hybrid.writing.pipeline import fills_in_order
 from hybrid.writing.request import Draft
 
-EXAMPLES = [
-    ("A story", "fill", "When the storm had passed, the old fisherman ___ and walked down to ___."),
-    (
-        "A missing sentence",
-        "fill",
-        "We had planned to eat in the garden. ___(sentence) So we carried the plates back into the kitchen.",
-    ),
-    ("A letter", "fill", "Dear Ms. Okafor,\n\nThank you for ___. I am sorry to say that ___ next week."),
-    ("Choices", "fill", "Yesterday she {went|has gone|goes} to the market and bought {fewer|less} apples than usual."),
-    ("Keep writing", "write", "The lighthouse keeper had not seen a ship for eleven days, and"),
-]
+# It has a blank, a slip, words to rephrase and a half-typed word.
+EXAMPLE = (
+    "Dear Sam,\n\nThank you for the ___ that you sent for my birthday. Our new flat is much bigger then the old one, "
+    "and the view is wonderful. I look forw"
+)
 AT_THE_LIMIT = f"The model's words would take the draft past {limits.DRAFT:,} characters. Shorten it to go on."
+
+Top = Annotated[int, Field(ge=1, le=limits.CHOICES)]
+
+
+def complete(models: ServedModels, model: str, before: str, after: str) -> Updates:
+    """The suggestion at the caret, as it grows. There is none unless the model is sure."""
+    _room([before, after], [""])
+    for found in completing.word_by_word(models[model].bundle, before, after, CompleteRequest()):
+        if found.confidence >= SHOW_AT:
+            yield {"suggestion": found.text}
+
+
+def rephrase(models: ServedModels, model: str, before: str, words: str, after: str, top: Top) -> Updates:
+    _room([before, after], [words])
+    yield {"status": "Rephrasing…"}
+    place = len(before), len(before) + len(words)
+    found = rephrasing.rephrase(models[model].bundle, before + words + after, place, RephraseRequest(top=top))
+    yield {"rephrasings": [each.blanks[0] for each in found]}
+
+
+def proofread(models: ServedModels, model: str, text: str) -> Updates:
+    """One paragraph's slips. Their offsets count code points."""
+    limits.check(text, limits.DRAFT)
+    found = proofreading.proofread(models[model].bundle, text, ProofreadRequest())
+    yield {"slips": [{"start": each.start, "end": each.end, "replacement": each.replacement} for each in found]}
 
 
 def fill(models: ServedModels, model: str, pieces: list[str], markers: list[str]) -> Updates:
@@ -50,12 +73,12 @@ def weigh(
     model: str,
     pieces: list[str],
     marker: str,
-    top: Annotated[int, Field(ge=1, le=limits.CHOICES)],
-    also: Annotated[list[str], Field(max_length=2)],
+    top: Top,
+    also: Annotated[list[str], Field(max_length=1)],
 ) -> Updates:
     """One blank's alternatives, given the rest of the text as it stands."""
-    _room(pieces, also[:1] or [marker])
-    yield {"status": "Weighing alternatives…"}
+    _room(pieces, also or [marker])
+    yield {"status": "Looking for words…"}
     request = FillRequest(top=top, window=limits.WINDOW)
     yield {"options": editing.alternatives(models[model].bundle, _draft(pieces, [marker]), request, also)}
 
@@ -72,43 +95,38 @@ def write(
     model: str,
     before: str,
     after: str,
-    max_tokens: Annotated[int, Field(ge=1, le=limits.NEW_TOKENS)],
     temperature: float,
     seed: str,
     answer: bool,
+    seen: list[str],
 ) -> Updates:
-    """What goes at the caret, in pieces."""
+    """One sentence for the caret, in pieces, which is none of those `seen`. With `answer`, the model's answer."""
     room = _room([before, after], [""])
     number = _seed(seed)
-    parts: Iterator[str]
     if answer:
         yield {"status": "Answering…"}
-        parts = _answer(models[model], before, max_tokens, number)
-    elif after.strip():
-        yield {"status": "Leading into what follows…"}
-        joining = FillRequest(temperature=temperature, seed=number, window=limits.WINDOW)
-        parts = iter([editing.lead_in(models[model].bundle, before, after, joining)])
+        parts = _answer(models[model], before, None if number is None else number + len(seen))
     else:
         yield {"status": "Writing…"}
-        request = GenerateRequest(max_tokens=max_tokens, temperature=temperature, seed=number)
-        parts = editing.continuation(models[model].bundle, before, request, limits.WINDOW)
+        request = GenerateRequest(temperature=temperature, seed=number)
+        parts = editing.next_sentence(models[model].bundle, before, after, request, limits.WINDOW, seen)
     written = False
     for part in parts:
-        room -= len(part)
+        room -= len(part.text)
         if room < 0:
             raise HybridError(AT_THE_LIMIT)
         written = True
-        yield {"written": part}
+        yield {"skipped": after[: part.offset], "written": part.text}
     if not written:
         raise HybridError("The model takes the text to be finished. Start the next sentence, and press Continue.")
 
 
-def _answer(model: Model, question: str, max_tokens: int, seed: int | None) -> Iterator[str]:
+def _answer(model: Model, question: str, seed: int | None) -> Iterator[editing.Insertion]:
     """It starts a new paragraph, once there is something to put in it."""
     begun = False
-    for part in model.stream(question, mode="answer", max_tokens=max_tokens, seed=seed):
+    for part in model.stream(question, mode="answer", max_tokens=limits.NEW_TOKENS, seed=seed):
         if begun or part.strip():
-            yield part if begun else f"\n\n{part.lstrip()}"
+            yield editing.Insertion(part if begun else f"\n\n{part.lstrip()}")
             begun = True
     if not begun:
         raise HybridError("This model gave no answer. To write on, turn off “Answer the text instead” in Settings.")

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import gradio as gr
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from hybrid.demo import compare, denoise, editor, kernels, score
+from hybrid.demo import compare, denoise, editor, kernels, score, snippets
 from hybrid.demo.benchmarks import load_records
 from hybrid.demo.endpoints import add_endpoints
 from hybrid.demo.markup import ASSETS
@@ -49,7 +49,7 @@ def build_page(shelf: ServedModels) -> Page:
 
 
 def _markup(page: Page) -> str:
-    settings = {"marker": MARKER.pattern, "limit": limits.DRAFT, "window": limits.WINDOW, "blanks": limits.BLANKS}
+    settings = {"marker": MARKER.pattern, "limit": limits.DRAFT, "blanks": limits.BLANKS}
     templates = Environment(loader=FileSystemLoader(ASSETS), autoescape=True, undefined=StrictUndefined)
     return templates.get_template("page.html").render(
         models=page.models,
@@ -63,4 +63,5 @@ def _markup(page: Page) -> str:
         score=score,
         denoise=denoise,
         kernels=kernels,
+        snippets=snippets,
     )

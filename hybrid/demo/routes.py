@@ -14,7 +14,7 @@ from pydantic import ConfigDict, ValidationError, validate_call
 from starlette.concurrency import iterate_in_threadpool
 from starlette.staticfiles import StaticFiles
 
-from hybrid.demo import benchmarks, compare, denoise, editor, kernels, score
+from hybrid.demo import benchmarks, compare, denoise, editor, kernels, models, score, snippets
 from hybrid.demo.markup import ASSETS, Updates
 from hybrid.demo.page import Page
 from hybrid.errors import HybridError
@@ -22,7 +22,8 @@ from hybrid.serve.queue import Job, OnPiece, Pending, Piece, Queue
 from hybrid.serve.refusals import as_refusal
 
 MISUNDERSTOOD = "The server doesn't understand this request. Reload the page: your draft is kept."
-PICTURES = ("peer", "tiles", "record")  # they run no model, so they needn't wait for others' writing
+# These run no model, so they needn't wait for others' writing.
+AT_ONCE = ("models", "size", "peer", "tiles", "record", "snippets")
 
 
 def page_routes(page: Page) -> APIRouter:
@@ -38,14 +39,19 @@ def page_routes(page: Page) -> APIRouter:
     # FastAPI reads a body only if its type is JSON, which another site's page can't send without the server's consent.
     @router.post("/{action}", response_class=EventSourceResponse)
     async def respond(action: str, inputs: dict[str, Any]) -> Any:  # a stated type would refuse a lone surrogate
-        """The last event has `done` or `error`, so a stream that ends without one was cut off."""
+        """The last event has `done` or `error`, so a stream that ends without one was cut off.
+
+        A request that follows the typing names its `sender`. It gives way to other work, and to that sender's next.
+        """
         try:
+            sender = str(inputs.pop("sender", ""))
             if "model" in inputs:  # outside the queue, so that a download holds up nobody's writing
                 async for status in iterate_in_threadpool(page.models.loading(inputs["model"])):
                     yield {"status": status}
             if action != "load":
                 work = _work(page, action, inputs)
-                updates = _queued(page.jobs, work) if _runs_a_model(action, inputs) else iterate_in_threadpool(work)
+                queued = _runs_a_model(action, inputs)
+                updates = _queued(page.jobs, work, sender) if queued else iterate_in_threadpool(work)
                 async with aclosing(updates):  # type: ignore[type-var]
                     async for update in updates:
                         yield update
@@ -63,6 +69,12 @@ def _work(page: Page, action: str, inputs: dict[str, Any]) -> Updates:
         "weigh": editor.weigh,
         "another": editor.another,
         "write": editor.write,
+        "complete": editor.complete,
+        "rephrase": editor.rephrase,
+        "proofread": editor.proofread,
+        "models": models.on_request,
+        "size": models.size,
+        "snippets": snippets.snippets,
         "compare": compare.compare,
         "peer": compare.offer_peer,
         "score": score.score,
@@ -72,7 +84,7 @@ def _work(page: Page, action: str, inputs: dict[str, Any]) -> Updates:
     }
     if action not in handlers:
         raise HybridError(MISUNDERSTOOD)
-    context = {"tiles": (), "record": (page.records,)}.get(action, (page.models,))
+    context = {"tiles": (), "snippets": (), "record": (page.records,)}.get(action, (page.models,))
     try:
         return validate_call(config=ConfigDict(arbitrary_types_allowed=True))(handlers[action])(*context, **inputs)
     except ValidationError:
@@ -82,10 +94,10 @@ def _work(page: Page, action: str, inputs: dict[str, Any]) -> Updates:
 def _runs_a_model(action: str, inputs: dict[str, Any]) -> bool:
     if action == "denoise":
         return bool(inputs.get("mend")) or inputs.get("objective") == "rtd"
-    return action not in PICTURES
+    return action not in AT_ONCE
 
 
-async def _queued(queue: Queue, work: Updates) -> AsyncIterator[dict[str, Any]]:
+async def _queued(queue: Queue, work: Updates, sender: str) -> AsyncIterator[dict[str, Any]]:
     """An empty update tells the page that the connection is alive."""
 
     def operation(_: list[None], on_piece: OnPiece) -> list[None]:
@@ -94,7 +106,8 @@ async def _queued(queue: Queue, work: Updates) -> AsyncIterator[dict[str, Any]]:
                 on_piece(0, update)
         return [None]
 
-    async with aclosing(queue.events(Job(operation, [None], streamed=True))) as events:
+    job = Job(operation, [None], streamed=True, client=sender or None, typing=bool(sender))
+    async with aclosing(queue.events(job)) as events:
         async for event in events:
             if isinstance(event, Piece):
                 yield event.value

@@ -57,6 +57,8 @@ def serve(
             f"At {host}, anyone who can reach this machine could use the models. Ask for a login with --auth "
             "USER:PASSWORD, or add --public to let everyone in. In Python, those are logins and public=True."
         )
+    if not logins and (in_space or shared or public):  # a stranger mustn't fill the disk and the memory
+        page.models.on_request = []
     proxy = urlsplit(os.environ.get("GRADIO_ROOT_PATH", "")).hostname
     names = [host, proxy, shared and "*.gradio.live", in_space and "*", *listed(allowed_hosts)]
     app = _mounted(page, logins, trusted_hosts([name for name in names if name]))
@@ -91,7 +93,7 @@ def _mounted(page: Page, logins: Sequence[tuple[str, str]], hosts: Sequence[str]
         theme=_theme(),
         css_paths=ASSETS / "page.css",
         favicon_path=str(ASSETS / "icon.svg"),
-        footer_links=["api"],
+        footer_links=[],
         app_kwargs={"dependencies": [Depends(call_checker(page.jobs))]},
         show_error=False,
         run_history=False,

@@ -149,10 +149,6 @@ def next_sentence(
         yield Insertion(piece, offset=0 if index else len(letters))
 
 
-def lead_in(bundle: Bundle, before: str, after: str, request: FillRequest) -> str:
-    return insertions(bundle, [(before, after)], request)[0][0].text
-
-
 def _first_sentence(pieces: Iterable[str]) -> Iterator[str]:
     """It ends with its line, or at a space after a full stop. So a last space is held back until more comes."""
     text, shown = "", 0

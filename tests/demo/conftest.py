@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import shutil
 import socket
 import threading
@@ -15,13 +16,14 @@ from unittest.mock import patch
 import pytest
 
 from hybrid import inference
+from hybrid.decoding.pausing import pause
 from hybrid.inference.generating import Completion
 from hybrid.requests.writing import FillRequest
-from hybrid.writing import pipeline
+from hybrid.writing import editing, pipeline
 from hybrid.writing.request import Draft
 
 PATIENCE = 120  # seconds; a test waits this long only when it is about to fail
-WINDOWS = {"desktop": {"width": 1100, "height": 900}, "phone": {"width": 360, "height": 640}}
+WINDOWS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 360, "height": 640}}
 QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -105,8 +107,12 @@ def endless(site, pairing, monkeypatch):
 
     real = inference.stream
 
-    def stream(bundle, text, request):
-        return forever(text) if bundle is site.shelf[pairing].bundle else real(bundle, text, request)
+    def stream(bundle, text, request, **options):
+        return forever(text) if bundle is site.shelf[pairing].bundle else real(bundle, text, request, **options)
+
+    def next_sentence(bundle, before, *_):
+        with closing(forever(before)) as pieces:
+            yield from map(editing.Insertion, pieces)
 
     def forever(text):
         streams.started.append(text)
@@ -126,6 +132,7 @@ def endless(site, pairing, monkeypatch):
 
     monkeypatch.setattr("hybrid.serve.operations._generate", generate)
     monkeypatch.setattr(inference, "stream", stream)
+    monkeypatch.setattr(editing, "next_sentence", next_sentence)
     yield streams
     streams.release.set()
 
@@ -152,6 +159,61 @@ def gate(site, pairing, monkeypatch):
     monkeypatch.setattr(pipeline, "_fill_windows", fill_windows)
     yield gate
     gate.release.set()
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """The model's answers, as a test sets them. The page, its routes and the queue are the real ones.
+
+    `asked` has each request as (operation, text). One for which `holds` is true is answered only when `release` is set.
+    If it `pauses` meanwhile, the server can stop it, and it is then listed in `stopped`.
+    """
+    from hybrid.writing import completing, proofreading, rephrasing
+
+    script = SimpleNamespace(suggestions={}, slips={}, rephrasings={}, sentences=[], asked=[], stopped=[])
+    script.holds, script.pauses, script.release = lambda name, text: False, True, threading.Event()
+
+    def wait(name, text):
+        script.asked.append((name, text))
+        try:
+            while script.holds(name, text) and not script.release.wait(0.02):
+                if script.pauses:
+                    pause()
+        except Exception:
+            script.stopped.append((name, text))
+            raise
+
+    def answer(found):
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def word_by_word(bundle, before, after, request):
+        wait("complete", before)
+        for ending, found in script.suggestions.items():
+            if before.endswith(ending):
+                yield completing.Completion(answer(found), 1.0) if isinstance(found, str | Exception) else found
+
+    def proofread(bundle, text, request):
+        wait("proofread", text)
+        found = [match for wrong in script.slips for match in re.finditer(rf"\b{wrong}\b", text)]
+        return [proofreading.Slip(*match.span(), answer(script.slips[match[0]]), 0.9) for match in found]
+
+    def rephrase(bundle, text, place, request):
+        words = text[slice(*place)]
+        wait("rephrase", words)
+        return [SimpleNamespace(blanks=[each]) for each in answer(script.rephrasings.get(words, []))]
+
+    def next_sentence(bundle, before, after, request, characters, seen):
+        wait("write", before)
+        yield editing.Insertion(next(each for each in script.sentences if each not in seen and each not in before))
+
+    monkeypatch.setattr(completing, "word_by_word", word_by_word)
+    monkeypatch.setattr(proofreading, "proofread", proofread)
+    monkeypatch.setattr(rephrasing, "rephrase", rephrase)
+    monkeypatch.setattr(editing, "next_sentence", next_sentence)
+    yield script
+    script.release.set()
 
 
 @pytest.fixture
@@ -197,10 +259,14 @@ def visit(browser):
     """A page, open at `url`. It may raise no script error, open no dialog, and ask nothing of another address."""
 
     @contextmanager
-    def open_page(url, ready=".cm-content", stored=None):
-        items = [{"name": name, "value": value} for name, value in (stored or {}).items()]
+    def open_page(url, ready=".cm-content", stored=None, **device):
+        """Unless something is `stored`, nothing is asked as one types, so a test's requests are its own."""
+        stored = (
+            {"hybrid-hy-switches": json.dumps({"suggest": False, "proofread": False})} if stored is None else stored
+        )
+        items = [{"name": name, "value": value} for name, value in stored.items()]
         storage = {"origins": [{"origin": url.rstrip("/"), "localStorage": items}]} if items else None
-        context = browser.new_context(viewport=WINDOWS["desktop"], storage_state=storage)
+        context = browser.new_context(storage_state=storage, **{"viewport": WINDOWS["desktop"], **device})
         context.set_default_timeout(1000 * PATIENCE)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error.message))
@@ -241,8 +307,16 @@ def editor(page):
     """Empty, and with no history."""
     editor = Editor(page)
     editor.tab.dispatch_event("click")
-    editor.button("Delete").dispatch_event("click")
+    page.locator("[data-action=delete]").dispatch_event("click")
     return editor
+
+
+@pytest.fixture
+def helping(editor, script):
+    """The editor with suggestions and underlines on, and scripted answers."""
+    with editor.settings("#hy-switches", suggest=True, proofread=True):
+        editor.wait_until_ready()
+        yield editor
 
 
 class Editor:
@@ -253,8 +327,9 @@ class Editor:
 
     def __init__(self, page):
         self.page, self.keys, self.tab = page, page.keyboard, page.locator("#hy-editor-tab")
-        self.area, self.status = page.locator(".cm-content"), page.locator("#editor .hy-status")
-        self.cards = page.locator(".hy-blank")
+        self.area, self.status = page.locator(".cm-content"), page.locator(".hy-toolbar .hy-status")
+        self.popup, self.grey = page.locator(".hy-popup"), page.locator(".hy-suggestion")
+        self.choices, self.slips = page.locator(".hy-choices span"), page.locator(".cm-lintRange")
 
     def view(self, function):
         return self.page.evaluate(f"async () => ({function})(await ({self.VIEW})())")
@@ -277,11 +352,28 @@ class Editor:
         paste = f"{{changes: {changes}, selection: {caret}, scrollIntoView: true, userEvent: 'input.paste'}}"
         self.view(f"view => (view.focus(), view.dispatch({paste}))")
 
-    def button(self, name, within=None):
-        return (within or self.page.locator("#editor")).locator(f"button:text-is('{name}')")
+    def button(self, name):
+        return self.page.locator("#editor").locator(f"button:text-is('{name}'), button[aria-label='{name}']")
 
-    def press(self, name, within=None):
-        self.button(name, within).click()
+    def press(self, name):
+        if self.button(name).evaluate("button => button.matches('#hy-menu:not(:popover-open) *')"):
+            self.button("Menu").click()
+        self.button(name).click()
+
+    def option(self, name):
+        return self.popup.get_by_role("option").filter(has=self.page.get_by_text(name, exact=True))
+
+    def listed(self):
+        """The choices, once they have come."""
+        self.page.locator(".hy-popup[aria-busy=false]").wait_for()
+        return self.choices.all_text_contents()
+
+    def open(self, kind, index=0):
+        self.area.locator(f".hy-{kind}").nth(index).click()
+        return self.listed()
+
+    def wait_until_ready(self):
+        self.page.locator(".hy-toolbar .hy-status:not(.hy-working)").wait_for(state="attached")
 
     def log_in(self, user):
         self.page.get_by_label("username").fill(user)
@@ -292,20 +384,17 @@ class Editor:
     def settle(self):
         self.page.locator(".hy-editor[aria-busy=false]").wait_for()
 
-    def run(self, name, text=None, within=None):
+    def run(self, name, text=None):
         if text is not None:
             self.write(text)
-        self.press(name, within)
+        self.press(name)
         self.settle()
 
     def marks(self, kind):
         return self.area.locator(f".hy-{kind}").all_text_contents()
 
-    def options(self, card=0):
-        return self.cards.nth(card).locator(".hy-option span").all_text_contents()
-
     @contextmanager
-    def settings(self, **values):
+    def settings(self, form="#hy-settings", **values):
         def put(values):
             script = """(form, values) => Object.fromEntries(Object.entries(values).map(([name, value]) => {
                 const [control, key] = [form.elements[name], typeof value === "boolean" ? "checked" : "value"];
@@ -314,10 +403,42 @@ class Editor:
                 control.dispatchEvent(new Event("input", { bubbles: true }));
                 return [name, old];
             }))"""
-            return self.page.locator("#hy-settings").evaluate(script, values)
+            return self.page.locator(form).evaluate(script, values)
 
         old = put(values)
         try:
             yield
         finally:
             put(old)
+
+
+@pytest.fixture
+def late_answers(page):
+    """A network that goes on delivering after the page has hung up, in whatever order the test says."""
+    install = """(action) => {
+        window.late = { real: fetch, waiting: [] };
+        window.fetch = (url, options) => String(url).endsWith(action)
+            ? new Promise((give) => late.waiting.push(give))
+            : late.real.call(window, url, options);
+    }"""
+    # It returns once the page has read the answer's first part, and has had its turn to use it.
+    give = """([index, text]) => new Promise((done) => {
+        let reads = 0;
+        const reader = { read: async () => (requestAnimationFrame(done), { value: text, done: reads++ > 0 }) };
+        late.waiting[index]({ ok: true, body: { pipeThrough: () => ({ getReader: () => reader }) } });
+    })"""
+
+    def answer(index, **update):
+        page.evaluate(give, [index, "".join(f"data: {json.dumps(each)}\n\n" for each in (update, {"done": True}))])
+
+    @contextmanager
+    def hold(action):
+        page.evaluate(install, f"/{action}")
+        try:
+            yield SimpleNamespace(
+                answer=answer, wait_for=lambda count: page.wait_for_function(f"late.waiting.length >= {count}")
+            )
+        finally:
+            page.evaluate("() => { window.fetch = late.real }")
+
+    return hold

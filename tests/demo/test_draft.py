@@ -21,7 +21,7 @@ def filled(model, text):
 
 
 def written(model, before, after="", answer=False):
-    updates = editor.write({"m": model}, "m", before, after, 5, 0.0, "", answer)
+    updates = editor.write({"m": model}, "m", before, after, 0.0, "", answer, [])
     return "".join(update.get("written", "") for update in updates)
 
 
@@ -30,9 +30,10 @@ def test_a_text_far_longer_than_the_model_reads_is_filled_and_continued(model):
     assert written(model, LONG + "It") == written(model, LONG + LONG + "It") != ""
 
 
-def test_an_answer_starts_a_paragraph(open_tiny):
+def test_an_answer_starts_a_paragraph(open_tiny, monkeypatch):
+    monkeypatch.setattr(limits, "NEW_TOKENS", 5)
     t5 = open_tiny("flan")
-    assert written(t5, "Why?", answer=True) == "\n\n" + t5.generate("Why?", max_tokens=5).lstrip()
+    assert written(t5, "Why?", answer=True) == "\n\n" + t5.generate("Why?", max_tokens=limits.NEW_TOKENS).lstrip()
 
 
 def test_an_empty_answer_adds_no_lines_and_names_the_setting(model, monkeypatch):

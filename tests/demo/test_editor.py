@@ -1,4 +1,4 @@
-"""The editor, in Chromium."""
+"""The editor in Chromium: fills, Continue, and keeping the draft."""
 
 import re
 from contextlib import ExitStack
@@ -7,9 +7,13 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from hybrid.requests.writing import GenerateRequest
 from hybrid.serve import limits
-from hybrid.text.lengths import NAMED
-from hybrid.writing.request import Blank
+from hybrid.serve import models as served
+from hybrid.storage import hub
+from hybrid.storage.loading import hub_sources
+from hybrid.storage.shipped import LARGE
+from hybrid.writing import editing
 
 HOSTILE = "<script>alert(1)</script> **bold** <img src=x onerror=alert(2)> ${alert(3)} {{x}} &amp;"
 LONG = "A class is made when its statement is run.\n" * 400
@@ -31,96 +35,107 @@ def start_writing(editor, text="Go"):
 
 
 @both_windows
-def test_fills_appear_in_place_and_choosing_one_refills_the_other(editor, model):
+def test_fills_appear_in_place_and_choosing_one_refills_the_other_in_the_same_step(editor, model):
     text = "The ___ of a  class is ___.\nSo."
     editor.run("Fill blanks", text)
     best = model.fill(text)[0]
     assert (editor.text, editor.marks("fill")) == (best.text, best.blanks)
 
-    option = editor.cards.first.locator(".hy-option[aria-pressed=false]").first
-    chosen = option.locator("span").text_content()
-    option.click()
+    chosen = next(each for each in editor.open("fill") if each != best.blanks[0])
+    editor.option(chosen).click()
     editor.settle()
     refilled = model.fill(text.replace("___", chosen, 1))[0]
     assert (editor.text, editor.marks("kept"), editor.marks("fill")) == (refilled.text, [chosen], refilled.blanks)
+    editor.press("Undo")
+    assert (editor.text, editor.marks("fill")) == (best.text, best.blanks)
 
-    editor.run("Release")
-    assert editor.marks("fill") == best.blanks
 
-
-def test_filling_a_new_blank_leaves_the_fills_of_other_sentences(editor, gate):
+def test_filling_a_new_blank_leaves_the_fills_of_other_sentences_and_one_action_accepts_them_all(editor, gate):
+    expect(editor.button("Accept all")).to_be_hidden()
     editor.run("Fill blanks", "It is {so|not}.")
     first = editor.text
     editor.keys.insert_text(" So {it was|be it}.")
     editor.run("Fill blanks")
     assert next(call.text for call in gate.calls if "So" in call.text) == f"{first} So ___."
-    editor.press("Done", editor.cards.first)
-    assert len(editor.marks("fill")) == editor.cards.count() == 1
+    text, fills = editor.text, editor.marks("fill")
+    editor.press("Accept all")
+    assert (editor.text, editor.area.locator("mark").count(), len(fills)) == (text, 0, 2)
+    editor.press("Undo")
+    assert editor.marks("fill") == fills
 
 
-@both_windows
-def test_selected_words_get_alternatives_and_stay_until_one_is_chosen(editor):
-    editor.write("The class is run.")
-    editor.select(4, 10)
-    editor.run("Alternatives")
-    assert (editor.text, editor.selection, editor.marks("kept")) == ("The class is run.", (4, 10), ["class"])
-    assert "class" in editor.options() and len(editor.options()) > 2
-    other = next(option for option in editor.options() if option != "class")
-    editor.cards.locator(".hy-option").nth(editor.options().index(other)).click()
-    editor.settle()
-    assert editor.text == f"The {other} is run." and "class" in editor.options()
-
-
-def test_a_blank_is_given_a_length_and_another_fill(editor, gate):
-    editor.write("It is ___ now.")
-    editor.run("Phrase")
-    assert gate.calls[0].blanks == (Blank(NAMED["phrase"]),) and len(editor.marks("fill")[0].split()) > 1
-    editor.run("Word")
-    [word], listed = editor.marks("fill"), editor.options()
-    assert len(word.split()) == 1
-    expect(editor.button("Word")).to_have_attribute("aria-pressed", "true")
-    editor.run("Another")
-    [another] = editor.marks("kept")
-    assert another not in listed and editor.options() == [*listed, another]
-
-
-def test_continue_writes_what_the_model_does_with_the_settings(editor, model):
-    with editor.settings(seed="7", max_tokens="10"):
+def test_continue_writes_the_models_next_sentence_with_the_settings(editor, model):
+    with editor.settings(seed="7", temperature="1"):
         editor.run("Continue", "A class is")
-    written = model.generate("A class is", seed=7, max_tokens=10)
+    request = GenerateRequest(seed=7, temperature=1)
+    written = "".join(
+        each.text for each in editing.next_sentence(model.bundle, "A class is", "", request, limits.WINDOW)
+    )
     assert editor.text == "A class is" + written and "".join(editor.marks("written")) == written.replace("\n", "")
 
 
-def test_emphasis_stays_text_even_round_a_fill(editor):
-    editor.write("This is ___very important___: call {us|me}.")
-    assert editor.marks("open") == ["{us|me}"]
-    editor.select(len("This is ___ve"))
-    editor.run("Alternatives")
-    editor.run("Fill blanks")
-    assert editor.marks("kept") == ["very"] and re.fullmatch(
-        r"This is ___very important___: call (us|me)\.", editor.text
-    )
+@both_windows
+def test_again_replaces_the_sentence_and_more_adds_one(editor, script):
+    script.sentences = [" One 🙂.", " Two.", " Three."]
+    editor.run("Continue", "Go.")
+    expect(editor.option("Again")).to_be_in_viewport(ratio=1)
+    editor.option("Again").dblclick()
+    expect(editor.area).to_have_text("Go. Two.")
+    editor.settle()
+    editor.keys.press("ArrowDown")
+    editor.keys.press("Enter")
+    expect(editor.area).to_have_text("Go. Three.")
+    editor.option("More").click()
+    expect(editor.area).to_have_text("Go. Three. One 🙂.")
+    expect(editor.option("More")).to_be_visible()
+    editor.keys.press("Enter")  # with neither chosen, it is a line break
+    assert editor.text == "Go. Three. One 🙂.\n" and [text for _, text in script.asked] == [*["Go."] * 3, "Go. Three."]
+    for text in "Go. Three. One 🙂.", "Go. Three.", "Go. Two.":
+        editor.press("Undo")
+        assert editor.text == text
 
 
-def test_only_the_blanks_that_were_asked_for_are_filled(editor):
-    form = "Name: ______ Town: ___\nA class is"
-    with editor.settings(seed="7", max_tokens="5"):
-        editor.run("Continue", form)
-    assert editor.text.startswith(form) and editor.marks("written")
-    editor.run("Word", within=editor.cards.nth(1))
-    assert editor.marks("open") == ["______"] and editor.text.startswith(
-        f"Name: ______ Town: {editor.marks('fill')[0]}\n"
-    )
-
-
-def test_continue_in_mid_text_leads_into_what_follows(editor, gate):
-    editor.write("A class is made when it runs.")
-    editor.select(len("A cla"))
+@pytest.mark.parametrize(
+    ("before", "rest", "after"),
+    [("🙂 I do", "n't", " know."), ("🙂 A 𝒸l", "𝒶ss", " is made."), ("In March and", "", " The board meets.")],
+)
+def test_continue_in_mid_text_splits_no_word(editor, before, rest, after):
+    editor.write(before + rest + after)
+    editor.select(len(before.encode("utf-16-le")) // 2)
     with editor.settings(seed="1"):
         editor.run("Continue")
     [written] = editor.marks("written")
-    assert gate.calls[0].text == "A class ___ is made when it runs."
-    assert editor.text == f"A class{written} is made when it runs."
+    assert editor.text == before + rest + written + after and not (rest and written[0].isalnum())
+
+
+def test_emphasis_stays_text(editor, script):
+    script.rephrasings = {"very": ["most"]}
+    editor.write("This is ___very important___: call {us|me}.")
+    assert editor.marks("open") == ["{us|me}"]
+    editor.select(len("This is ___ve"))
+    editor.keys.press("Alt+Enter")
+    editor.option("most").click()
+    editor.run("Fill blanks")
+    assert re.fullmatch(r"This is ___most important___: call (us|me)\.", editor.text)
+
+
+def test_only_the_blanks_that_were_asked_for_are_filled(editor, gate):
+    form = "Name: ______ Town: ___\nA class is"
+    editor.write(form)
+    [first, *_] = editor.open("open", 1)
+    assert editor.text == form and gate.calls[-1].text.count("___") == 1
+    editor.keys.press("Enter")
+    assert editor.text == f"Name: ______ Town: {first}\nA class is"
+    editor.keys.press("Control+End")
+    with editor.settings(seed="7"):
+        editor.run("Continue")
+    assert editor.marks("open") == ["______"] and editor.marks("written")
+
+
+def test_words_are_counted(editor, page):
+    for text, count in ("", "0 words"), ("Go", "1 word"), ("It's a well-known ___ – 3 🙂\n日本語", "7 words"):
+        editor.write(text)
+        expect(page.locator(".hy-count")).to_have_text(count)
 
 
 @both_windows
@@ -185,7 +200,7 @@ def test_a_browser_that_cannot_store_the_draft_says_so(editor, page):
     try:
         editor.select(0)
         editor.keys.type("x")
-        expect(page.locator(".hy-saved")).to_contain_text("a reload would lose it")
+        expect(page.locator(".hy-unsaved")).to_contain_text("a reload would lose it")
     finally:
         page.evaluate("() => { Storage.prototype.setItem = window.setItem; }")
 
@@ -203,16 +218,6 @@ def test_typing_and_writing_share_one_history(editor, endless):
     editor.keys.press("Control+Shift+Z")
     editor.press("Redo")
     assert (editor.text, editor.marks("written")) == (f"{written} and mine", [written.removeprefix("Go")])
-
-
-@both_windows
-def test_one_undo_brings_back_a_draft_that_an_example_replaced(editor, endless):
-    start_writing(editor)
-    editor.run("Choices")
-    assert editor.text.startswith("Yesterday she") and editor.cards.locator(".hy-option").count() == 5
-    expect(editor.status).to_contain_text("Undo brings back")
-    editor.press("Undo")
-    assert re.fullmatch("Go( on)+", editor.text)
 
 
 def test_typing_keeps_the_fills_that_it_does_not_touch(editor):
@@ -273,42 +278,11 @@ def test_markup_stays_text(editor, page):
     editor.run("Fill blanks", HOSTILE + " {<i>a</i>|<u>b</u>}")
     assert editor.text in (f"{HOSTILE} <i>a</i>", f"{HOSTILE} <u>b</u>")
     expect(editor.area).to_have_text(editor.text)
+    assert sorted(editor.open("fill")) == ["<i>a</i>", "<u>b</u>"]
     assert not page.locator("#editor").locator("script, img[src], i, u, strong").count()
 
 
 # No wait is silent, and no result is stale
-
-
-@both_windows
-def test_a_list_is_marked_as_old_once_its_text_has_changed(editor):
-    editor.run("Fill blanks", "Yesterday she {went|will go} home.")
-    figures = editor.cards.locator("small")
-    before = figures.all_text_contents()
-    assert all(figure.endswith("%") for figure in before) and len(before) == 2
-    editor.select(0, len("Yesterday"))
-    editor.keys.insert_text("Tomorrow")
-    expect(editor.cards).to_contain_text("out of date")
-    expect(figures).to_have_text(["", ""])
-    editor.run("Weigh alternatives")
-    expect(figures).to_contain_text(["%", "%"])
-
-
-@both_windows
-def test_the_best_fill_comes_first_and_typing_or_choosing_ends_the_weighing(editor, gate, until):
-    gate.holds = lambda request: (request.top or 0) > 2
-    editor.write("It {is|was} so ___.")
-    editor.press("Fill blanks")
-    until(lambda: len(gate.calls) == 3)
-    expect(editor.status).to_contain_text("Weighing")
-    assert len(editor.marks("fill")) == 2 and editor.options(1) == editor.marks("fill")[1:]
-
-    editor.cards.first.locator(".hy-option[aria-pressed=false]").click()
-    until(lambda: len(gate.calls) == 6 and len(gate.ended) == 5)
-    editor.keys.type("!")
-    until(lambda: len(gate.ended) == 6)
-    editor.settle()
-    expect(editor.status).not_to_have_class(re.compile("hy-error"))
-    expect(editor.button("Weigh alternatives", editor.cards.last)).to_be_visible()
 
 
 def test_stop_ends_a_fill(editor, gate, until):
@@ -325,7 +299,9 @@ def test_stop_ends_a_fill(editor, gate, until):
 @both_windows
 def test_the_toolbar_stays_put_through_a_double_tap_and_escape_stops(editor, page, endless, until):
     def places():
-        return page.locator(".hy-toolbar button").evaluate_all("all => all.map(each => each.getBoundingClientRect())")
+        return page.locator(".hy-toolbar .hy-button").evaluate_all(
+            "all => all.map(each => each.getBoundingClientRect())"
+        )
 
     editor.write(LONG + "Go")
     editor.button("Continue").scroll_into_view_if_needed()
@@ -366,16 +342,40 @@ def test_writing_stops_at_the_limit_and_a_longer_paste_is_kept_whole(editor, end
     assert editor.text == f"{text} on on more"
 
 
-def test_another_model_can_be_chosen_and_the_lists_are_then_old(editor, page, site):
-    editor.run("Fill blanks", "It {is|was}.")
+def test_another_model_can_be_chosen(editor, page, site):
     t5, picker = site.shelf.names[1], page.get_by_label("Model", exact=True)
-    picker.select_option(t5)
     try:
-        expect(editor.cards).to_contain_text("out of date")
+        with page.expect_request(lambda request: request.url.endswith("/load") and t5 in request.post_data):
+            picker.select_option(t5)
         editor.run("Fill blanks", "The ___ is run.")
         assert editor.text == site.shelf[t5].fill("The ___ is run.")[0].text
     finally:
-        picker.select_option(site.shelf.names[0])
+        with page.expect_request("**/load"):
+            picker.select_option(site.shelf.names[0])
+
+
+def test_the_large_pairing_is_offered_and_loaded_only_after_its_size_is_agreed_to(editor, page, site, monkeypatch):
+    """The hub is a mock, which has 2.5 GB of weights for each of the models that the pairing's manifest names."""
+    loads, shelf = [], site.shelf
+    monkeypatch.setattr(shelf, "on_request", [LARGE])
+    monkeypatch.setattr(shelf, "loading", lambda name: iter(loads.append(name) or ()))
+    for module in hub, served:
+        monkeypatch.setattr(module, "cached_folder", lambda *_: None)
+    monkeypatch.setattr(hub, "_listing", lambda *_: ("a" * 40, {"config.json": 0, "model.safetensors": 25 * 10**8}))
+    page.reload()
+    picker, dialog = page.get_by_label("Model", exact=True), page.locator("#hy-download")
+    picker.select_option(LARGE)
+    expect(dialog).to_contain_text("5,000 MB")
+    assert all(name in dialog.text_content() for name, _ in hub_sources(LARGE))
+    dialog.get_by_text("Cancel").click()
+    expect(picker).to_have_value(shelf.names[0])
+    assert LARGE not in loads
+    picker.select_option(LARGE)
+    with page.expect_response("**/load") as loaded:
+        dialog.get_by_role("button", name="Download").click()
+    assert LARGE in loaded.value.request.post_data
+    with page.expect_request("**/load"):
+        picker.select_option(shelf.names[0])
 
 
 # The connection

@@ -110,18 +110,17 @@ class Visitor:
         tab.press("Fill blanks")
 
     def choose(self, tab):
-        if not (options := tab.cards.locator(".hy-option[aria-pressed=false]")).count():
-            self.fill(tab)
-            tab.settle()
-            self.seen.add(tuple(tab.view(SHOWN)))
-        options.first.click()
+        self.fill(tab)
+        tab.settle()
+        self.seen.add(tuple(tab.view(SHOWN)))
+        tab.open("fill", -1)
+        tab.popup.locator("[role=option]:not([aria-current])").first.click()
 
     def write(self, tab):
         self.paste(tab)
         self.seen.add(tuple(tab.view(SHOWN)))
         tab.keys.insert_text(next(self.words))
-        with tab.settings(max_tokens="5"):
-            tab.run("Continue")
+        tab.run("Continue")
 
     def clear(self, tab):
         tab.button("Clear").dispatch_event("click")
@@ -226,7 +225,7 @@ def test_with_full_storage_the_text_is_kept_and_the_page_says_what_is_not(editor
     }""")
     try:
         editor.write("e" * 5000)
-        expect(page.locator(".hy-saved")).to_contain_text("storage is full")
+        expect(page.locator(".hy-unsaved")).to_contain_text("storage is full")
         assert json.loads(page.evaluate(STORED))["doc"] == "e" * 5000
         assert texts(editor) == ["", *(letter * 5000 for letter in "abcde")]
     finally:
@@ -234,7 +233,7 @@ def test_with_full_storage_the_text_is_kept_and_the_page_says_what_is_not(editor
 
 
 @pytest.mark.parametrize("file", sorted(RELEASED.glob("*/draft.json")), ids=lambda file: file.parent.name)
-def test_a_released_demos_draft_opens_whole(visit, site, editor_of, file):
+def test_a_released_demos_draft_opens_whole(visit, site, editor_of, script, file):
     """The file has what that release stored, and what it showed: then, and at each press of Undo and Redo."""
     draft = json.loads(file.read_bytes())
     with visit(site.url, stored={"hybrid-draft": draft["stored"]}) as page:
@@ -242,6 +241,11 @@ def test_a_released_demos_draft_opens_whole(visit, site, editor_of, file):
         assert (editor.text, list(editor.selection)) == (draft["text"], draft["selection"])
         assert {kind: editor.marks(kind) for kind in draft["marks"]} == draft["marks"]
         assert texts(editor) == draft["versions"]
+        marks = json.loads(draft["stored"])["marks"]
+        for kind in "fill", "kept":  # a choice among the visitor's own words still offers those
+            first = next(mark for mark in marks if mark["kind"] == kind)
+            assert first.get("original", draft["marks"][kind][0]) in editor.open(kind)
+            editor.keys.press("Escape")
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Models load once, with progress, and only those that were given."""
 
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
@@ -84,6 +85,8 @@ def test_a_guided_pairing_is_compared_stage_by_stage(guided):
     models = Shelf([guided], "", device="cpu")
     assert [each.bundle.kind for each in models.stages(guided)] == ["encoder", "aligned", "guided"]
     *_, last = compare.compare(models, guided, "A class is ___.")
+    parts = re.findall('</h2><p class="hy-note">(.*?)</p>', last["html"])
+    assert parts[1:] == [f"{parts[0]} + an adapter", f"{parts[0]} + an adapter + the causal model of {guided}"]
     assert (last["html"].count("hy-fill"), last["html"].count("hy-written"), last["html"].count("hy-error")) == (
         3,
         2,

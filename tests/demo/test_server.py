@@ -1,10 +1,12 @@
 """The endpoints, what the server refuses, and how it holds up under load."""
 
 import gc
+import html
 import re
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
@@ -17,7 +19,7 @@ from gradio_client.exceptions import AppError, ValidationError
 from gradio_client.utils import QueueError
 
 from hybrid import HybridError
-from hybrid.demo import Shelf, build_page, serve
+from hybrid.demo import Shelf, build_page, serve, snippets
 from hybrid.demo.markup import ASSETS
 from hybrid.serve import limits
 
@@ -95,13 +97,56 @@ def test_a_share_link_leads_to_this_server(serving, site, monkeypatch):
     assert tunnels == [("127.0.0.1", httpx.URL(shared.url).port)]
 
 
-def test_the_api_pages_examples_run(web, site):
-    for endpoint in web.get("gradio_api/info").json()["named_endpoints"].values():
-        assert all(each["label"] == each["parameter_name"] for each in endpoint["parameters"])
-        names = {}
-        exec(endpoint["code_snippets"]["python"], names)
-        names["client"].close()
-        assert names["result"]
+@pytest.mark.parametrize("login", [False, True])
+@pytest.mark.parametrize("client", snippets.CLIENTS)
+def test_the_api_tabs_examples_run(serving, site, client, login, monkeypatch, capsys):
+    monkeypatch.setenv(snippets.LOGIN, "ada:se:cret")
+    with serving(site.shelf, logins=[("ada", "se:cret")]) if login else nullcontext(site) as served:
+        [update] = snippets.snippets(client, served.url, login)
+        examples = [html.unescape(code) for code in re.findall("<pre[^>]*>(.*?)</pre>", update["html"], re.DOTALL)]
+        assert len(examples) >= 3
+        for code in examples:
+            capsys.readouterr()
+            if client == "curl":
+                printed = subprocess.run(["bash", "-c", code], capture_output=True, text=True, check=True).stdout
+            else:
+                exec(code, names := {})
+                printed = capsys.readouterr().out
+            if client == "gradio_client":
+                names["client"].close()
+                assert printed.partition("\n")[2].strip()  # its first line says that it has connected
+            else:
+                assert printed[2:].startswith("input"), printed
+
+
+def test_a_server_that_strangers_can_reach_offers_no_download(serving, site, monkeypatch):
+    for options, offered in ({}, True), ({"public": True}, False):
+        monkeypatch.setattr(site.shelf, "on_request", ["shipped:large"])
+        with serving(site.shelf, **options) as served:
+            assert ("shipped:large" in httpx.post(f"{served.url}hybrid/models", json={}, **PATIENT).text) == offered
+
+
+def test_ten_peoples_typing_does_not_keep_an_eleventh_from_a_fill(web, site, pairing, script, until):
+    """No suggestion is ever finished, and no typist hangs up: only a newer keystroke ends an older one's work."""
+    script.holds = lambda name, text: True
+
+    def press(typist, key):
+        inputs = {"model": pairing, "before": f"{typist} typed {key}", "after": "", "sender": f"typist {typist}"}
+        return web.post("hybrid/complete", json=inputs).text
+
+    jobs, keystrokes = site.page.jobs, []
+    with ThreadPoolExecutor(50) as pool:
+        try:
+            for key in range(5):  # more in all than the queue has places
+                older, keystrokes = keystrokes, [pool.submit(press, typist, key) for typist in range(10)]
+                assert all("A newer request" in each.result() for each in older)
+                until(lambda: jobs.waiting + jobs.running == 10)
+            filling = {"model": pairing, "pieces": ["It ", "."], "markers": ["{is|was}"]}
+            assert '"fill": ' in web.post("hybrid/fill", json=filling).text
+            assert script.stopped and not any(each.done() for each in keystrokes)
+        finally:
+            script.release.set()
+    assert all('"done": true' in each.result() for each in keystrokes)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +195,7 @@ def test_mistakes_are_explained(client, text, settings, message):
 def test_a_seed_of_minus_one_draws_afresh(client, web, pairing):
     drawing = {"max_tokens": 12, "temperature": 5}
     assert len({client.predict("It is", **drawing, seed=-1, api_name="/generate") for _ in range(2)}) == 2
-    writing = {"model": pairing, "before": "It is", "after": "", "answer": False, **drawing}
+    writing = {"model": pairing, "before": "It is", "after": "", "answer": False, "temperature": 5, "seen": []}
     first, second, refused = (
         web.post("hybrid/write", json=writing | {"seed": seed}).text for seed in ("-1", "-1", "-2")
     )
@@ -302,7 +347,7 @@ def test_a_busy_server_refuses_long_texts_at_once_and_says_when_it_is_full(clien
 def test_a_burst_does_not_pass_the_limit(web, pairing, endless, until):
     """Half of the requests are the page's and half an endpoint's, as they share one queue."""
     room, outcomes = limits.RUNNING + limits.WAITING, []
-    writing = {"before": "Go", "after": "", "max_tokens": 5, "temperature": 0, "seed": "", "answer": False}
+    writing = {"before": "Go", "after": "", "temperature": 0, "seed": "", "answer": False, "seen": []}
 
     def ask(index):
         call = {"data": ["Go", pairing, 1 + index, None, None]}

@@ -6,9 +6,8 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from hybrid.demo import Shelf, score
+from hybrid.demo import Shelf
 from hybrid.serve import limits
-from hybrid.writing.search import Candidate
 
 HOSTILE = "<script>alert(1)</script> **bold** <img src=x onerror=alert(2)> ${alert(3)} {{x}} &amp;"
 OUTDATED = re.compile("hy-outdated")
@@ -87,24 +86,22 @@ def test_score_colours_whole_words_and_refuses_a_long_text(page, site, pairing):
     words = tab.result.locator(".hy-word")
     assert words.evaluate_all("words => words.map(word => word.getClientRects().length)") == [1] * len(expected.words)
     assert fits(page) and "\ufffd" not in tab.result.inner_html()
-    tab.result.locator("rt").evaluate_all("hints => hints.forEach(hint => hint.remove())")
     assert tab.result.locator(".hy-scored").text_content() == text
     assert not tab.result.locator("script, img, strong").count()
     tab.run("x" * (limits.SHORT_TEXT + 1))
     expect(tab.status).to_contain_text(f"the limit here is {limits.SHORT_TEXT}")
 
 
-def test_score_offers_a_word_that_begins_the_slip_and_puts_it_in(page, monkeypatch):
-    monkeypatch.setattr(score, "best_fills", lambda *_: [[Candidate(("to",), 0.0, 0.0)]])
-    monkeypatch.setattr(score, "SUSPECTS", 1)
+def test_score_underlines_what_proofread_finds_and_puts_the_fix_in(page, script):
+    script.slips = {"too": "to"}
     tab = Tab(page, "Score")
-    tab.run("1 too 2")
-    expect(tab.result.locator("ruby")).to_have_text("tooto")
+    tab.run("🙂 too 2")
+    expect(tab.result.locator(".hy-slip")).to_have_text("too")
     tab.result.get_by_role("button", name="Change “too” to “to”").click()
     expect(tab.result).to_contain_text("No word looks like a slip")
-    expect(tab.text).to_have_value("1 to 2")
+    expect(tab.text).to_have_value("🙂 to 2")
     tab.text.press("Control+z")
-    expect(tab.text).to_have_value("1 too 2")
+    expect(tab.text).to_have_value("🙂 too 2")
 
 
 @both_windows
@@ -184,7 +181,7 @@ def test_the_tabs_texts_and_controls_survive_a_reload(page):
     expect(page.get_by_label("Length, in tokens")).to_have_value("512")
 
 
-def test_no_tab_has_a_serious_accessibility_fault_in_light_or_dark(page, editor):
+def test_no_tab_has_a_serious_accessibility_fault_in_light_or_dark(page, helping, script):
     def faults():
         found = []
         for _ in ("light", "dark"):
@@ -195,15 +192,32 @@ def test_no_tab_has_a_serious_accessibility_fault_in_light_or_dark(page, editor)
             page.evaluate("document.body.classList.toggle('dark')")
         return found
 
-    editor.run("Fill blanks", "It {is|was} so ___, and")
-    editor.cards.first.locator(".hy-option").last.click()
-    with editor.settings(max_tokens="5"):
-        editor.run("Continue")
+    editor, script.slips, script.suggestions, script.sentences = (
+        helping,
+        {"sew": "so"},
+        {"beauti": "ful"},
+        [" it ends."],
+    )
+    editor.run("Fill blanks", "It {is|was} sew ___, and")
+    editor.open("fill")
+    editor.choices.last.click()
+    editor.settle()
+    editor.keys.press("Control+End")
+    editor.run("Continue")
     editor.press("Insert blank")
+    editor.keys.insert_text(" A beauti")
+    expect(editor.grey).to_be_visible()
+    expect(editor.slips).to_be_visible()
+    assert faults() == []
+    editor.open("fill")
+    assert faults() == []
+    editor.press("Menu")
     page.get_by_text("Settings", exact=True).click()
     assert faults() == []
+    editor.keys.press("Escape")
     for name in ("Compare", "Score", "Denoise"):
         Tab(page, name).run("A class is ___ when it is run.")
         assert faults() == [], name
-    Tab(page, "Kernels").settle()
-    assert faults() == []
+    for name in "Kernels", "API":
+        expect(Tab(page, name).result.locator(".hy-card").first).to_be_visible()
+        assert faults() == [], name

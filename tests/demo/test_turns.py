@@ -37,7 +37,7 @@ def test_the_page_its_endpoints_a_load_and_the_server_never_overlap(site, pairin
     t5 = str(tiny("t5"))
     monkeypatch.setattr(site.page, "models", Shelf([pairing, t5], "", device="cpu"))
     site.page.models[pairing]
-    writing = {"before": "Go", "after": "", "max_tokens": 20, "temperature": 1, "seed": "1", "answer": False}
+    writing = {"before": "Go", "after": "", "temperature": 1, "seed": "1", "answer": False, "seen": []}
     damage = {"text": "A class is made.", "objective": "rtd", "density": 0.5, "mean_span": 3, "seed": 0}
 
     def page(action, model=pairing, **inputs):

@@ -1,39 +1,51 @@
-// The editor: CodeMirror, with the draft's storage, its status and its cards. actions.js has what the buttons do.
+// The editor: CodeMirror, with the draft's storage and its status. actions.js has what the buttons do.
 
 import { ACTIONS } from "./actions.js";
-import { drawCards } from "./cards.js";
+import { Choices } from "./choices.js";
 import { session, valuesOf } from "./forms.js";
 import { absorb, browsersCommands, byWriter, historyField } from "./history.js";
 import { Job, showStatus } from "./job.js";
-import { blanksOf, changesDraft, marking } from "./marks.js";
+import { blanksOf, changesDraft, marking, marksField } from "./marks.js";
+import { Popup } from "./popup.js";
+import { Slips } from "./slips.js";
 import { DraftStorage } from "./storage.js";
+import { Suggestions } from "./suggestions.js";
 import * as cm from "./vendor/codemirror.js";
 import { Writer } from "./writer.js";
 
-const HINT = "___ is a blank of any length, and {this|that} ranks your own words.";
-const SAVED = {
-  all: "Your draft and all its earlier versions are kept in this browser. The server stores none of it.",
+const UNSAVED = {
+  all: "",
   recent: "This browser's storage is full. Your draft is kept, but a reload would lose its oldest versions.",
   nothing: "This browser won't store the draft, so a reload would lose it. Copy or download it first.",
 };
-const CARDS = 6; // the blanks nearest the caret have one
-const ATTRIBUTES = { "aria-label": "Your text", spellcheck: "true", autocapitalize: "sentences", tabindex: "0" };
+const ATTRIBUTES = {
+  "aria-label": "Your text",
+  "aria-describedby": "hy-keys",
+  "aria-autocomplete": "both",
+  spellcheck: "true",
+  autocapitalize: "sentences",
+  tabindex: "0",
+};
 const SHORTCUTS = {
   "Mod-Enter": "fill",
   "Mod-Shift-Enter": "write",
-  "Alt-Enter": "alternatives",
+  "Alt-Enter": "choices",
+  F8: "nextSlip",
   "Mod-z": "undo",
   "Mod-Shift-z": "redo",
   "Mod-y": "redo",
 };
+// As a word processor counts: whatever stands between spaces and has a letter or digit, or one Chinese or Japanese character.
+const UNSPACED = /[\p{Script=Han}\p{Script=Hiragana}\p{Script=Katakana}]/gu;
+const wordsIn = (text) => text.replace(UNSPACED, " $& ").match(/[\p{L}\p{N}]\S*/gu)?.length ?? 0;
 
 const number = (count) => count.toLocaleString("en");
 
 export class Editor {
-  #lists = new Map(); // for a fill's id, its alternatives and the inputs that they came from
   #storage;
   #saved = "all";
-  writer = null; // of the latest action
+  #loaded = false;
+  atWork; // the name of the latest action that used the model
 
   constructor(panel, model, user) {
     Object.assign(this, { panel, model, limits: JSON.parse(panel.dataset.settings) });
@@ -41,9 +53,12 @@ export class Editor {
     this.pattern = new RegExp(this.limits.marker, "gu");
     this.job = new Job(() => this.draw());
     this.loading = new Job(() => this.draw()); // follows the model's load, which typing doesn't interrupt
+    this.popup = new Popup(this);
+    this.choices = new Choices(this);
+    this.suggestions = new Suggestions(this);
+    this.slips = new Slips(this, user);
     this.extensions = this.#extensions();
-    const example = this.find("[data-action=example]").dataset.text;
-    const state = withOwnCaret(this.#storage.load(this.extensions)?.state ?? this.#newState(example));
+    const state = withOwnCaret(this.#storage.load(this.extensions)?.state ?? this.#newState(panel.dataset.example));
     const scrollTo = cm.EditorView.scrollIntoView(state.selection.main.head, { y: "nearest" });
     this.view = new cm.EditorView({ state, scrollTo, parent: this.find(".hy-sheet") });
     this.#listen();
@@ -58,110 +73,108 @@ export class Editor {
     return valuesOf(this.find("#hy-settings"));
   }
 
+  get switches() {
+    return valuesOf(this.find("#hy-switches"));
+  }
+
   get blanks() {
     return blanksOf(this.view.state, this.pattern);
   }
 
-  // The blanks that have a card, in the text's order.
-  get shownBlanks() {
-    const caret = this.view.state.selection.main.head;
-    const distance = ({ from, to }) => Math.max(from - caret, caret - to, 0);
-    const nearest = this.blanks.sort((one, other) => distance(one) - distance(other)).slice(0, CARDS);
-    return nearest.sort((one, other) => one.from - other.from);
+  // Whether the model may be asked for what nobody clicked for. Typing must never start a download.
+  get isReady() {
+    return this.#loaded && this.#excess <= 0;
   }
 
-  // A list is fresh for as long as all that the model read for it is the same. The window is counted in code points.
-  #inputsOf({ from, to, marker }) {
-    const [{ state }, reach] = [this.view, 2 * this.limits.window];
-    const around = [state.sliceDoc(Math.max(from - reach, 0), from), state.sliceDoc(to, to + reach)];
-    return JSON.stringify([this.model.value, this.settings.top, marker, ...around]);
+  // By how many code points the draft is too long.
+  get #excess() {
+    const { doc } = this.view.state;
+    return (doc.length > this.limits.limit ? [...doc.toString()].length : doc.length) - this.limits.limit;
   }
 
-  listOf(blank) {
-    if (!blank.id) return { options: [], fresh: true };
-    const { inputs, options = [] } = this.#lists.get(blank.id) ?? {};
-    const own = [...new Set([blank.text, blank.original ?? blank.text])];
-    const unlisted = own.filter((text) => options.every(([listed]) => listed !== text));
-    return { options: [...options, ...unlisted.map((text) => [text, null])], fresh: inputs === this.#inputsOf(blank) };
-  }
-
-  setList(blank, options) {
-    this.#lists.set(blank.id, { inputs: this.#inputsOf(blank), options });
-    this.draw();
-  }
-
-  // Run `work` with a Writer, then list the alternatives of the blanks that it touched. Any other work ends.
-  withModel(work) {
-    this.loading.end(); // the work waits for the model itself
-    this.job.run(async (ask) => {
-      const writer = (this.writer = new Writer(this, ask));
-      const lastWord = await work(writer);
-      await writer.weigh();
-      return lastWord;
-    });
+  // Run `work` with a Writer. Any other work ends.
+  withModel(work, name) {
+    this.atWork = name;
+    this.popup.close();
+    this.suggestions.dismiss();
+    if (this.loading.failure) this.#loadModel();
+    this.job.run((ask) => work(new Writer(this, ask)));
   }
 
   #newState(doc) {
     return cm.EditorState.create({ doc, selection: { anchor: doc.length }, extensions: this.extensions });
   }
 
+  #setState(state) {
+    this.popup.close();
+    this.suggestions.dismiss();
+    this.view.setState(state);
+  }
+
   deleteDraft() {
     this.#meetOtherTabs();
     this.#storage.countDeletion();
-    this.#lists.clear();
-    this.view.setState(this.#newState(""));
+    this.#setState(this.#newState(""));
+    this.choices.forget();
+    this.slips.forgetIgnored();
+    this.slips.restart();
     this.#saved = this.#storage.save(this.view.state);
     this.job.end("The draft and its history are deleted.");
   }
 
   draw() {
     const { state } = this.view;
-    const [count, { limit, window }] = [[...state.doc.toString()].length, this.limits];
-    const excess = `The draft is ${number(count - limit)} over the limit of ${number(limit)} characters.`;
-    const idle = count > limit ? { text: `${excess} Shorten it to use the model.`, error: true } : { text: HINT };
-    const speaking = [this.job, this.loading].find((job) => job.status.text) ?? { status: idle };
-    showStatus(this.find(".hy-status"), speaking.status, speaking.busy);
+    const speaking = [this.job, this.loading].find((job) => job.status.text) ?? { status: this.#idleStatus() };
+    showStatus(this.find(".hy-toolbar .hy-status"), speaking.status, speaking.busy);
     this.find(".hy-editor").setAttribute("aria-busy", this.job.busy);
-    this.find(".hy-count").textContent = `${number(count)} / ${number(limit)}`;
-
-    const reading = count > window ? ` The model reads up to ${number(window)} characters on each side of a blank.` : "";
-    this.find(".hy-saved").textContent = SAVED[this.#saved] + reading;
-    this.find(".hy-saved").classList.toggle("hy-error", this.#saved !== "all");
+    const words = wordsIn(state.doc.toString());
+    this.find(".hy-count").textContent = `${number(words)} word${words === 1 ? "" : "s"}`;
+    this.find(".hy-unsaved").hidden = this.#saved === "all";
+    this.find(".hy-unsaved").textContent = UNSAVED[this.#saved];
 
     // A button that was really disabled would lose the keyboard's focus.
     const { done, undone } = state.field(historyField);
-    const usable = { stop: this.job.busy, undo: done.length, redo: undone.length };
+    const usable = {
+      stop: this.job.busy,
+      accept: state.field(marksField).length && !this.job.busy,
+      undo: done.length,
+      redo: undone.length,
+      unignore: this.slips.ignored.length,
+    };
     for (const [action, can] of Object.entries(usable)) {
       this.find(`[data-action=${action}]`).setAttribute("aria-disabled", !can);
     }
+  }
 
-    const cards = this.shownBlanks.map((blank) => {
-      const { text, kind, marker, from } = blank;
-      const lead = state.sliceDoc(Math.max(from - 60, state.doc.lineAt(from).from), from).split(/(?<=\s)(?=\S)/);
-      const { options, fresh } = this.listOf(blank);
-      const coming = !fresh && this.job.busy && this.writer?.touched.has(blank.id);
-      return { lead: lead.slice(-3).join(""), text, kind, marker, options, fresh, coming };
-    });
-    drawCards(this.find(".hy-blanks"), cards);
-    this.find(".hy-choosing").hidden = cards.every((card) => card.options.length < 2);
+  // Nobody waits for a suggestion, so its failure is a note and no error.
+  #idleStatus() {
+    const [excess, { suggest, proofread }] = [this.#excess, this.switches];
+    if (excess > 0) {
+      const text = `The draft is ${number(excess)} over the limit of ${number(this.limits.limit)} characters.`;
+      return { text: `${text} Shorten it to use the model.`, error: true };
+    }
+    if (suggest && this.suggestions.job.failure) return { text: `No suggestions. ${this.suggestions.job.failure}` };
+    if (proofread && this.slips.job.failure) return { text: `Slips aren't underlined. ${this.slips.job.failure}` };
+    return {};
   }
 
   #extensions() {
     const shortcuts = Object.entries(SHORTCUTS).map(([key, action]) => ({
       key,
       scope: "editor page",
-      run: () => (ACTIONS[action](this, {}), true),
+      run: () => (ACTIONS[action](this), true),
     }));
     return [
       marking(this.pattern),
       historyField,
       browsersCommands,
       cm.keymap.of([...shortcuts, { key: "Enter", run: cm.insertNewline, shift: cm.insertNewline }, ...cm.standardKeymap]),
-      cm.placeholder("Type or paste a text. Put ___ where words should go."),
+      cm.placeholder("Write here. Put ___ where the model should find words."),
       cm.EditorView.lineWrapping,
       cm.EditorView.contentAttributes.of(ATTRIBUTES),
       cm.EditorView.updateListener.of((update) => this.#updated(update)),
       cm.EditorView.domEventObservers({ compositionstart: () => this.job.end() }),
+      [this.popup, this.choices, this.suggestions, this.slips].map((part) => part.extension),
     ];
   }
 
@@ -183,7 +196,7 @@ export class Editor {
     const stored = this.#storage.load(this.extensions);
     if (!stored) return;
     if (stored.supersedes) {
-      this.view.setState(stored.state);
+      this.#setState(stored.state);
       this.job.end(this.job.busy ? "Stopped, as another tab changed the draft." : undefined);
     } else {
       absorb(this.view, stored.state);
@@ -192,18 +205,34 @@ export class Editor {
   }
 
   #loadModel() {
+    this.#loaded = false;
     this.job.end();
-    this.loading.run((ask) => ask("load", { model: this.model.value }));
+    this.popup.close();
+    this.suggestions.dismiss();
+    this.slips.restart();
+    this.loading.run(async (ask) => {
+      await ask("load", { model: this.model.value });
+      this.#loaded = true;
+      this.suggestions.askSoon();
+      this.slips.refresh();
+    });
   }
 
   #listen() {
     const { panel, view } = this;
+    const [menu, opener] = [this.find("#hy-menu"), this.find("[popovertarget=hy-menu]")];
     panel.addEventListener("click", ({ target }) => {
       const button = target.closest("[data-action]");
-      if (button) ACTIONS[button.dataset.action](this, { ...button.dataset, blank: this.shownBlanks[button.dataset.card] });
+      if (!button) return;
+      if (menu.contains(button)) menu.hidePopover();
+      ACTIONS[button.dataset.action](this);
     });
     // A button leaves the focus, the caret and a phone's keyboard where they are.
     panel.addEventListener("mousedown", (event) => event.target.closest("[data-action]") && event.preventDefault());
+    menu.addEventListener("beforetoggle", () => {
+      const { bottom, right } = opener.getBoundingClientRect();
+      menu.style = `--top: ${bottom}px; --right: ${document.documentElement.clientWidth - right}px`;
+    });
     document.addEventListener("keydown", (event) => {
       if (panel.hidden || event.isComposing) return;
       if (event.key === "Escape") this.job.stop();
@@ -212,6 +241,7 @@ export class Editor {
     });
     this.model.addEventListener("input", () => this.#loadModel());
     this.find("#hy-settings").addEventListener("input", () => this.job.end());
+    this.find("#hy-switches").addEventListener("input", () => (this.suggestions.dismiss(), this.slips.restart()));
 
     for (const name of ["storage", "focus", "pageshow"]) window.addEventListener(name, () => this.#meetOtherTabs());
     window.addEventListener("beforeunload", (event) => this.#saved === "all" || event.preventDefault());

@@ -12,8 +12,11 @@ export class Job {
   #controller = null;
 
   // `onChange` is called whenever `busy` or `status` has changed.
-  constructor(onChange) {
+  // Work that is `unasked` follows the typing. The server lets it wait, and drops it when this Job sends the next.
+  constructor(onChange, { unasked = false } = {}) {
     this.onChange = onChange;
+    this.sender = unasked ? { sender: Math.random().toString(36).slice(2) } : {};
+    this.failure = undefined; // the message of the last work that ran to its end, if that failed
     this.status = {}; // its `text`, and whether that is an `error`
   }
 
@@ -28,21 +31,25 @@ export class Job {
     this.#report({ text: "Waiting for the server…" });
 
     const ask = async (action, inputs, onUpdate = () => {}) => {
-      for await (const update of updates(action, inputs, signal)) {
+      for await (const update of updates(action, { ...inputs, ...this.sender }, signal)) {
         signal.throwIfAborted();
         if (update.error) throw new Problem(update.error);
         if (update.done) return;
         if (update.status) this.#report({ text: update.status });
         onUpdate(update);
       }
+      signal.throwIfAborted();
       throw new Problem(LOST);
     };
 
     try {
       const text = await work(ask);
-      if (!signal.aborted) this.end(text);
+      if (signal.aborted) return;
+      this.failure = undefined;
+      this.end(text);
     } catch (error) {
       if (signal.aborted) return;
+      this.failure = error.message;
       this.end(error.message, true);
       if (!(error instanceof Problem)) throw error;
     }

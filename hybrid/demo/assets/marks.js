@@ -1,7 +1,8 @@
 // Which parts of the draft are blanks, and which are the model's words. It is part of the editor's state and history.
 //
 // A mark has `from`, `to` and a `kind`: a "fill" stands in a blank until that is filled again, a "kept" one stays, and
-// "written" text is a continuation. A fill, kept or not, also has an `id`, and the `marker` that it replaced.
+// "written" text is a continuation. A fill, kept or not, also has the `marker` that it replaced. In a stored draft, one may
+// have the visitor's `original` words.
 
 import { Decoration, EditorView, StateEffect, StateField } from "./vendor/codemirror.js";
 

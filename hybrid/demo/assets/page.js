@@ -2,13 +2,14 @@
 
 import { Editor } from "./editor.js";
 import { remember, session } from "./forms.js";
+import { ModelList } from "./models.js";
 import { startPanels } from "./panels.js";
 
 export function start(root) {
   const { username } = window.gradio_config;
   if (username) offerLogout(root.querySelector(".hy-logout"), username);
-  root.querySelectorAll("form").forEach(remember);
-  const model = root.querySelector("#hy-model-name");
+  root.querySelectorAll("form[id]").forEach(remember);
+  const model = new ModelList(root);
   const editor = new Editor(root.querySelector("#editor"), model, username);
   startPanels(root, model);
   startTabs([...root.querySelectorAll("[role=tab]")]);

@@ -1,6 +1,6 @@
 // The tabs other than the editor. Each is a form, and a result that the server draws from the form's values.
 
-import { valuesOf } from "./forms.js";
+import { make, valuesOf } from "./forms.js";
 import { Job, showStatus } from "./job.js";
 
 const TYPING_PAUSE = 150; // ms
@@ -69,6 +69,8 @@ export function startPanels(root, model) {
   startScore(form("score"), model);
   startDenoise(form("denoise"), model);
   new Panel(form("tiles"), null, { live: request("tiles") });
+  const { root: address, username } = window.gradio_config;
+  new Panel(form("snippets"), null, { live: request("snippets", { address, login: Boolean(username) }) });
   if (form("record")) new Panel(form("record"), null, { live: request("record") });
 }
 
@@ -86,8 +88,7 @@ function startCompare(form, model) {
     let offer;
     await ask("peer", {}, (update) => (offer ??= update.offer));
     if (!offer) return addPeer(ask, values, show);
-    const consent = Object.assign(document.createElement("button"), { type: "button", className: "hy-button" });
-    consent.textContent = offer;
+    const consent = make("button", { type: "button", class: "hy-button" }, offer);
     consent.onclick = () => panel.run(addPeer);
     panel.result.append(consent);
   }

@@ -1,15 +1,14 @@
-// What the model does to the draft: fill blanks, weigh their alternatives, and write at the caret.
+// What the model does to the draft: fill blanks, and write a sentence at the caret.
 // A Writer serves one action of the visitor's, and all of its changes are one step of the undo history.
 
 import { byWriter } from "./history.js";
 import { marksField, moved, sameMarks, setMarks, withMark } from "./marks.js";
+import { EditorView } from "./vendor/codemirror.js";
 
-export const wordCharacter = /[\p{L}\p{N}\p{M}]/u;
+export const SENTENCE_END = /[.!?]["'”’)]*\s|\n/;
+export const PARAGRAPH_END = /\n/;
 
 export class Writer {
-  touched = new Set(); // the ids of the blanks whose alternatives are to be listed
-  atWork = null; // the toolbar's action, for as long as that is changing the text
-
   constructor(editor, ask) {
     this.editor = editor;
     this.ask = (action, inputs, onUpdate) => ask(action, { model: editor.model.value, ...inputs }, onUpdate);
@@ -19,85 +18,81 @@ export class Writer {
     return this.editor.view.state;
   }
 
-  #dispatch(change) {
-    this.editor.view.dispatch({ ...change, annotations: byWriter.of(this) });
-  }
-
-  replaceAll(text) {
-    this.#dispatch({ changes: { from: 0, to: this.state.doc.length, insert: text }, selection: { anchor: text.length } });
-  }
-
-  // Put marked text from `from` to `to`, and give its end. A caret at `to` moves on with it.
-  put(from, to, text, mark) {
+  // Put marked text from `from` to `to`, and give its end. If the caret `follows`, it goes there.
+  #put(from, to, text, mark, follows) {
     const { state } = this;
     const changes = state.changes(text === state.sliceDoc(from, to) ? [] : { from, to, insert: text });
     const end = from + state.toText(text).length;
     const marks = withMark(moved(state.field(marksField), changes), { ...mark, from, to: end });
     if (changes.empty && sameMarks(marks, state.field(marksField))) return end; // nothing to undo
-    const effects = setMarks.of(marks);
-    const followed = state.selection.main.empty && state.selection.main.head === to;
-    this.#dispatch({ changes, effects, ...(followed && { selection: { anchor: end }, scrollIntoView: true }) });
+    const caret = follows && { selection: { anchor: end }, scrollIntoView: true };
+    this.editor.view.dispatch({ changes, effects: setMarks.of(marks), annotations: byWriter.of(this), ...caret });
     return end;
   }
 
-  // Put `text` in a blank, and give the blank as it then is.
-  place(blank, text, changes = {}) {
-    const { id = Math.random().toString(36).slice(2), marker, original } = blank;
-    this.touched.add(id);
-    this.put(blank.from, blank.to, text, { id, kind: "fill", marker, original, ...changes });
-    return this.editor.blanks.find((each) => each.id === id);
+  #caretIsAt(position) {
+    const { empty, head } = this.state.selection.main;
+    return empty && head === position;
   }
 
-  // The text before, between and after these blanks.
-  pieces(blanks) {
-    const starts = [0, ...blanks.map((blank) => blank.to)];
-    return starts.map((start, index) => this.state.sliceDoc(start, blanks[index]?.from));
-  }
-
-  // They are searched jointly, and those that are `wanted` are put in the text.
-  async fill(blanks, wanted = () => true) {
+  // The blanks are searched jointly.
+  async fill(blanks) {
     if (!blanks.length) return;
-    const inputs = { pieces: this.pieces(blanks), markers: blanks.map((blank) => blank.marker) };
+    const inputs = { pieces: piecesAround(this.state, blanks), markers: blanks.map((blank) => blank.marker) };
     let shift = 0; // how far the fills so far have moved the blanks after them
     await this.ask("fill", inputs, ({ index, fill }) => {
-      const blank = blanks[index];
-      if (fill === undefined || !wanted(blank)) return;
-      shift = this.place({ ...blank, from: blank.from + shift, to: blank.to + shift }, fill).to - blank.to;
-    });
-  }
-
-  // List the alternatives of the touched blanks, where those are missing or out of date.
-  async weigh() {
-    const { editor } = this;
-    for (const blank of editor.shownBlanks.filter((each) => this.touched.has(each.id) && !editor.listOf(each).fresh)) {
-      const also = [blank.text, ...(blank.original ? [blank.original] : [])];
-      const inputs = { pieces: this.pieces([blank]), marker: blank.marker, top: editor.settings.top, also };
-      await this.ask("weigh", inputs, ({ options }) => options && editor.setList(blank, options));
-    }
-  }
-
-  async another(blank) {
-    const { options, fresh } = this.editor.listOf(blank);
-    const seen = [blank.text, ...options.map(([text]) => text)];
-    await this.ask("another", { pieces: this.pieces([blank]), marker: blank.marker, seen }, ({ fill }) => {
       if (fill === undefined) return;
-      const placed = this.place(blank, fill, { kind: "kept" });
-      if (fresh) this.editor.setList(placed, [...options, [fill, null]]);
+      const { from, to, marker } = blanks[index];
+      shift = this.#put(from + shift, to + shift, fill, { kind: "fill", marker }, this.#caretIsAt(to + shift)) - to;
     });
   }
 
-  // It never starts inside a word or a blank.
-  async write() {
+  // Put the visitor's choice in a blank. The model's fills in that sentence are filled again to suit it.
+  keep({ from, to, marker }, text) {
+    this.editor.popup.close();
+    this.#put(from, to, text, { kind: "kept", marker }, true);
+    return this.fill(beside(this.editor, [{ from }], SENTENCE_END, ({ kind }) => kind === "fill"));
+  }
+
+  // One sentence, in place of the text from `from` to `to`. `seen` are those that were written there before.
+  async write(from, to = from, seen = []) {
     const { editor } = this;
-    const [text, caret] = [this.state.doc.toString(), this.state.selection.main.to];
-    const inside = editor.blanks.find(({ from, to }) => from < caret && caret < to);
-    let at = inside?.to ?? caret;
-    if (wordCharacter.test(text[at - 1] ?? "") && wordCharacter.test(text[at] ?? "")) at = this.state.wordAt(at)?.to ?? at;
-
-    const { max_tokens, temperature, seed, answer } = editor.settings;
-    const inputs = { before: text.slice(0, at), after: text.slice(at), max_tokens, temperature, seed, answer };
-    await this.ask("write", inputs, ({ written }) => {
-      if (written) at = this.put(at, at, written, { kind: "written" });
+    const [before, after] = piecesAround(this.state, [{ from, to }]);
+    const { temperature, seed, answer } = editor.settings;
+    let { selection } = this.state; // the caret follows the writing, until the visitor moves it
+    let [start, at, end] = [from, from, to];
+    await this.ask("write", { before, after, temperature, seed, answer, seen }, ({ skipped, written }) => {
+      if (skipped && at === from) start = at = end = to + skipped.length; // the rest of the word that the caret is in
+      if (!written) return;
+      const follows = this.state.selection.eq(selection);
+      at = end = this.#put(at, end, written, { kind: "written" }, follows);
+      if (follows) selection = this.state.selection;
     });
+
+    const sentence = this.state.sliceDoc(start, end);
+    const command = (label, ...place) => ({ label, run: () => editor.withModel((writer) => writer.write(...place)) });
+    const commands = [command("Again", start, end, [...seen, sentence]), command("More", end)];
+    editor.view.dispatch({ effects: EditorView.announce.of(`Wrote: ${sentence.trim()} The down arrow reaches Again and More.`) });
+    if (editor.view.hasFocus) editor.popup.open({ from: end, to: end, title: "The new sentence", commands });
   }
+}
+
+// The text before, between and after these ranges.
+export function piecesAround(state, ranges) {
+  const starts = [0, ...ranges.map((range) => range.to)];
+  return starts.map((start, index) => state.sliceDoc(start, ranges[index]?.from));
+}
+
+// The editor's blanks that pass `test`, and that no `boundary` parts from one of these.
+export function beside(editor, blanks, boundary, test) {
+  const part = ({ from }) => editor.view.state.sliceDoc(0, from).split(boundary).length;
+  const parts = new Set(blanks.map(part));
+  return editor.blanks.filter((blank) => parts.has(part(blank)) && test(blank));
+}
+
+// A range without the spaces at its ends.
+export function trimmed(state, { from, to }) {
+  const text = state.sliceDoc(from, to);
+  if (!text.trim()) return { from: to, to };
+  return { from: to - text.trimStart().length, to: from + text.trimEnd().length };
 }
