@@ -40,6 +40,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
 EVALUATIONS: list[Callable[..., None]] = [
     evaluate.text,
     evaluate.complete,
+    evaluate.rephrase,
     evaluate.proofread,
     evaluate.cloze,
     evaluate.continuation,

@@ -55,6 +55,19 @@ def complete(
     _compare(completions.read(file, reading), completions.measure, models, json, rows)
 
 
+def rephrase(
+    file: Annotated[Path, typer.Argument(help="A table of before, words, after, and either votes or an answer.")],
+    reading: FileReading,
+    models: Models,
+    json: Json = False,
+    rows: Rows = None,
+) -> None:
+    """How often the first offer, or one of five, is a substitute that raters accept or that an editor wrote."""
+    from hybrid.evaluation import rephrasings
+
+    _compare(rephrasings.read(file, reading), rephrasings.measure, models, json, rows)
+
+
 def proofread(
     file: Annotated[Path, typer.Argument(help="A table of text and, where it has a slip, wrong and right.")],
     reading: FileReading,

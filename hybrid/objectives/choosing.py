@@ -16,6 +16,7 @@ from hybrid.objectives.gaps import Gaps
 from hybrid.objectives.masking import Mlm, Rtd
 from hybrid.objectives.mixture import Mixture
 from hybrid.objectives.phrases import Phrases
+from hybrid.objectives.rewording import Rewording
 from hybrid.objectives.rewriting import Bart
 from hybrid.objectives.slips import Slips
 from hybrid.objectives.span import Prefix, Span
@@ -27,7 +28,8 @@ from hybrid.text.tokenizer import Tokenizer
 Spec = str | Mapping[str, Any] | Objective
 
 OBJECTIVES: dict[str, Any] = {
-    kind.__name__.lower(): kind for kind in (Mlm, Span, Phrases, Blanks, Bart, Prefix, Clm, Rtd, Gaps, Typing, Slips)
+    kind.__name__.lower(): kind
+    for kind in (Mlm, Span, Phrases, Blanks, Bart, Prefix, Clm, Rtd, Gaps, Typing, Rewording, Slips)
 }
 NAMES = (*OBJECTIVES, "ul2")  # the last is a mixture, which its preset spells out
 FOR_NETWORKS = tuple(name for name in NAMES if not hasattr(OBJECTIVES.get(name), "teaches"))  # the others train heads

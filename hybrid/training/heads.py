@@ -67,23 +67,25 @@ def teach(
         report.say(f"Objective: {in_words(objective)}, which trains the heads of {objective.teaches}.")
         steps = _ask(bundle, objective, examples, folder, settings, report)
 
-        fitted = fit_each(load_questions(folder), bundle.heads)
-        if not fitted:
+        fitted, teacher = fit_each(load_questions(folder), bundle.heads), teacher_of(objective.teaches)
+        every_example = map(examples.at, range(examples.size))
+        remembered = teacher.remembered(bundle, every_example) if hasattr(teacher, "remembered") else {}
+        if not (fitted or remembered):
             raise HybridError(f"{steps:,} examples were too few to train on. Give more text, or more steps.")
         for name, each in fitted.items():
             change = f"{each.before:.3f} to {each.after:.3f}" if each.weights else f"{each.before:.3f}, and no better"
             report.say(f"{name}: {each.questions:,} questions, held-out loss {change}.")
             bundle.heads = bundle.heads | each.weights
-        if remembered := getattr(teacher_of(objective.teaches), "remembered", None):
-            bundle.heads = bundle.heads | remembered(bundle, map(examples.at, range(examples.size)))
-        before, after = fmean(each.before for each in fitted.values()), fmean(each.after for each in fitted.values())
+        bundle.heads = bundle.heads | remembered
+        losses = [(each.before, each.after) for each in fitted.values()]
+        held_out = list(zip((0, steps), map(fmean, zip(*losses, strict=True)), strict=False))
         run: dict[str, Any] = {"id": short_digest([json.dumps(record)]), "task": f"the heads of {objective.teaches}"}
         run |= {"objective": repr(objective), "seed": settings.seed, "step": steps, "steps": steps, "tokens": None}
-        bundle.provenance = bundle.provenance.with_run(run | {"held_out": [(0, before), (steps, after)]})
+        bundle.provenance = bundle.provenance.with_run(run | {"held_out": held_out})
         with writing(folder):
-            write_whole(folder / RESULT, json.dumps({"held_out": [(0, before), (steps, after)]}) + "\n")
+            write_whole(folder / RESULT, json.dumps({"held_out": held_out}) + "\n")
         save_bundle(bundle, folder / MODEL)
-    return {0: before, steps: after}
+    return dict(held_out)
 
 
 def load_questions(folder: Path) -> list[Question]:

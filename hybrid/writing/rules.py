@@ -10,6 +10,7 @@ from functools import cache
 
 import regex
 
+from hybrid.decoding.pausing import pause
 from hybrid.errors import HybridError
 from hybrid.text.lengths import ANY
 from hybrid.text.segmentation import spaced_words, words
@@ -60,6 +61,7 @@ class FillRules:
 
     def _matches(self, fill: str, partial: bool) -> bool:
         assert self.pattern is not None
+        pause()
         began = time.thread_time()
         try:
             if self.seconds_left > 0:
