@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+FEW = 4  # rows, below which one slow operation is quicker than several quick ones
 RUN = 64  # neighbouring scores, whose maximum is found with vector instructions
 
 
@@ -14,7 +15,7 @@ def argmax(scores: Tensor) -> Tensor:
 def topk(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Up to k of each row of [B, V]. They lie in the k runs with the largest maxima, or after the last run."""
     rows, size = scores.shape
-    if not scores.is_cpu or 4 * k * RUN > size:
+    if not scores.is_cpu or rows < FEW or 4 * k * RUN > size:
         return scores.topk(min(k, size))
     whole = size - size % RUN
     runs = scores[:, :whole].unflatten(1, (-1, RUN)).amax(2).topk(k, sorted=False).indices

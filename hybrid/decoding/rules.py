@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -106,25 +107,34 @@ class Rules:
         if lowest < 0 or highest >= scores.shape[1]:
             wrong = lowest if lowest < 0 else highest
             raise HybridError(f"A setting names the token {wrong}. This model's are 0 to {scores.shape[1] - 1}.")
-        if len(self.never):
-            scores.index_fill_(1, self.never, -torch.inf)
-        # Rows and tokens, gathered so that a rule costs a device the same few launches for any number of hypotheses.
+        # Rows and tokens, gathered so that a rule costs the same few operations for any number of hypotheses.
         barred = [(row, token) for row, hypothesis in enumerate(hypotheses) for token in self.barred_after(hypothesis)]
-        if settings.repetition_penalty != 1:
-            places, factor = send(_seen(hypotheses), scores.device).unbind(), settings.repetition_penalty
-            old = scores[places]
-            scores[places] = torch.where(old < 0, old * factor, old / factor)
-        if barred:  # assigning a Python number would copy it to the device, and wait
-            scores[send(barred, scores.device).unbind(1)] = scores.new_full((), -torch.inf)
+        seen = _seen(hypotheses) if settings.repetition_penalty != 1 else np.empty((2, 0), np.int64)
+        places = np.array(barred, np.int64).reshape(-1, 2).T
+        if scores.is_cpu:  # where NumPy's small operations take a fraction of PyTorch's time
+            self._penalise(scores.numpy(), self.never.numpy(), seen, places, -np.inf)
+        else:  # assigning a Python number would copy it to the device, and wait
+            sent_seen, sent_places = (send(torch.from_numpy(each), scores.device) for each in (seen, places))
+            self._penalise(scores, self.never, sent_seen, sent_places, scores.new_full((), -torch.inf))
         for row, hypothesis in enumerate(hypotheses):
             for forced, at in (settings.first_token, 0), (settings.last_token, settings.max_tokens - 1):
                 if forced is not None and len(hypothesis.tokens) == at:
                     scores[row].fill_(-torch.inf)[forced].zero_()
         return scores
 
+    def _penalise(self, scores: Any, never: Any, seen: Any, barred: Any, lowest: Any) -> None:
+        """With NumPy's arrays or with tensors. `seen` and `barred` are [2, N]: rows, and tokens."""
+        if len(never):
+            scores[:, never] = lowest
+        if seen.shape[1]:
+            old, factor = scores[seen[0], seen[1]], self.settings.repetition_penalty
+            scores[seen[0], seen[1]] = old.clip(max=0) * factor + old.clip(min=0) / factor
+        if barred.shape[1]:
+            scores[barred[0], barred[1]] = lowest
 
-def _seen(hypotheses: Sequence[Hypothesis]) -> Tensor:
+
+def _seen(hypotheses: Sequence[Hypothesis]) -> np.ndarray:
     """[2, N]: the row and the id of every token that each hypothesis has. Some come twice."""
     tokens = [np.concatenate([hypothesis.distinct, np.array(hypothesis.recent, np.int64)]) for hypothesis in hypotheses]
     rows = np.repeat(np.arange(len(hypotheses)), [len(each) for each in tokens])
-    return torch.from_numpy(np.stack([rows, np.concatenate(tokens)]))
+    return np.stack([rows, np.concatenate(tokens)])

@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -40,7 +41,10 @@ class Runtime(Generic[N]):
         self.workspaces: dict[int, Any] = {}  # KV caches with their CUDA graphs, between sessions
         self.prompts = PromptCache()
 
-        self._stamp = _stamp(original, precision)
+        # Every request is checked against these, and walking the modules anew would take several times as long.
+        self._modules, self._weights = list(original.modules()), list(original.parameters())
+        self._parts: list[dict[str, Any]] = [it for each in self._modules for it in (each._modules, each._parameters)]
+        self._stamp = self._stamp_of(original, precision)
         self._watched = [sample(weight) for weight in self.network.parameters()]
         self._values = torch.cat(self._watched).view(torch.uint8)
 
@@ -56,9 +60,14 @@ class Runtime(Generic[N]):
         A fused optimizer, or a write through `.data`, leaves a tensor's version as it was. So a sample of each weight's
         values is compared too. Reading them all would take longer than a decoding step.
         """
-        if _stamp(original, precision) != self._stamp:
+        if self._stamp_of(original, precision) != self._stamp:
             return False
         return torch.equal(torch.cat(self._watched).view(torch.uint8), self._values)
+
+    def _stamp_of(self, original: Network, precision: str) -> tuple[object, ...]:
+        parts = list(map(id, chain.from_iterable(map(dict.values, self._parts))))
+        weights = [(weight.data_ptr(), weight._version) for weight in self._weights]
+        return id(original._modules), precision, original.backend, thread_count(), parts, weights
 
 
 def uses_engine(network: Network, precision: str) -> bool:
@@ -87,15 +96,6 @@ def _cast_linears(twin: nn.Module, dtype: torch.dtype) -> None:
 
 def _cast_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     return F.linear(x.to(weight.dtype), weight, bias)
-
-
-def _stamp(network: Network, precision: str) -> tuple[object, ...]:
-    """Every request takes one. `parameters()` would also build each weight's name, and take ten times as long."""
-    modules: list[nn.Module] = [network]
-    for module in modules:
-        modules += [child for child in module._modules.values() if child is not None]
-    weights = [weight for module in modules for weight in module._parameters.values() if weight is not None]
-    return precision, network.backend, thread_count(), [(weight.data_ptr(), weight._version) for weight in weights]
 
 
 def _twin(module: M, twins: dict[int, Any]) -> M:

@@ -1,5 +1,6 @@
 """How often the host would wait for a GPU, counted by a stand-in on the CPU."""
 
+import random
 from itertools import pairwise
 
 import pytest
@@ -8,6 +9,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from hybrid.decoding.rules import Hypothesis, Rules
+from hybrid.decoding.settings import Decoding
 from hybrid.kinds.guided import network
 from hybrid.kinds.guided.session import GuidedSession
 
@@ -86,6 +89,19 @@ def test_a_guided_decoding_step_waits_twice(name, settings, open_tiny, monkeypat
         model.fill("The name ___ to the object, and ___ is run.", min_tokens=3, max_tokens=5, rescore=False, **settings)
     steps = [device.waits[start:end] for (later, start), (goes_on, end) in pairwise(marks) if later and goes_on]
     assert len(steps) > 4 and steps == [["cpu", "cpu"]] * len(steps)
+
+
+def test_the_rules_change_a_devices_scores_as_they_do_a_cpus_and_never_wait():
+    settings = Decoding(repetition_penalty=1.3, no_repeat_ngram=2, min_tokens=4)
+    hypotheses = [Hypothesis([3, 4, 5, 3], random.Random()), Hypothesis([6, 7], random.Random())]
+    scores, banned = torch.randn(2, 10, generator=torch.Generator().manual_seed(0)), torch.tensor([7, 9])
+    expected = Rules(settings, 1, banned.clone()).apply(scores.clone(), hypotheses)
+    assert expected.isinf().sum() == 7 and (expected != scores).sum() == 10
+    scores.on_device = banned.on_device = True
+    with Device() as device:
+        Rules(settings, 1, banned).apply(scores, hypotheses)
+    assert not device.waits
+    torch.testing.assert_close(scores, expected)
 
 
 def test_a_guided_training_pass_waits_once_and_then_once_a_chunk(open_tiny, monkeypatch):

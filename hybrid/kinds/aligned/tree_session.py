@@ -74,7 +74,8 @@ class AlignedTreeSession:
         self.beams = [(text, Beam()) for text in self.texts for _ in range(beams)]
         workspace = Workspace(Sizes(len(sources), slots, steps), network.device)
         self.cache = KVCache(runtime, network.decoder.stack, workspace, len(sources), slots)
-        encoded = network.encoder.read(Rows.padded(sources, network.device), keep=True)
+        rows = Rows.padded(sources, network.device)
+        encoded = network.encoder.read(rows, keep=True, wanted=torch.zeros_like(rows.tokens, dtype=torch.bool))
         for layer, kv in zip(self.cache.kv, encoded.kv, strict=True):
             layer[:, :, :, : kv.shape[3]] = kv
 

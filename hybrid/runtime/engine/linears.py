@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,8 +20,8 @@ class EngineLinears:
         self.session = LazySession(what, lambda converter: converter.linears(linears), names, weights, precision)
 
     def __call__(self, x: Tensor) -> list[Tensor]:
-        outputs = self.session().run(None, {"x": x.reshape(1, -1, x.shape[-1]).contiguous().numpy()})
-        return [torch.from_numpy(y).view(*x.shape[:-1], y.shape[-1]) for y in outputs]
+        rows = np.ascontiguousarray(x.numpy()).reshape(1, -1, x.shape[-1])
+        return [torch.from_numpy(y.reshape(*x.shape[:-1], y.shape[-1])) for y in self.session().run(None, {"x": rows})]
 
     def only(self, x: Tensor) -> Tensor:
         """The first map's result: a `forward` for it."""

@@ -27,7 +27,6 @@ from hybrid_kernels import Mask, RelativeBias
 HIDDEN = -1e30  # added to the score of a key that a row may not see
 MAX_PAIRS = 1024**2  # of a text's queries and keys. The engine holds all their scores, so past it PyTorch takes over
 PASS_TOKENS = 768  # whose activations still fit a processor's cache
-TYPES = {torch.float32: np.float32, torch.int64: np.int64, torch.int32: np.int32}
 PADDING = 0.1  # the most that is added to a document for it to share a pass with a longer one
 
 
@@ -52,6 +51,7 @@ class EngineStack(Stack):
         blocks = cast(Sequence[Block], stack.blocks)
         self.cross_kv = EngineLinears([block.cross.kv for block in blocks if stack.config.cross], precision)
         self.kinds = {"local" if block.local else "whole" for block in blocks}
+        self._turns: dict[float, tuple[np.ndarray, np.ndarray]] = {}
 
     def new_cache(self, rows: int, slots: int, scratch: bool = False) -> Tensor:
         """[layers, 2, B, H, S, D]. In a `scratch` one, which serves one pass, all layers use the same memory.
@@ -144,16 +144,16 @@ class EngineStack(Stack):
     ) -> Tensor:
         """Run rows [B, L, W], and keep their keys and values at `slots` [B or 1, L], which follow one another.
 
-        Gives [N, W] for the rows that are `wanted`.
+        Gives [N, W] for the rows that are `wanted`. The inputs are made in NumPy: a pass leaves the processor's caches
+        cold, and each of PyTorch's operations then takes several times as long as one of NumPy's.
         """
-        (batch, length, _), keys, config = x.shape, int(slots.max()) + 1, self.config
-        inputs = {"x": x}
+        (batch, length, _), config, last_slots = x.shape, self.config, slots.numpy()[:, -1]
+        keys = int(last_slots.max()) + 1
+        chosen = np.arange(batch * length) if wanted is None else np.flatnonzero(wanted.numpy())
+        inputs = {"x": x.detach().numpy(), "wanted": (chosen if len(chosen) else np.zeros(1)).astype(np.int64)}
         if self.decodes:
-            inputs["last slot"], inputs["slots"] = slots[:, -1].expand(batch).int(), torch.tensor([keys]).int()
-            inputs["rows"] = torch.full((batch,), length, dtype=torch.int32)
-        inputs["wanted"] = torch.arange(batch * length) if wanted is None else wanted.flatten().nonzero()[:, 0]
-        if not (count := len(inputs["wanted"])):
-            inputs["wanted"] = torch.zeros(1, dtype=torch.long)
+            inputs["last slot"], inputs["rows"] = (np.full(batch, each, np.int32) for each in (last_slots, length))
+            inputs["slots"] = np.array([keys], np.int32)
 
         bias = None
         if config.positions == "relative":
@@ -162,17 +162,25 @@ class EngineStack(Stack):
             if kind in self.kinds:
                 inputs[f"{kind} mask"] = _addend(mask, bias, length, keys)
             if kind in self.kinds and config.positions == "rotary":
-                angles = self.angles(positions, theta).expand(batch, -1, -1)
-                inputs |= {f"{kind} cos": angles.cos(), f"{kind} sin": angles.sin()}
+                at = np.full((batch, length), positions.numpy())
+                inputs[f"{kind} cos"], inputs[f"{kind} sin"] = (each[at] for each in self.turns(theta, at.max()))
         if binding.source:
             sources, _, source_keys, _ = binding.source[0].shape[1:]
             inputs["source mask"] = _addend(masks.source, None, batch * length // sources, source_keys)
-            inputs["by source"] = torch.tensor([sources, -1, config.heads * config.head_size])
-            inputs["by row"] = torch.tensor([batch, length, -1])
+            inputs["by source"] = np.array([sources, -1, config.heads * config.head_size], np.int64)
+            inputs["by row"] = np.array([batch, length, -1], np.int64)
 
-        hidden = torch.empty(1, len(inputs["wanted"]), config.width)
+        hidden = np.empty((1, len(inputs["wanted"]), config.width), np.float32)
         binding.run(inputs, hidden)
-        return hidden.view_as(x) if wanted is None else hidden[0, :count]
+        return torch.from_numpy(hidden.reshape(x.shape) if wanted is None else hidden[0, : len(chosen)])
+
+    def turns(self, theta: float, position: int) -> tuple[np.ndarray, np.ndarray]:
+        """The cosines and sines [P, D / 2] of the rotary angles, at least as far as this position."""
+        tables = self._turns.get(theta)
+        if tables is None or position >= len(tables[0]):
+            angles = self.angles(torch.arange(2 * position + 256), theta)
+            tables = self._turns[theta] = angles.cos().numpy(), angles.sin().numpy()
+        return tables
 
 
 class Binding:
@@ -196,11 +204,11 @@ class Binding:
                     f"source {part} {layer}", *_place(kv[index].transpose(1, 2).view(*kv.shape[1::2], -1))
                 )
 
-    def run(self, inputs: dict[str, Tensor], hidden: Tensor) -> None:
-        inputs = {name: tensor.contiguous() for name, tensor in inputs.items()}
-        for name, tensor in inputs.items():
-            self.io.bind_input(name, *_place(tensor))
-        self.io.bind_output("hidden", *_place(hidden))
+    def run(self, inputs: dict[str, np.ndarray], hidden: np.ndarray) -> None:
+        inputs = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
+        for name, array in inputs.items():
+            self.io.bind_cpu_input(name, array)
+        self.io.bind_output("hidden", "cpu", 0, np.float32, hidden.shape, hidden.ctypes.data)
         self.session.run_with_iobinding(self.io)
 
 
@@ -220,13 +228,14 @@ def like_lengths(lengths: Sequence[int]) -> Iterator[list[int]]:
 
 def _place(tensor: Tensor) -> tuple[str, int, type, tuple[int, ...], int]:
     """Where a tensor lies, as ONNX Runtime is told it. With only its address, any other layout would be misread."""
-    assert tensor.is_contiguous()
-    return "cpu", 0, TYPES[tensor.dtype], tensor.shape, tensor.data_ptr()
+    assert tensor.is_contiguous() and tensor.dtype == torch.float32
+    return "cpu", 0, np.float32, tensor.shape, tensor.data_ptr()
 
 
-def _addend(mask: Mask | Tensor | None, bias: RelativeBias | None, queries: int, keys: int) -> Tensor:
+def _addend(mask: Mask | Tensor | None, bias: RelativeBias | None, queries: int, keys: int) -> np.ndarray:
     """What attention adds to its scores, [B or 1, H or 1, Lq, Lk]."""
-    addend = torch.zeros(1, 1, queries, keys) if bias is None else bias.dense(queries, keys)
+    addend = np.zeros((1, 1, queries, keys), np.float32) if bias is None else bias.dense(queries, keys).numpy()
     if mask is None:
         return addend
-    return addend.where(mask.dense(keys)[:, None] if isinstance(mask, Mask) else mask[..., :keys], HIDDEN)
+    visible = mask.dense(keys).numpy()[:, None] if isinstance(mask, Mask) else mask.numpy()[..., :keys]
+    return np.where(visible, addend, np.float32(HIDDEN))
