@@ -2,22 +2,22 @@
 
 import shutil
 import sys
+from io import BytesIO
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from PIL import Image
+from playwright.sync_api import Page, sync_playwright
 
 from hybrid.demo import Shelf, build_page, serve
 
 PICTURE = Path(__file__).parents[1] / "docs" / "demo.png"
-TEXT = (
-    "Dear Sam,\n\nThank you for the ___ that you sent for my birthday. Our new flat is much bigger then the old one, "
-    "and the view is wonderful.\n\nCome and stay soon. I look forw"
-)
-WINDOW = {"width": 900, "height": 560}
+WORD = "wonderful"  # of the first draft, to rephrase
+WINDOW = {"width": 540, "height": 640}
 PATIENCE = 1_800_000  # ms, enough for a first download
 
 
 def main() -> None:
+    """Two views side by side, since a suggestion and a list are never shown together."""
     chromium = shutil.which("chromium") or sys.exit("There is no chromium on PATH. Install it, as with apt.")
     demo = build_page(Shelf())
     address = serve(demo, block=False)
@@ -26,13 +26,32 @@ def main() -> None:
         page = browser.new_page(viewport=WINDOW, device_scale_factor=1.5)
         page.set_default_timeout(PATIENCE)
         page.goto(address)
-        page.get_by_label("Your text").fill(TEXT)
+        page.add_style_tag(content=".hy-sheet .cm-content { min-height: 21rem !important }")  # room for the list
+        page.locator(".cm-lintRange").first.wait_for()
+        with page.expect_request_finished(lambda request: request.url.endswith("/complete")):
+            page.keyboard.type("a")
+        page.locator(".hy-suggestion").wait_for()
+        typing = _editor(page)
+
+        page.keyboard.press("Tab")
         page.get_by_role("button", name="Fill blanks").click()
-        page.locator(".hy-editor[aria-busy=false]").wait_for()
-        if errors := page.locator("#editor .hy-error:visible").all_text_contents():
-            sys.exit(errors[0])
-        page.screenshot(path=PICTURE)
+        page.locator(".hy-fill").first.wait_for()
+        page.evaluate("word => window.find(word, true, true)", WORD)  # selects it
+        page.locator(".hy-choices").wait_for()
+        page.mouse.move(0, 0)
+        choosing = _editor(page)
     demo.close()
+
+    both = Image.new("RGB", (2 * typing.width, typing.height))
+    both.paste(typing)
+    both.paste(choosing, (typing.width, 0))
+    both.save(PICTURE, optimize=True)
+
+
+def _editor(page: Page) -> Image.Image:
+    box = page.locator(".hy-editor").evaluate("card => card.getBoundingClientRect()")
+    clip = {"x": 0, "y": box["top"] - 8, "width": WINDOW["width"], "height": box["height"] + 24}
+    return Image.open(BytesIO(page.screenshot(clip=clip)))  # type: ignore[arg-type]
 
 
 if __name__ == "__main__":

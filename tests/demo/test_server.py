@@ -97,7 +97,7 @@ def test_a_share_link_leads_to_this_server(serving, site, monkeypatch):
     assert tunnels == [("127.0.0.1", httpx.URL(shared.url).port)]
 
 
-@pytest.mark.parametrize("login", [False, True])
+@pytest.mark.parametrize("login", [pytest.param(False, marks=pytest.mark.slow), True])
 @pytest.mark.parametrize("client", snippets.CLIENTS)
 def test_the_api_tabs_examples_run(serving, site, client, login, monkeypatch, capsys):
     monkeypatch.setenv(snippets.LOGIN, "ada:se:cret")

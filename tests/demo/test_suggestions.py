@@ -89,7 +89,10 @@ def test_a_keyboard_can_leave_the_editor(helping, script):
 
 
 @both_windows
-@pytest.mark.parametrize(("after", "grey"), [("", "ful"), (" day is here.", "ful"), ("", "ful" + " and long" * 6)])
+@pytest.mark.parametrize(
+    ("after", "grey"),
+    [("", "ful"), (" day is here.", "ful"), pytest.param("", "ful" + " and long" * 6, marks=pytest.mark.slow)],
+)
 def test_it_moves_no_text_and_stays_on_the_screen(helping, script, until, after, grey):
     editor, script.suggestions, script.holds = helping, {"beauti": grey}, lambda name, text: name == "complete"
     before = "So it was, and so it will be, on such a very beaut"
