@@ -6,13 +6,13 @@ from io import BytesIO
 from pathlib import Path
 
 from PIL import Image
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Page, ViewportSize, sync_playwright
 
 from hybrid.demo import Shelf, build_page, serve
 
 PICTURE = Path(__file__).parents[1] / "docs" / "demo.png"
 WORD = "wonderful"  # of the first draft, to rephrase
-WINDOW = {"width": 540, "height": 640}
+WINDOW = ViewportSize(width=540, height=640)
 PATIENCE = 1_800_000  # ms, enough for a first download
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import NamedTuple
 
 from hybrid.api import Model
@@ -13,12 +14,13 @@ from hybrid.objectives import BlankFormat, Objective, build_objective, format_fo
 from hybrid.objectives.preview import Piece, Preview, preview
 from hybrid.requests.completing import CompleteRequest
 from hybrid.requests.proofreading import ProofreadRequest
+from hybrid.requests.rephrasing import RephraseRequest
 from hybrid.requests.writing import FillRequest, GenerateRequest
 from hybrid.serve import limits
 from hybrid.serve.models import ServedModels
 from hybrid.text.blanks import Blanked
 from hybrid.text.words import word_tokenizer
-from hybrid.writing import completing, proofreading
+from hybrid.writing import completing, proofreading, rephrasing
 from hybrid.writing.editing import continuation
 from hybrid.writing.pipeline import best_fills
 from hybrid.writing.request import Draft
@@ -76,6 +78,11 @@ OFFERS = {
         "Typing",
         "The writer stops, often in a word, with all, some or none of the later text in place. It trains suggestions.",
         given="The model was given the text on both sides of the caret, and this is its suggestion, however unsure.",
+    ),
+    "rewording": Offer(
+        "Rewording",
+        "Some words give way to others of the same meaning, and the text's own are to be found. It trains rephrasing.",
+        given="The model was given the reworded text above, and asked for its first choice in place of each swap.",
     ),
     "slips": Offer(
         "Slips",
@@ -178,11 +185,21 @@ def _by_operation(model: Model, example: Preview, operation: str) -> tuple[Blank
         before, after = example.kept[0], example.kept[-1]
         found = completing.complete(model.bundle, before, after, CompleteRequest())
         return Blanked((before, after)), [found.text], ""
-    damaged = "".join(text for text, name in example.source if name != "marker")
-    slips = proofreading.proofread(model.bundle, damaged, ProofreadRequest())
-    starts, ends = [0, *(slip.end for slip in slips)], [*(slip.start for slip in slips), None]
-    pieces = tuple(damaged[start:end] for start, end in zip(starts, ends, strict=True))
-    return Blanked(pieces), [slip.replacement for slip in slips], ""
+    read = [piece for piece in example.source if piece.label != "marker"]
+    text = "".join(piece.text for piece in read)
+    if operation == "proofread":
+        slips = proofreading.proofread(model.bundle, text, ProofreadRequest())
+        edits = [(slip.start, slip.end, slip.replacement) for slip in slips]
+    else:
+        ends = accumulate(len(piece.text) for piece in read)
+        swaps = [
+            (end - len(it.text.lstrip()), end) for it, end in zip(read, ends, strict=True) if it.label == "replaced"
+        ]
+        offers = ((swap, rephrasing.rephrase(model.bundle, text, swap, RephraseRequest(top=1))) for swap in swaps)
+        edits = [(*swap, found[0].blanks[0]) for swap, found in offers if found]
+    edges = [0, *(edge for start, end, _ in edits for edge in (start, end)), len(text)]
+    pieces = tuple(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return Blanked(pieces), [words for _, _, words in edits], ""
 
 
 def _prediction(example: Preview) -> list[Html]:

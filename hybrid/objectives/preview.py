@@ -73,7 +73,7 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
     resolved = resolve_objective(objective, format, len(tokens))
     source, target = resolved([[_Placed(token, at) for at, token in enumerate(tokens)]], [seed], format, Sampler())[0]
 
-    if hasattr(resolved, "teaches") and not any(isinstance(token, _Placed) for token in source):
+    if getattr(resolved, "teaches", "fill") != "fill":
         return _from_texts(resolved, source, target, format)
 
     spellings = format.tokenizer.spellings(text)
@@ -83,9 +83,11 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
     if respelled and not continues:  # the encoder's own tokens remember no places
         seen = set(range(len(tokens))) - asked
 
+    is_prefix = continues and seen.isdisjoint(asked)  # any other token is then the format's, and no swap
+
     def piece(token: int) -> Piece:
         if not isinstance(token, _Placed):
-            return _foreign(token, format.tokenizer, "marker" if continues else "replaced")
+            return _foreign(token, format.tokenizer, "marker" if is_prefix else "replaced")
         given: Label = "unchanged" if in_place and token.place in asked else "kept"
         return Piece(spellings[token.place], given if token.place in seen else "hidden")
 
@@ -98,7 +100,7 @@ def preview(text: str, format: BlankFormat, objective: Spec | None = None, seed:
 
 
 def _from_texts(objective: Objective, source: Sequence[int], target: Sequence[int], format: BlankFormat) -> Preview:
-    """For an objective that changes letters and tokenises the result anew, so that no token has a place."""
+    """For an objective that changes words or letters and tokenises them anew, so that its tokens have no places."""
     read = _spelled(source, format.source_tokenizer, "kept")
     asked = _spelled([token for token in target if token != IGNORED], format.tokenizer, "hidden")
     given, wanted = ("".join(text for text, label in side if label in ("kept", "hidden")) for side in (read, asked))

@@ -107,3 +107,12 @@ def test_slips_and_typing_are_mended_by_their_operations_from_the_input_shown(mo
     example, _ = damaged(model, EXAMPLE, "typing", 0.2, 2, seed=0)
     [(given, [_], _)] = reconstructions(model, example, OFFERS["typing"])
     assert EXAMPLE.startswith(given.pieces[0] + example.hidden[0])
+
+
+def test_rewording_is_mended_by_rephrasing_each_swap_that_is_shown(model, script):
+    example, _ = damaged(model, "It is a big house with a small door, and it is very old.", "rewording", 0.2, 2, seed=0)
+    swaps = [text.strip() for text, label in example.source if label == "replaced"]
+    script.rephrasings = {swap: [swap.upper()] for swap in swaps}
+    [(given, fills, _)] = reconstructions(model, example, OFFERS["rewording"])
+    assert swaps and fills == [swap.upper() for swap in swaps]
+    assert given.join(swaps) == "".join(text for text, label in example.source if label != "marker")

@@ -95,6 +95,8 @@ def test_an_objective_that_tokenises_anew_has_only_its_damage_marked(format_of, 
         assert plain("".join(text for text, _ in slips.target)) == plain(TEXT)
         kept = [[text for text, label in side if label == "kept"] for side in (slips.source, slips.target)]
         assert kept[0] == kept[1] and slips.share_hidden < 0.5
+        reworded = preview("It is a big house, and very old.", format_of(model), "rewording", seed)
+        assert {label for _, label in reworded.source} - {"marker"} == {"kept", "replaced"} and not reworded.continues
         assert "replaced" not in {label for _, label in typing.source}
         assert plain(TEXT).startswith(plain(typing.kept[0] + "".join(typing.hidden)))
 
