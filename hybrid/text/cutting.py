@@ -9,7 +9,11 @@ from hybrid.text.sentences import TITLE
 
 Span = tuple[int, int]  # of characters
 
-FENCED = re.compile(r"^[ \t>]*(?:[-*+] |\d+\. )?(`{3,}|~{3,})[^`\n]*\n(?:.*\n)*?[ \t>]*\1[`~]*[ \t]*$", re.MULTILINE)
+# Tildes straight below a line of text underline it.
+FENCED = re.compile(
+    r"^(?:(?<![^\n]\n)|(?!~))[ \t>]*(?:[-*+] |\d+\. )?(`{3,}|~{3,})[^`\n]*\n(?:.*\n)*?[ \t>]*\1[`~]*[ \t]*$",
+    re.MULTILINE,
+)
 HEADING = re.compile(r"^#{1,6} .*\s*", re.MULTILINE)  # with the space below it, so that it stays with its text
 LINK_OR_CODE = re.compile(r"\[[^\[\]\n]*\]\([^)\n]*\)|`[^`\n]+`")
 

@@ -6,7 +6,7 @@ import warnings
 UNSEEN = "head, script, style, template, noscript, svg, iframe, button, select, [hidden], [aria-hidden=true]"
 NAVIGATION = (
     "nav, [role=navigation], [role=banner], [role=contentinfo], [role=search], a.headerlink, "
-    ".sidebar, .navbar, .breadcrumb, .breadcrumbs, .toc, #toc"
+    ".sidebar, .navbar, .navigation, .navheader, .navfooter, .breadcrumb, .breadcrumbs, .toc, #toc"
 )
 INLINE = ["a", "img", "video", "b", "strong", "i", "em", "del", "s", "hr"]  # of which only the words are kept
 
@@ -27,6 +27,9 @@ def html_text(source: str) -> str:
     for tag in content.select("ul, ol"):
         if all(text.find_parent("a") for text in tag.find_all(string=re.compile(r"\w"))):
             tag.extract()
+    for table in content.select("table:has(table, pre, h1, h2, h3)"):  # which lays a page out, and holds no data
+        for tag in [*(own for own in table.select("tr, td, th") if own.find_parent("table") is table), table]:
+            tag.name = "div"
     converter = MarkdownConverter(
         strip=INLINE,
         heading_style="atx",

@@ -13,9 +13,10 @@ from hybrid.text.cutting import FENCED
 from hybrid.text.html_pages import html_text
 from hybrid.text.wrapping import joined
 
-# YAML or TOML. A page may also open with a rule, so the first line must be a comment or give a key.
+# YAML or TOML. A page may also open with a rule, so the first line that is no comment must give a key.
 FRONT_MATTER = re.compile(
-    r"""\A\s*(---|\+\+\+)[ \t]*\n(?=\s*(?:#|[\w"'\[][^\s:=]*(?:[ \t]*[:=]|\]$)|\1))(?:.*\n)*?(?:\1|\.\.\.)[ \t]*$""",
+    r"""\A\s*(---|\+\+\+)[ \t]*\n(?=\s*(?:#.*\n\s*)*(?:[\w"'\[][^\s:=]*(?:[ \t]*[:=]|\]$)|\1))"""
+    r"""(?:.*\n)*?(?:\1|\.\.\.)[ \t]*$""",
     re.MULTILINE,
 )
 # A line that only opens or closes a component of MDX, such as <Note> or <Step title="Install">.
@@ -32,6 +33,7 @@ HEADING = re.compile(r"#{1,6} ")
 def markdown_text(source: str) -> str:
     """Blank lines part its blocks. Front matter, comments, rules, pictures and navigation are left out."""
     source = _without_components(FRONT_MATTER.sub("", source))
+    source = re.sub(r"(?<=\S)[ \t]$", "", source, flags=re.MULTILINE)  # two spaces there would mean a line break
     tokens = _parser().parse(source)
     lines: list[str | None] = list(source.split("\n"))  # a line that is left out or joined to another becomes None
     for token, following in zip_longest(tokens, tokens[1:]):

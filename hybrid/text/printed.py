@@ -28,6 +28,8 @@ class Print:
         unbroken = regex.sub(r"(?<!\p{L})\p{L}+[-\u2010\u00ad]\s*\n\s*\p{L}+", " ", text)
         self.words = set(WORD.findall(unbroken.lower()))
         pages = [[line for line in page.split("\n") if line.strip()] for page in text.split(PAGE_BREAK)]
+        widths = sorted(len(line) for page in pages for line in page)
+        self.width = widths[len(widths) * 3 // 4] if widths else 0
         at_edges = Counter(line for page in pages for line in set(map(_pattern, page[:2] + page[-2:])))
         self.running_heads = {line for line, count in at_edges.items() if count >= max(3, len(pages) / 4)}
 
@@ -57,7 +59,14 @@ class Print:
             pattern = _pattern(page[written[edge]][1]) if written else ""
             if pattern in self.running_heads or PAGE_NUMBER.fullmatch(pattern):
                 written.pop(edge)
-        return page[written[0] : written[-1] + 1] if written else []
+        body: list[Line] = []
+        for number, line in page[written[0] : written[-1] + 1] if written else []:
+            # Print seldom has blank lines. A short line is a heading, or else the end of a paragraph.
+            above = body[-1][1].strip() if body else ""
+            if 0 < len(above) < self.width / 2 and not above.endswith("-") and line.lstrip()[:1].isupper():
+                body.append((number, "\n"))
+            body.append((number, line))
+        return body
 
     def _joined(self, found: regex.Match[str]) -> str:
         """The hyphen stays in a compound. How the file spells the word elsewhere is the best sign of one."""

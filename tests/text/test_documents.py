@@ -162,6 +162,7 @@ def test_what_only_looks_like_something_to_change_stays(read, text):
 
 def test_prose_between_two_rules_is_no_front_matter():
     assert markdown_text("---\nIt began well.\n\n---\n\nIt ended.") == "It began well.\n\nIt ended."
+    assert markdown_text("---\n# Start\n\nIt began.\n\n---\n") == "# Start\n\nIt began."
 
 
 @pytest.mark.parametrize("name", ["files.md", "cluster.md", "pretraining.md"])
@@ -176,6 +177,7 @@ def test_a_real_page_renders_as_it_did(name):
 def test_html_gives_what_a_reader_sees(read):
     prose = "# Backups\n\nA backup is taken every night & kept in my_dir."
     assert read("page.html", HTML) == [f"{prose}\n\n- The first\n- The second\n\n```\nkeep: 7\n  days: all\n```"]
+    assert read("old.html", "<table><tr><td><h1>Title</h1><td><p>One<p>Two</table>") == ["# Title\n\nOne\n\nTwo"]
     assert read("page.htm", "<div>Menu</div><main><header><h2>Title</h2></header>Words</main>") == ["## Title\n\nWords"]
 
 
@@ -205,12 +207,13 @@ def test_printed_pages_give_their_prose(read):
     pages = [
         "We set out early in the morn-\ning on a well-\nknown road, past the pre-\nand post-war houses, to the ﬁrst",
         "of the Anglo-\nSaxon bar\u00ad\nrows. Our hand-drawn map was bet\u00adter than the hand-\ndrawn sign.",
-        "Then it rained.",
+        "Rain\nThen it rained.",
     ]
     text = "".join(f"A Walk, part {n}\n\n{page}\n\n{n}\n\n\f" for n, page in enumerate(pages, 1))
     assert read("walk.txt", text) == [
         "We set out early in the morning on a well-known road, past the pre- and post-war houses, to the first of the "
         "Anglo-Saxon barrows. Our hand-drawn map was better than the hand-drawn sign.",
+        "Rain",
         "Then it rained.",
     ]
 
@@ -231,6 +234,7 @@ def test_a_block_is_cut_only_if_it_is_too_long_and_then_between_sentences():
         assert [block for passage in cut(text, most) for block in blocks(passage)] == BLOCKS
     sentences = ["Ask Dr. Watson, e.g. by post.", "See [Part 2. Costs](a.md) now!", "“It is 3.5 km away.”"]
     assert cut(" ".join(sentences), 32) == sentences
+    assert len(blocks("One\n~~~\n\nIts text.\n\nTwo\n~~~")) == 3 and len(blocks("~~~\na\n\nb\n~~~")) == 1
     assert cut("今天下雨了。我们没有出门。", 8) == ["今天下雨了。", "我们没有出门。"]
 
 
