@@ -32,7 +32,7 @@ def pretrain(out: Out, flags: Annotated[dict[str, Any], Flags(Stage, over_recipe
     """Pretrain a model on a corpus, by denoising.
 
     An aligned pairing trains its adapter, at --lr 2e-3 with --batch-tokens 1024 and --max-length 128.
-    A guided pairing is the same at 1e-3, and trains a LoRA on its causal model too.
+    A guided pairing is the same at 1e-3, and trains a LoRA on its causal model too, with --rehearsal 2.
     Other pretrained models train every weight, at 5e-5 (3e-4 for a T5, 1e-4 for a cross pairing) with 2048 and 256.
     A preset has its own.
     """

@@ -87,6 +87,13 @@ class PretrainRequest(Training, CorpusReading):
     objective: str | Mapping[str, Any] | Callable[..., Any] | None = option(
         None, f"What is hidden and predicted: {OBJECTIVES}.", "Training", shown="the model's own"
     )
+    rehearsal: float = option(
+        0.0,
+        "How strongly a guided pairing's causal half is held to how it wrote everyday English; 0 for not at all.",
+        "Training",
+        shown="2 where its LoRA trains",
+        ge=0,
+    )
     max_length: int = option(
         256, "Split texts into documents of at most this many tokens.", "Input", shown=BY_MODEL, ge=SHORTEST_MAX_LENGTH
     )

@@ -43,6 +43,8 @@ def migrated(record: dict[str, Any]) -> dict[str, Any]:
     release noted only the name of a run's starting model, so there `start` is None.
     """
     record = {key: value for key, value in record.items() if key != "words"}  # there is one rule for words now
+    if "lr" in record:  # a run of the loop
+        record.setdefault("rehearsal", 0.0)
     if record["hybrid_run"] == VERSION or "stages" in record:
         return record
     defaults: dict[str, Any] = {"keep": "start"} if "task" in record else {"unit": "line"}
@@ -57,7 +59,7 @@ def migrated(record: dict[str, Any]) -> dict[str, Any]:
 
 def began_with(record: Record) -> dict[str, Any]:
     """The defaults that a run of pretraining resumes with. One that notes no `layout` read its files without."""
-    return {"layout": False, **record["defaults"]}
+    return {"layout": False, "rehearsal": record["rehearsal"], **record["defaults"]}
 
 
 def as_it_began(bundle: Bundle, folder: Path, record: Record) -> Bundle:

@@ -11,7 +11,7 @@ Settings = PretrainRequest  # what the loop runs on: a request whose defaults ha
 DECISIVE = (
     *LENGTHS,
     *("objective", "seed", "batch_tokens", "max_length", "eval_tokens", "train", "lora_rank", "dropout"),
-    *("optimizer", "lr", "betas", "weight_decay", "clip", "warmup", "decay"),
+    *("optimizer", "lr", "betas", "weight_decay", "clip", "warmup", "decay", "rehearsal"),
 )
 
 
@@ -41,6 +41,8 @@ def choose(bundle: Bundle, request: PretrainRequest, fresh: bool) -> Settings:
             f"max_length is {settings.max_length}, but this model has room for documents of {longest} tokens. "
             "Lower it: longer documents are split, and no text is lost."
         )
+    if settings.rehearsal and not (bundle.causal_half() and settings.train == "lora"):
+        raise HybridError("rehearsal is for a guided pairing whose causal model trains a LoRA. Leave it out.")
     return checked(settings, bundle)
 
 

@@ -27,6 +27,7 @@ from hybrid.training.compiling import compilable, compiled
 from hybrid.training.int8 import int8_methods, runs_int8, using
 from hybrid.training.optimizer import make_optimizer
 from hybrid.training.order import Batch, derive
+from hybrid.training.rehearsal import Rehearsal
 from hybrid.training.replay import Packed, Replays
 from hybrid.training.settings import Settings
 from hybrid_kernels.backends import resolve
@@ -58,6 +59,7 @@ class Trainer:
         self.optimizer = make_optimizer(self.weights.values(), settings)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.int8 = int8_methods(cast(LanguageModel, self.network)) if self.precision == "int8" else []
+        self.rehearsal = Rehearsal(bundle, settings.batch_tokens) if settings.rehearsal else None
         self.ddp = None
         if cluster.size > 1 and not self.sharded:
             # Its own broadcast would write to the frozen weights too, and so copy those that are mapped.
@@ -107,6 +109,10 @@ class Trainer:
         """The total loss and the count of tokens, and the seconds spent in making batches."""
         torch.manual_seed(derive(self.settings.seed, "dropout", step, self.cluster.rank))
         self._zero_grads()
+        if self.rehearsal:  # every process does the same, and the last micro-batch's backward pass then sums them
+            with self.in_precision():
+                divergence = self.rehearsal.divergence(self.settings.seed, step)
+            self.scaler.scale(self.settings.rehearsal * divergence / self.cluster.size).backward()
         shares = self._shares(batch)
         sums, data_seconds = torch.zeros(2, device=self.device), 0.0
         for index, (share, counts) in enumerate(shares, 1):

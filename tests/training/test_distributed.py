@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(not torch.distributed.is_available(), reason="th
 RUNS = {
     "ddp": ("t5", None, {"micro_batch": 40, "prompts": ["The ___ is."]}),
     "ddp-idle": ("modernbert", "aligned", {"batch_tokens": 16}),
+    "ddp-guided": ("bert", "llama", {}),
     "fsdp": ("t5", None, {"parallel": "fsdp", "micro_batch": 40, "optimizer": "scaled-adamw"}),
     "fsdp-lora": ("bert", "cross", {"parallel": "fsdp", "train": "lora", "activation_checkpointing": True}),
     "two-then-one": ("t5", None, {"parallel": "fsdp", "stop_at": 2}),
@@ -46,6 +47,7 @@ def job(tiny, corpus, root):
         if settings.get("stream"):
             paths["corpus"] = root / "shards"
         sizes = {"steps": 4, "batch_tokens": 128, "max_length": 32, "eval_tokens": 100, "lr": 2e-3, "dropout": 0}
+        decoder = str(tiny(decoder)) if decoder == "llama" else decoder
         return {key: str(path) for key, path in paths.items()} | {"decoder": decoder} | sizes | settings
 
     return job
@@ -80,7 +82,7 @@ def outcomes(job, root):
     return {name: [json.loads((root / f"{name}-{rank}.json").read_text()) for rank in (0, 1)] for name in RUNS}
 
 
-@pytest.mark.parametrize("name", ["ddp", "ddp-idle", "fsdp", "fsdp-lora", "one-then-two", "stream"])
+@pytest.mark.parametrize("name", ["ddp", "ddp-idle", "ddp-guided", "fsdp", "fsdp-lora", "one-then-two", "stream"])
 def test_two_processes_give_one_processs_run(outcomes, job, root, name):
     model, run = alone(job(name, f"{name}-alone"))
     logprob = model.fill("The ___ is.")[0].logprob

@@ -98,6 +98,8 @@ class GuidedPairing(AlignedPairing):
             self.device.type == "cpu"
         ):  # three passes a step are about as quick as one, and keep a third of the activations
             defaults["micro_batch"] = 400
+        if given.get("train", "lora") == "lora":
+            defaults["rehearsal"] = 2.0
         return defaults | {"train": "lora", "lr": min(defaults["lr"], 1e-3)}
 
     def trained_weights(self, train: str, lora_rank: int) -> tuple[str, list[str]]:
