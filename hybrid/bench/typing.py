@@ -12,6 +12,7 @@ import numpy as np
 
 import hybrid
 from hybrid.api import Model
+from hybrid.bench.llama_cpp import open_llama, token_seconds
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.requests.completing import SHOW_AT, CompleteRequest
@@ -56,9 +57,7 @@ class Typing(Command):
         list(word_by_word(model.bundle, trace[0].before, " and", CompleteRequest()))  # opens both halves
         units = {"Hybrid": _step_seconds(model)}
         if args.gguf:
-            from hybrid.bench.llama_cpp import open_llama, token_seconds
-
-            units["llama.cpp"] = token_seconds(open_llama(args.gguf, machine["threads"]))
+            units["llama.cpp"] = token_seconds(open_llama(str(args.gguf), machine["threads"]))
         waits, shown = follow(model.bundle, trace)
 
         print(f"{args.model or 'The shipped pairing'}, on {machine['cpu']} with {machine['threads']} threads")

@@ -2,7 +2,7 @@
 
 from hybrid.settings import Request, option
 
-SHOW_AT = 0.6
+SHOW_AT = 0.65  # chosen on training text. docs/completing.md has how often it offers a word, and a right one
 
 
 class CompleteRequest(Request):

@@ -131,6 +131,7 @@ def inserted(model, text, **settings):
         ('"Go."|(We left.)', '"Go." X (We left.)'),
         ('He said|"It is empty,"', 'He said X "It is empty,"'),
         ('He said "|"', 'He said "X"'),
+        ("the dogs'|bowls", "the dogs' X bowls"),
         ("f(|)", "f(X)"),
         ("|sat down", "X sat down"),
         ("It rained and|\n\nWe left.", "It rained and X\n\nWe left."),

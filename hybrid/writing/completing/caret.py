@@ -94,8 +94,8 @@ def repeats(insertion: str, after: str) -> bool:
 
 
 def space_after(before: str) -> str:
-    """The space that a word needs after this text. A straight quotation mark closes whatever it touches."""
-    last = before.removesuffix('"')[-1:]
+    """The space that a word needs after this text. A quotation mark or an apostrophe closes whatever it touches."""
+    last = before[-2:-1] if before.endswith(('"', "'", "’")) else before[-1:]
     return " " * (_is_spaced_letter(last) or last in CLOSING)
 
 
