@@ -22,6 +22,7 @@ from hybrid.runtime.transfer import send
 Tokens = tuple[int, ...]
 
 TOP_K = 20  # the tokens that a draw chooses among
+STRAGGLERS = 2  # spare draws that aren't waited for: a step of so few rows costs nearly as much as a full one
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,8 @@ def _draw(search: _Search, scores: Tensor) -> list[int]:
         ranked = sorted([*search.found.values(), *(beam.logprob for beam, _ in going)], reverse=True)
         bar = min(ranked[0] - template.margin, ranked[: template.enough][-1])
         going = [(beam, parent) for beam, parent in going if beam.logprob >= bar]
+        if template.margin < math.inf and len(search.found) >= template.enough and len(going) <= STRAGGLERS:
+            going = []
     search.live = [beam for beam, _ in going]
     return [parent for _, parent in going]
 

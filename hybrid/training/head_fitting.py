@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from hybrid.writing.heads import Features, Head, Question
 
 HELD_OUT = 0.2  # the last share of a head's questions, which chooses how strongly its weights are pulled back
-PULLS = (30.0, 3.0, 0.3, 0.03)  # 1 / the prior's variance, for what each feature adds to a logit
+PULLS = (300.0, 30.0, 3.0, 0.3, 0.03)  # 1 / the prior's variance, for what each feature adds to a logit
 ITERATIONS = 150
 
 

@@ -100,7 +100,6 @@ def features(bundle: Bundle, text: Blanked, at: int) -> list[Features]:
     ending = {
         "ending": 1,
         "ending: ends a text's prose": in_prose and ends_text,
-        "ending: ends a line of prose": in_prose and ends_line,
         "ending: after a sentence": opens,
     }
     sentence = {

@@ -20,38 +20,43 @@ from hybrid.writing.propose import BEHIND, is_ranked
 from hybrid.writing.request import Draft
 from hybrid.writing.search import Candidate
 
-RESCORED = 6  # the most candidates that are read in place
-
 
 class Ranker(NamedTuple):
     first: Head
     rescoring: Head
     reach: int  # the tokens after a blank that a causal model reads
-    margin: float  # by the first head, a candidate that is further behind the best isn't re-scored
+    rescored: int  # the most candidates that are read in place
+    margin: float  # by the first head, one that is further behind the best isn't among them
 
 
-def _ranker(name: str, first: dict[str, float], rescoring: dict[str, float], reach: int, margin: float) -> Ranker:
+def _heads(name: str, first: dict[str, float], rescoring: dict[str, float]) -> tuple[Head, Head]:
     first = first | {"doubled mark": -8, "opens with a mark": -8, "repeated lines": -8, "extra sentences": -8}
-    heads = Head(f"fill.{name}", first, ranks=True), Head(f"fill.{name} rescored", first | rescoring, ranks=True)
-    return Ranker(*heads, reach, margin)
+    return Head(f"fill.{name}", first, ranks=True), Head(f"fill.{name} rescored", first | rescoring, ranks=True)
 
 
 # Untrained, the search's own order stands until it is re-scored. Then a bonus offsets its preference for short fills.
-SEARCHED = _ranker(
-    "searched",
-    {"search": 1},
-    {"causal fill": 0.2, "causal following": 0.5, "causal words": 0.4, "causal repeats": -0.6}
-    | {"encoder fill": 0.35, "encoder neighbours": 0.4, "encoder tokens": 0.5},
+SEARCHED = Ranker(
+    *_heads(
+        "searched",
+        {"search": 1},
+        {"causal fill": 0.2, "causal following": 0.5, "causal words": 0.4, "causal repeats": -0.6}
+        | {"encoder fill": 0.35, "encoder neighbours": 0.4, "encoder tokens": 0.5},
+    ),
     reach=4,
+    rescored=6,
     margin=BEHIND,
 )
-DRAWN = _ranker(
-    "drawn",
-    {"search": 0.15, "search a token": 1.5, "own repeats": -1, "share from before": -3, "share from after": -3}
-    | {"copied runs": -4},
-    {"causal following": 0.5},
-    reach=14,
-    margin=2 * BEHIND,
+# A sample's own probability says little of whether it leads on, so nearly all are read in place.
+DRAWN = Ranker(
+    *_heads(
+        "drawn",
+        {"search": 0.15, "search a token": 1.5, "own repeats": -1, "copied runs": -4}
+        | {"share from before": -3, "share from after": -3},
+        {"causal following": 0.5},
+    ),
+    reach=8,
+    rescored=12,
+    margin=6.0,
 )
 
 
@@ -70,7 +75,7 @@ def _ranked(bundle: Bundle, draft: Draft, found: list[Candidate], ranker: Ranker
         return found
     rows = dict(zip((each.fills for each in found), fill_features(bundle, draft, found), strict=True))
     ranked = _reweighed(found, ranker.first.logits(bundle, list(rows.values())))
-    near = [each for each in ranked[:RESCORED] if each.score > ranked[0].score - ranker.margin]
+    near = [each for each in ranked[: ranker.rescored] if each.score > ranked[0].score - ranker.margin]
     if len(near) < 2 or not (rescore and can_rescore(bundle)):
         return ranked
     searched_as = {each.fills: each for each in found}

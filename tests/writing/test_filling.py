@@ -154,8 +154,7 @@ def test_fills_that_spell_the_same_string_merge(pairing):
 
 def test_rescoring_shares_out_the_decoders_probability_by_transformers_encoder(pairing, tiny, monkeypatch):
     monkeypatch.setattr(propose, "BEHIND", math.inf)
-    monkeypatch.setattr(rank, "RESCORED", 8)
-    monkeypatch.setattr(rank, "SEARCHED", rank.SEARCHED._replace(margin=math.inf))
+    monkeypatch.setattr(rank, "SEARCHED", rank.SEARCHED._replace(rescored=8, margin=math.inf))
     of_fill, of_neighbours, of_token = 0.3, 0.6, 0.9
     weights = {"fill": of_fill, "neighbours": of_neighbours, "tokens": of_token}
     trained = {rank.SEARCHED.rescoring.key(f"encoder {name}"): torch.tensor(it) for name, it in weights.items()}

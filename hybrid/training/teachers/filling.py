@@ -1,6 +1,6 @@
 """Questions for the heads of `fill`.
 
-Plain text says how long each blank was, and which of a search's short fills is nearest to what was hidden. It can't say
+Plain text says how long each blank was, and which of a search's short fills is what was hidden. It can't say
 whether another sentence would have done as well as the writer's, so sentences are ranked from labelled examples.
 """
 
@@ -16,7 +16,6 @@ from hybrid.objectives.gaps import Gaps
 from hybrid.requests.writing import MAX_BEAMS, FillRequest
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY, ENDING, SEARCHED_WORDS, SENTENCE, Length
-from hybrid.text.segmentation import spaced_words, word_f1
 from hybrid.text.sentences import ends_sentence
 from hybrid.writing import length, propose, rank
 from hybrid.writing.features import fill_features
@@ -55,7 +54,7 @@ def _blanks(bundle: Bundle, objective: Gaps, text: str, rng: random.Random) -> l
 def _length_of(text: Blanked, answer: str) -> Length:
     before, after = text.pieces
     opens = not before.strip() or ends_sentence(before) or before.endswith("\n\n")
-    if opens and ends_sentence(answer + after[:1]) and len(spaced_words(answer)) >= SENTENCE.fewest:
+    if opens and ends_sentence(answer + after[:1]):
         return SENTENCE
     return ENDING if ends_sentence(answer) else ANY
 
@@ -63,8 +62,8 @@ def _length_of(text: Blanked, answer: str) -> Length:
 def _of_short_fills(bundle: Bundle, text: Blanked, answer: str) -> Iterator[Question]:
     draft = length.by_place(bundle, Draft.plain(text))
     [found] = propose.beam_search(bundle, [draft], FillRequest())
-    wanted = spaced_words(answer.lower())
-    labels = [word_f1(spaced_words(each.fills[0].lower()), wanted) ** 2 for each in found]  # so that a hit counts most
+    # Credit for a near miss would flatten the scores, which are shown as probabilities, and ranks no better.
+    labels = [float(each.fills[0].lower().split() == answer.lower().split()) for each in found]
     if any(labels):
         yield from _rankings(bundle, draft, found, labels, rank.SEARCHED)
 
