@@ -68,7 +68,7 @@ def test_what_the_converter_writes_changes_only_with_the_format(open_tiny, root)
             model.embed("a") if name == "modernbert" else model.generate("a", max_tokens=1)
     nodes = (onnx.load(each / sessions.GRAPH, load_external_data=False).graph.node for each in graphs_in(root))
     layouts = sorted(repr([(node.op_type, [*node.input], [*node.output]) for node in each]) for each in nodes)
-    assert (sessions.FORMAT, xxhash.xxh3_64_hexdigest("".join(layouts).encode())) == (3, "4a94a838aacea5c8")
+    assert (sessions.FORMAT, xxhash.xxh3_64_hexdigest("".join(layouts).encode())) == (4, "3ccb050340f6716e")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Windows has no modes")

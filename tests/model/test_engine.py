@@ -88,6 +88,28 @@ def test_int8_stays_near_float32(bits, open_tiny, monkeypatch):
     assert 0 < (rough - exact).norm() / exact.norm() < 0.05
 
 
+def test_int8_stays_near_transformers_where_values_are_rotated_in_their_weights(tiny, tmp_path):
+    """That needs a head to be as wide as the rotation."""
+    reference = transformers.GPT2LMHeadModel.from_pretrained(tiny("gpt2"), n_head=1).eval()
+    for part in reference, transformers.AutoTokenizer.from_pretrained(tiny("gpt2")):
+        part.save_pretrained(tmp_path)
+    tokens, runtime = list(range(10, 30)), hybrid.load(tmp_path, quantize="int8").bundle.runtime()
+    with torch.inference_mode():
+        cache, expected = PrefixTrees(runtime, runtime.network.decoder, 1), reference(torch.tensor([tokens])).logits[0]
+        logits = runtime.network.head(cache.states([cache.trees[0].add(tokens)]))
+    assert (logits - expected).norm() / expected.norm() < 0.05
+
+
+@torch.inference_mode()
+def test_the_branches_of_a_trees_first_pass_have_their_own_positions(tiny):
+    with torch.inference_mode(False):
+        runtime = hybrid.load(tiny("llama"), "cpu").bundle.runtime()
+    reference, paths = transformers.LlamaForCausalLM.from_pretrained(tiny("llama")), [[10, 11, 12], [10, 13, 14]]
+    cache = PrefixTrees(runtime, runtime.network.decoder, 1)
+    logits = runtime.network.head(cache.states([[cache.trees[0].add(path)[-1] for path in paths]]))
+    torch.testing.assert_close(logits, reference(torch.tensor(paths)).logits[:, -1], atol=1e-4, rtol=0)
+
+
 def test_int8_predicts_from_a_first_token_that_has_massive_activations(tiny, tmp_path, monkeypatch):
     """The first MLP writes a huge value in one channel of every token, and the last takes it away, as in SmolLM2."""
     config = transformers.AutoConfig.from_pretrained(tiny("llama"), mlp_bias=True)

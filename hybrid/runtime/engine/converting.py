@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hybrid.nn.layers import ALIASES, Block
+from hybrid.nn.config import Config
+from hybrid.nn.layers import ALIASES, Block, SelfAttention
 from hybrid.nn.linear import Linear
 from hybrid.nn.stack import Stack
 from hybrid.runtime.digests import release
@@ -60,6 +61,8 @@ class Converter:
             graph.input(f"{kind} mask")
             for part in ("cos", "sin") if config.positions == "rotary" else ():
                 graph.input(f"{kind} {part}")
+        if config.positions == "rotary":
+            graph.input("positions", INDEX)
         if config.cross:
             graph.input("source mask")
             graph.input("by source", INDEX)
@@ -91,31 +94,52 @@ class Converter:
 
     def self_attention(self, x: str, stack: Stack, index: int) -> str:
         graph, config, block = self.graph, stack.config, cast(Block, stack.blocks[index])
-        kind, heads = "local" if block.local else "whole", (config.heads, config.kv_heads, config.kv_heads)
-        q, k, v = graph.split(self.linear(x, block.attention.qkv), [count * config.head_size for count in heads])
-        if config.positions == "rotary":
-            q = graph.op("RotaryEmbedding", q, f"{kind} cos", f"{kind} sin", num_heads=config.heads)
-            k = graph.op("RotaryEmbedding", k, f"{kind} cos", f"{kind} sin", num_heads=config.kv_heads)
+        kind, attention = "local" if block.local else "whole", block.attention
+        # Attention only averages values, so rotating them in their weights saves rotating its result. An aligned
+        # decoder's must stay as they are, as it shares them with an encoder that may have run in PyTorch.
+        turn = rotation(attention.out.in_features)
+        rotated = self.bits < 32 and config.causal and config.head_size % len(turn) == 0
+        qkv = self.linear(x, _with_rotated_values(attention, turn) if rotated else attention.qkv)
+        if rotated:
+            release(attention.qkv.weight)
         if stack.decodes:
-            mixed = self.attend_to_cache([q, k, v], f"{kind} mask", stack, index)
+            mixed = self.attend_to_cache(qkv, kind, stack, index)
         else:
+            q, k, v = self.queries_keys_values(qkv, kind, config)
             k, v = graph.output(f"new keys {index}", "Identity", k), graph.output(f"new values {index}", "Identity", v)
-            mixed = self.attend(q, k, v, f"{kind} mask", stack, block.attention.scale)
-        return self.linear(mixed, block.attention.out)
+            mixed = self.attend(q, k, v, f"{kind} mask", stack, attention.scale)
+        return self.linear(mixed, attention.out, rotated)
 
-    def attend_to_cache(self, qkv: list[str], mask: str, stack: Stack, index: int) -> str:
-        """The caller binds the new keys and values to the memory of the old, so the cache is written in place."""
+    def queries_keys_values(self, qkv: str, kind: str, config: Config) -> list[str]:
+        heads = config.heads, config.kv_heads, config.kv_heads
+        q, k, v = self.graph.split(qkv, [count * config.head_size for count in heads])
+        if config.positions == "rotary":
+            angles = f"{kind} cos", f"{kind} sin", "positions"
+            q = self.graph.op("RotaryEmbedding", q, *angles, num_heads=config.heads)
+            k = self.graph.op("RotaryEmbedding", k, *angles, num_heads=config.kv_heads)
+        return [q, k, v]
+
+    def attend_to_cache(self, qkv: str, kind: str, stack: Stack, index: int) -> str:
+        """The caller binds the new keys and values to the memory of the old, so the cache is written in place.
+
+        The one operator also splits heads and turns them by their positions, if their size is a multiple of 16.
+        """
         graph, config = self.graph, stack.config
         size, cached = config.head_size, cached_head_size(config)
-        qkv = [self.resize_heads(each, size, cached) for each in qkv]
+        parts, turns = [qkv, "", ""], config.positions == "rotary"  # "" leaves an input out
+        if size % 16:
+            parts = [self.resize_heads(each, size, cached) for each in self.queries_keys_values(qkv, kind, config)]
+            turns = False
+        angles = [f"{kind} cos", f"{kind} sin", "positions"] if turns else [""] * 3
         cache = [graph.input(f"keys {index}"), graph.input(f"values {index}")]
         mixed = graph.updating(
             "com.microsoft.GroupQueryAttention",
-            [*qkv, *cache, "last slot", "slots", *[""] * 3, mask, *[""] * 5, "rows"],  # "" leaves an input out
+            [*parts, *cache, "last slot", "slots", *angles, f"{kind} mask", *[""] * 5, "rows"],
             [f"new {name}" for name in cache],
             num_heads=config.heads,
             kv_num_heads=config.kv_heads,
             scale=cast(Block, stack.blocks[index]).attention.scale or size**-0.5,
+            do_rotary=int(turns),
         )
         return self.resize_heads(mixed, cached, size)
 
@@ -147,14 +171,14 @@ class Converter:
             return self.linear(graph.op("Mul", graph.op(activation, x, **attributes), gate), mlp.down)
         return self.linear(graph.op(activation, x, **attributes), mlp.down)
 
-    def linear(self, x: str, linear: Linear) -> str:
+    def linear(self, x: str, linear: Linear, rotated: bool = False) -> str:
         graph, weight = self.graph, linear.folded()
         if self.bits == 32:
             y = graph.op("MatMul", x, graph.weight(weight.float().T))
         elif linear in self.outliers:
             y = self.mixed_product(x, weight, self.outliers[linear])
         else:
-            y = self.quantised_product(x, weight)
+            y = self.quantised_product(x, weight, rotated)
         release(linear.weight)
         return y if linear.bias is None else graph.op("Add", y, graph.constant(linear.bias))
 
@@ -164,11 +188,12 @@ class Converter:
         exact = graph.op("Gather", x, graph.constant(outliers), axis=2)
         return graph.op("Add", rough, graph.op("MatMul", exact, graph.weight(weight[:, outliers].float().T)))
 
-    def quantised_product(self, x: str, weight: Tensor) -> str:
+    def quantised_product(self, x: str, weight: Tensor, rotated: bool = False) -> str:
         """Each row of `x` has a scale of its own, so that no text's result depends on another's."""
         graph, turn = self.graph, rotation(weight.shape[1])
-        x = graph.op("MatMul", self.reshape(x, 0, 0, -1, len(turn)), graph.constant(turn))
-        x = self.reshape(x, 0, 0, weight.shape[1])
+        if not rotated:
+            x = graph.op("MatMul", self.reshape(x, 0, 0, -1, len(turn)), graph.constant(turn))
+            x = self.reshape(x, 0, 0, weight.shape[1])
         sizes, zero = graph.op("ReduceMax", graph.op("Abs", x), graph.constant([-1])), graph.constant(np.uint8(128))
         x = graph.op("QuantizeLinear", graph.op("Div", x, sizes), graph.constant(np.float32(1 / 127)), zero)
 
@@ -179,3 +204,20 @@ class Converter:
     def reshape(self, x: str, *shape: int) -> str:
         """A 0 keeps that axis as it is."""
         return self.graph.op("Reshape", x, self.graph.constant(shape))
+
+
+@torch.no_grad()
+def _with_rotated_values(attention: SelfAttention, turn: Tensor) -> Linear:
+    """A copy of its `qkv`, whose values come out as `quantised_product` would rotate them."""
+    qkv, values = attention.qkv, attention.kv_heads * attention.head_size
+
+    def rotated(rows: Tensor) -> nn.Parameter:
+        own = turn.T @ rows[-values:].float().reshape(values // len(turn), len(turn), -1)
+        return nn.Parameter(torch.cat([rows[:-values].float(), own.view_as(rows[-values:])]), requires_grad=False)
+
+    with torch.device("meta"):
+        copy = Linear(qkv.in_features, qkv.out_features, bias=False)
+    copy.weight = rotated(qkv.folded())
+    if qkv.bias is not None:
+        copy.bias = rotated(qkv.bias)
+    return copy

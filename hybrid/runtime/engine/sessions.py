@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("hybrid")
 
-FORMAT = 3  # of the graphs that `converting.py` writes
+FORMAT = 4  # of the graphs that `converting.py` writes
 GRAPH, WEIGHTS = "graph.onnx", "weights.bin"
 SLOW = 30_000_000  # weights, whose conversion takes long enough to be announced. As many bytes are worth huge pages
 CONVERTING = "Converting %s to %s for this CPU, once: %s MB in %s."

@@ -162,8 +162,8 @@ class EngineStack(Stack):
             if kind in self.kinds:
                 inputs[f"{kind} mask"] = _addend(mask, bias, length, keys)
             if kind in self.kinds and config.positions == "rotary":
-                at = np.full((batch, length), positions.numpy())
-                inputs[f"{kind} cos"], inputs[f"{kind} sin"] = (each[at] for each in self.turns(theta, at.max()))
+                inputs["positions"] = np.full((batch, length), positions.numpy(), np.int64)
+                inputs[f"{kind} cos"], inputs[f"{kind} sin"] = self.turns(theta, max(keys, inputs["positions"].max()))
         if binding.source:
             sources, _, source_keys, _ = binding.source[0].shape[1:]
             inputs["source mask"] = _addend(masks.source, None, batch * length // sources, source_keys)
