@@ -85,7 +85,6 @@ def remembered(bundle: Bundle, examples: Iterable[Mapping[str, Any]]) -> dict[st
 def _of_answer(bundle: Bundle, selection: Selection, answer: str) -> Iterator[Question]:
     """The model seldom offers a phrase's very answer, so its nearest offer stands in, if it is near."""
     head, rows = candidates(bundle, selection)
-    rows = {offer: row for offer, row in rows.items() if not row.get("taught")}  # those would give the answer away
     nearness = [overlap(words_of(offer), words_of(answer)) for offer in rows]
     bar = max([NEAR_ENOUGH, *nearness])
     if bar > overlap(words_of(selection.words), words_of(answer)):

@@ -18,7 +18,8 @@ _LARGER = "seventeen eighteen nineteen twenty thirty forty fifty sixty seventy e
 NUMBERS = {word: str(value) for value, word in enumerate(_NUMBERS.split()) if word != "one"}  # which is a pronoun too
 NUMBERS |= {word: word for word in (*_LARGER.split(), "million", "billion", "trillion", "half", "twice")}
 
-VERBATIM = regex.compile(r"`[^`]+`|\S*(?:\w[@_]\w|://|[a-z]{2}\.[a-z]{2})\S*\w|\p{Sc}|(?<!\w)-\d")  # code, addresses
+# Code, addresses, and the signs of numbers.
+VERBATIM = regex.compile(r"`[^`]+`|\S*(?:\w[@_]\w|://|[a-z]{2}\.[a-z]{2})\S*\w|[\p{Sc}%]|(?<!\w)-\d")
 NEGATION = re.compile(r"\b(not|no|never|none|nobody|nothing|nowhere|neither|cannot|without|unable)\b|n't\b")
 IMPLIED_NEGATION = re.compile(
     r"\b(un(?!der|til|i[tqvo])\w{3,}|non\w+|dis(?:lik|agr|app|hon|sat|reg)\w+|i[ml]{2}[aeo]\w{3,}|impo(?:ss|l)\w+|"
@@ -28,6 +29,7 @@ IMPLIED_NEGATION = re.compile(
 OPPOSING_PREFIXES = "un", "in", "im", "il", "ir", "dis", "non", "non-", "mis"
 VOWEL_SOUND = re.compile(r"(?!uni[^nm]|unanim|u[bkrst][aeiou]|eu|onc?e\b)[aeiou]|hour|hono|honest|heir|8|1[18]\b")
 PERSONS = "i me my mine myself", "we us our ours ourselves", "he him his himself", "she her hers herself"
+PRONOUNS = frozenset(" ".join(PERSONS).split()) | {"you", "your", "they", "them", "their"}
 PAIRS = "()", "[]", "{}", "“”"
 
 
@@ -39,7 +41,7 @@ class Agreement:
         self.verbatim = VERBATIM.findall(selection.words)
         whole = {part for each in (*self.names, *self.verbatim) for part in words_of(each)}
         self.kept = whole | {word for word in self.words if _numbers(word)}  # in lower case
-        near = {_bare(word) for word in words_of(selection.near(12, 0).holding(selection.words))}
+        near = {_bare(word) for word in words_of(selection.near(right=0).holding(selection.words))}
         self.strangers = {word for person in map(str.split, PERSONS) if near.isdisjoint(person) for word in person}
 
     @property
@@ -49,8 +51,19 @@ class Agreement:
 
     def fitted(self, offer: str) -> str | None:
         """The offer as it would stand in the text, or None if it can't."""
-        offer = self._cased(_without_ending(" ".join(offer.split()), self.selection.words))
-        return offer if offer and self._differs(offer) and self._keeps_facts(offer) and self._joins(offer) else None
+        offer = _without_ending(" ".join(offer.split()), self.selection.words)
+        if not WORD.search(offer) or self._adds_a_name(offer):
+            return None
+        offer = self._cased(offer)
+        return offer if self._differs(offer) and self._keeps_facts(offer) and self._joins(offer) else None
+
+    def _adds_a_name(self, offer: str) -> bool:
+        if _is_shouted(self.selection.words, self.names) or _is_heading(self.selection):
+            return False
+        words = [_bare(word) for word in WORD.findall(offer)]
+        if self.selection.opens_sentence or words[0].lower() in FUNCTION_WORDS:
+            words = words[1:]
+        return any(word[:1].isupper() and word.lower() not in {*map(_bare, self.words), "i"} for word in words)
 
     def _cased(self, offer: str) -> str:
         original = self.selection.words
@@ -59,7 +72,8 @@ class Agreement:
         if _is_shouted(original, self.names):
             return offer.upper()
         if _is_heading(self.selection):
-            return " ".join(word if at and word in FUNCTION_WORDS else _capital(word) for at, word in _counted(offer))
+            offer = " ".join(word if word in FUNCTION_WORDS else _capital(word) for word in offer.split())
+            return _capital(offer) if self.selection.opens_sentence else offer
         if original[0].isupper() and self.selection.opens_sentence:
             return _capital(offer)
         is_name = _bare(first) in self.names or _bare(first) == "I" or not first.istitle()
@@ -74,22 +88,15 @@ class Agreement:
 
     def _keeps_facts(self, offer: str) -> bool:
         original, words = self.selection.words, words_of(offer)
-        if _numbers(offer) != self.numbers or not all(each in offer for each in (*self.names, *self.verbatim)):
+        if _numbers(offer) != self.numbers or VERBATIM.findall(offer) != self.verbatim:
+            return False
+        if not self.names.issubset(map(_bare, WORD.findall(offer))):
             return False
         if not self.strangers.isdisjoint(map(_bare, words)):
             return False
-        if not (_is_shouted(original, self.names) or _is_heading(self.selection)):
-            known = {*self.words, "i"}
-            later = WORD.findall(offer)[1:]
-            if any(word[0].isupper() and _bare(word).lower() not in known for word in later):
-                return False
         if any(_are_opposites(word, own) for word in words for own in self.words if word not in self.words):
-            return self._is_negated(offer) != self._is_negated(original)  # "not happy" may become "unhappy"
+            return _is_negated(offer) != _is_negated(original)  # "not happy" may become "unhappy"
         return _has_negations_of(original, offer) and _has_negations_of(offer, original)
-
-    @staticmethod
-    def _is_negated(text: str) -> bool:
-        return bool(NEGATION.search(" ".join(words_of(text))))
 
     def _joins(self, offer: str) -> bool:
         """Whether it fits the words on either side, and leaves the sentence's punctuation whole."""
@@ -102,21 +109,22 @@ class Agreement:
 
 
 def _names(selection: Selection, tokenizer: Tokenizer) -> set[str]:
-    """Words with a capital that their place doesn't explain. At a sentence's start, the vocabulary tells."""
+    """Words with a capital that their place doesn't explain. In a heading or a first word, the vocabulary tells."""
     found = list(WORD.finditer(selection.words))
-    if _is_heading(selection) or (selection.words.isupper() and (found[1:] or len(selection.words) > 4)):
+    if selection.words.isupper() and (found[1:] or len(selection.words) > 4):
         return set()
     names = set()
     for each in found:
         word = _bare(each[0])
         if word == "I" or word == word.lower():
             continue
-        opens = Selection(selection.before + selection.words[: each.start()], word, "").opens_sentence
+        before = selection.before + selection.words[: each.start()]
+        is_explained = word.istitle() and (_is_heading(selection) or Selection(before, word, "").opens_sentence)
         capital, lower = map(len, tokenizer.encode([f" {word}", f" {word.lower()}"]))
         is_rare = capital == lower > 1 and not selection.is_word  # a rare word that is kept does no harm
         elsewhere = regex.search(rf"[\p{{Ll}},] {regex.escape(word)}\b", f"{selection.before}\n{selection.after}")
         is_common = word.lower() in FUNCTION_WORDS
-        if not (opens and word.istitle()) or (not is_common and (capital < lower or is_rare or elsewhere)):
+        if not is_explained or (not is_common and (capital < lower or is_rare or elsewhere)):
             names.add(word)
     return names
 
@@ -138,10 +146,6 @@ def _bare(word: str) -> str:
 
 def _capital(text: str) -> str:
     return text[:1].upper() + text[1:]
-
-
-def _counted(text: str) -> list[tuple[int, str]]:
-    return list(enumerate(text.split()))
 
 
 def _numbers(text: str) -> set[str]:
@@ -166,6 +170,10 @@ def _are_opposites(word: str, other: str) -> bool:
     short, long = sorted((word, other), key=len)
     prefixed = len(short) > 3 and any(long == prefix + short for prefix in OPPOSING_PREFIXES)
     return prefixed or (short.endswith("ful") and long == short.removesuffix("ful") + "less")
+
+
+def _is_negated(text: str) -> bool:
+    return bool(NEGATION.search(" ".join(words_of(text))))
 
 
 def _has_negations_of(text: str, other: str) -> bool:

@@ -9,19 +9,30 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import torch
+
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
 from hybrid.writing.evidence import causal_logprobs
 from hybrid.writing.heads import Features, Head
-from hybrid.writing.rephrasing import filling, prompts, taught
-from hybrid.writing.rephrasing.agreement import Agreement
+from hybrid.writing.rephrasing import filling, prompts
+from hybrid.writing.rephrasing.agreement import PRONOUNS, Agreement
 from hybrid.writing.rephrasing.likeness import FUNCTION_WORDS, changed_share, content_words, stem, varied, words_of
 from hybrid.writing.rephrasing.matching import Matcher
 from hybrid.writing.rephrasing.prompting import FewShot, answers
 from hybrid.writing.rephrasing.steering import Phrase, Prices, Progress
+from hybrid.writing.rephrasing.taught import Taught
 
-_OF_BOTH = {"timid": -10.0, "is_timid": -2.0, "dangling": -3.0, "repeated": -1.5, "taught": taught.BONUS}
+_OF_BOTH = {
+    "timid": -10.0,
+    "is_timid": -2.0,
+    "dangling": -3.0,
+    "repeated": -1.5,
+    "new_pronouns": -0.7,
+    "taught": 1.5,
+    "taught_whole": 3.0,
+}
 SHORTLIST = Head(
     "rephrase.shortlist",
     _OF_BOTH | {"forward": 0.45, "ending": 0.7, "filled": 0.3, "lost": -2.5, "added": -0.8, "shorter": -2.0},
@@ -33,7 +44,6 @@ RANKING = Head(
     ranks=True,
 )
 
-LEFT, RIGHT = 12, 6  # words that are read on each side
 REACH = 4  # tokens after an offer, which tell whether it fits
 ENOUGH = 1 / 3  # of a phrase's words. An offer that changes fewer is timid
 SHORTLISTED, SAME_CHANGE = 10, 3.0  # offers, and the nats that one loses for changing the same words as a better one
@@ -41,6 +51,7 @@ SHORTLISTED, SAME_CHANGE = 10, 3.0  # offers, and the nats that one loses for ch
 # There is a search for each of these. The first is the most faithful, and the last the boldest.
 STEERINGS = Prices(3.0, 2.0, 1.0, 2.8, 0.0), Prices(4.5, 2.5, 1.0, 5.0, 0.25), Prices(5.0, 2.5, 1.5, 4.8, 0.0)
 BEAMS = 6
+FROM_PAIRS = 6  # the most offers that taught pairs make of the original
 
 
 class Rewriter:
@@ -51,20 +62,20 @@ class Rewriter:
             raise HybridError(
                 f"{bundle.name} is a bare encoder, and rephrases only one word at a time. Pair it, or use a pairing."
             )
-        self.bundle, self.agreement, self.near = bundle, agreement, agreement.selection.near(LEFT, RIGHT)
-        self.matcher = Matcher(bundle, self.near)
+        self.bundle, self.agreement, self.near = bundle, agreement, agreement.selection.near()
+        self.matcher, self.taught = Matcher(bundle, self.near), Taught(bundle, self.near.words)
         causal = bundle.causal_half()
         self.few_shot = FewShot(causal, prompts.phrase_examples()) if causal else None
 
     def candidates(self, wanted: int = 0) -> tuple[Head, dict[str, Features]]:
         """The head that ranks them, and the most promising offers with their features."""
         rows = self.proposed()
-        scores = dict(zip(rows, SHORTLIST.logits(self.bundle, list(rows.values())).tolist(), strict=True))
-        best = {offer: rows[offer] for offer in varied(self.near.words, scores, max(wanted, SHORTLISTED), SAME_CHANGE)}
+        rows |= self.given(self._from_pairs(rows))
+        best = {offer: rows[offer] for offer in self._best(rows, max(wanted, SHORTLISTED))}
         return (RANKING, self.read_closely(best)) if self.few_shot else (SHORTLIST, best)
 
     def proposed(self) -> dict[str, Features]:
-        """Every offer that agrees with the selection, with the features that take no further pass."""
+        """The model's own offers that agree with the selection, with the features that take no further pass."""
         if self.few_shot:
             found = self._searched(self.few_shot)
         else:
@@ -73,8 +84,7 @@ class Rewriter:
         for text, row in found.items():
             if (offer := self.agreement.fitted(text)) and offer not in rows:
                 rows[offer] = {**row, **self._by_words(offer)}
-        own = list(filter(None, map(self.agreement.fitted, taught.offers(self.bundle, self.near.words))))
-        return rows | {offer: {**row, "taught": 1.0} for offer, row in self.given(own).items()}
+        return rows
 
     def given(self, offers: Sequence[str]) -> dict[str, Features]:
         """The same features, for offers that no search found."""
@@ -91,7 +101,7 @@ class Rewriter:
         """A word that an offer invents is unlikely going forward, and one that it drops is unlikely on the way back."""
         if not (self.few_shot and rows):
             return dict(rows)
-        near, reverse = self.near, self.near.near(LEFT, 2)
+        near, reverse = self.near, self.near.near(right=2)
         there = [(prompts.phrase_prompt(near), offer) for offer in rows]
         back = [(prompts.phrase_prompt(replace(reverse, words=offer)), near.words) for offer in rows]
         logprobs = self.few_shot.logprobs(there + back, prompts.PHRASE)
@@ -114,6 +124,16 @@ class Rewriter:
             )
         }
 
+    def _best(self, rows: Mapping[str, Features], count: int) -> list[str]:
+        scores = dict(zip(rows, SHORTLIST.logits(self.bundle, list(rows.values())).tolist(), strict=True))
+        return list(varied(self.near.words, scores, count, SAME_CHANGE))
+
+    def _from_pairs(self, rows: Mapping[str, Features]) -> list[str]:
+        """Taught answers, put into the original and into the parts of it that the best offers have kept."""
+        made = self.taught.offers(self.near.words)[:FROM_PAIRS]
+        made += [offer for best in self._best(rows, 2) for offer in self.taught.offers(best)[:2]]
+        return [offer for offer in map(self.agreement.fitted, made) if offer and offer not in rows]
+
     def _searched(self, few_shot: FewShot) -> dict[str, Features]:
         phrase = Phrase(self.agreement, self.matcher)
         starts = [Progress.start(phrase, prices) for prices in STEERINGS]
@@ -125,7 +145,10 @@ class Rewriter:
         """`lost` counts the original's content words that the offer has nothing like, and `added` is the reverse."""
         near, own, content = self.near, self.matcher.content, content_words(offer)
         matches = self.matcher.matches(content)
-        lost, added = 1 - matches.amax(0), 1 - matches.amax(1)
+        used = self.taught.used(offer)
+        replaced, replacing = ({word for pair in used for word in words_of(pair[side])} for side in (0, 1))
+        lost = (1 - matches.amax(0)) * torch.tensor([word not in replaced for word in own])
+        added = (1 - matches.amax(1)) * torch.tensor([word not in replacing for word in content])
         change, stems = changed_share(near.words, offer), list(map(stem, content))
         around = set(map(stem, content_words(f"{near.before} {near.after}"))) - set(map(stem, own))
         repeats = len(stems) - len(set(stems)) - (len(own) - len(set(map(stem, own))))
@@ -136,11 +159,14 @@ class Rewriter:
             "most_lost": lost.max().item(),
             "added": added.sum().item(),
             "most_added": added.max().item(),
+            "taught": float(bool(used)),
+            "taught_whole": float(self.taught.is_whole_answer(offer)),
             "change": change,
             "timid": max(0.0, ENOUGH - change),
             "is_timid": float(change < ENOUGH),
             "longer": max(0.0, growth),
             "shorter": max(0.0, -growth),
+            "new_pronouns": float(len(PRONOUNS.intersection(words).difference(original))),
             "dangling": float((words[-1] in FUNCTION_WORDS) != (original[-1] in FUNCTION_WORDS)),
             "repeated": float(sum(each in around for each in stems) + max(0, repeats)),
         }

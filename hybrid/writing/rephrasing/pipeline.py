@@ -25,6 +25,7 @@ def rephrase(bundle: Bundle, text: str, words: str | tuple[int, int], request: R
     """Offers for the words, best first. There may be fewer than `top`, or none.
 
     `blanks[0]` replaces all that was selected, so it keeps any spaces and punctuation at the selection's ends.
+    `logprob` is of the offer's share among all the candidates, by the head that ranks them.
     """
     start, end = locate(text, words)
     first, last = trimmed(text, start, end)
@@ -36,10 +37,11 @@ def rephrase(bundle: Bundle, text: str, words: str | tuple[int, int], request: R
     else:
         best = list(varied(selection.words, scores, request.top, SAME_CHANGE).items())
 
-    fills = []
+    near = selection.near()
+    fills, windowed = [], words_of(near.holding(near.words)) != words_of(text)
     for offer, score in best:
         blank = text[start:first] + offer + text[last:end]
-        fills.append(Fill(text[:start] + blank + text[end:], [blank], scores[offer], True, score))
+        fills.append(Fill(text[:start] + blank + text[end:], [blank], scores[offer], windowed, score))
     return fills
 
 

@@ -1,7 +1,6 @@
 """Which words of a text are to be rephrased, and what a model reads round them. It needs no model."""
 
 from dataclasses import dataclass
-from itertools import accumulate
 
 import regex
 
@@ -15,6 +14,7 @@ MOST_CHARACTERS = 400  # of the selection, and of the text that is kept on each 
 
 # Spaces and punctuation at a selection's ends stay as they are. A sign that belongs to a number is no punctuation.
 EDGES = regex.compile(r"(?s)^((?:(?![-#]\d)[\s\p{P}`])*)(.*?)((?:(?!%)[\s\p{P}`])*)$")
+PARAGRAPH_BREAK = regex.compile(r"\n\s*\n")
 JOINED = regex.compile(r"(?<=\w)['’](?=\w)|(?<=\d)[.,:](?=\d)")  # these don't end a word: "don't", "3.5"
 
 
@@ -40,11 +40,11 @@ class Selection:
         is_bare = not any(map(str.isalnum, line)) or LIST_MARKER.fullmatch(line.rstrip())
         return bool(is_bare or ends_sentence(line.rstrip("\"'“‘([ ")) or regex.search(r"[,:] [\"“‘']$", line))
 
-    def near(self, left: int, right: int) -> "Selection":
+    def near(self, left: int = 12, right: int = 8) -> "Selection":
         """With at most so many words on each side, all from its own sentence, and with single spaces between them."""
-        before = regex.findall(r"\S{1,40}\s*", _unwrapped(self.before))[-left:] if left else []
+        before = regex.findall(r"\S{1,40}\s*", _last_paragraph(self.before))[-left:] if left else []
         before = before[max((at + 1 for at, word in enumerate(before) if ends_sentence(word)), default=0) :]
-        after = regex.findall(r"\s*\S{1,40}", _unwrapped(self.after[::-1])[::-1])[:right]
+        after = regex.findall(r"\s*\S{1,40}", _last_paragraph(self.after[::-1])[::-1])[:right]
         after = after[: min((at + 1 for at, word in enumerate(after) if ends_sentence(word)), default=right)]
         return Selection(*(regex.sub(r"\s+", " ", part) for part in ("".join(before), self.words, "".join(after))))
 
@@ -52,9 +52,8 @@ class Selection:
         return self.before + words + self.after
 
 
-def _unwrapped(text: str) -> str:
-    """Its last paragraph."""
-    return regex.split(r"\n\s*\n", text)[-1]
+def _last_paragraph(text: str) -> str:
+    return PARAGRAPH_BREAK.split(text)[-1]
 
 
 def locate(text: str, words: str | tuple[int, int]) -> tuple[int, int]:
@@ -110,5 +109,6 @@ def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
     opening, words, _ = EDGES.findall(text[start:end])[0]
     if not any(map(str.isalnum, words)):
         raise HybridError(f"{text[start:end]!r} has no word to rephrase. Select a word, a phrase or a clause.")
-    _, first, last = accumulate([start, len(opening), len(words)])
-    return first, last
+    if PARAGRAPH_BREAK.search(words):
+        raise HybridError("The selection runs from one paragraph into the next. Rephrase a clause at a time.")
+    return start + len(opening), start + len(opening + words)

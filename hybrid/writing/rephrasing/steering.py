@@ -85,13 +85,6 @@ class Progress:
         self.phrase.look_up([word for _, word in steps])
         return [base.then(word) for base, word in steps]
 
-    def through(self, text: str) -> "Progress":
-        words, progress = words_of(text), self
-        self.phrase.look_up(words)
-        for word in words:
-            progress = progress.then(word)
-        return progress
-
     def then(self, word: str) -> "Progress":
         phrase, prices, covered = self.phrase, self.prices, list(self.covered)
         written, copies = self.written + bool(word), self.copies

@@ -17,21 +17,21 @@ from hybrid.inference.running import check_fit
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.rows import Rows
 from hybrid.writing.heads import Features, Head
-from hybrid.writing.rephrasing import filling, prompts, taught
+from hybrid.writing.rephrasing import filling, prompts
 from hybrid.writing.rephrasing.agreement import Agreement
 from hybrid.writing.rephrasing.likeness import FUNCTION_WORDS, WordVectors, stem, words_of
 from hybrid.writing.rephrasing.prompting import FewShot, Unsteered, answers
 from hybrid.writing.rephrasing.selection import Selection
+from hybrid.writing.rephrasing.taught import Taught
 
 HEAD = Head(
     "rephrase.word",
     {"in_place": 0.5, "opposite": -0.1, "filled": 0.5, "synonym": 0.5, "antonym": -0.25, "likeness": 7.0}
     | {"likeness_squared": -5.0, "spelled_alike": -1.0, "same_ending": 0.5, "repeated": -2.0, "function_word": -1.0}
-    | {"several_words": -2.0, "whole": 0.4, "taught": taught.BONUS},
+    | {"several_words": -2.0, "whole": 0.4, "taught": 6.0},
     ranks=True,
 )
 
-LEFT, RIGHT = 12, 8  # words that are read on each side
 FROM_ENCODER, BEAMS, STEPS = 16, 12, 2
 FLOOR = -18.0  # nats
 ENDINGS = "ing", "ed", "s", "ly"
@@ -39,7 +39,7 @@ ENDINGS = "ing", "ed", "s", "ly"
 
 def candidates(bundle: Bundle, agreement: Agreement) -> dict[str, Features]:
     """The offers that agree with the selection, each with its features."""
-    near = agreement.selection.near(LEFT, RIGHT)
+    near = agreement.selection.near()
     causal = bundle.causal_half()
     few_shot = FewShot(causal, prompts.word_examples()) if causal else None
     predicted = _predictions(bundle, near) if bundle.has_mlm_head else None
@@ -52,7 +52,8 @@ def candidates(bundle: Bundle, agreement: Agreement) -> dict[str, Features]:
     if predicted is not None:
         proposed += _likeliest_words(bundle, predicted[0], FROM_ENCODER if few_shot else 4 * FROM_ENCODER)
     offers = {fitted: word for word in reversed(proposed) if (fitted := agreement.fitted(word.lower()))}
-    own = {fitted: word for word in taught.offers(bundle, near.words) if (fitted := agreement.fitted(word))}
+    taught = Taught(bundle, near.words).offers(near.words)
+    own = {fitted: word for word in taught if (fitted := agreement.fitted(word))}
     if not (offers := own | offers):
         return {}
 
