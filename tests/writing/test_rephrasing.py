@@ -306,13 +306,12 @@ def test_taught_pairs_replace_whole_words_together_and_alone(open_tiny):
     assert own.offers("a lottery") == []
 
 
-def test_a_labelled_phrase_teaches_both_heads_to_prefer_a_bold_good_offer(guided):
+def test_a_labelled_phrase_teaches_the_ranking_to_prefer_a_bold_good_offer(guided):
     row = {"before": "So ", "words": "it is made by hand", "after": ".", "bad": ["it is bound"]}
     row["good"] = ["people build it", "it is built by hand"]
-    asked = teacher.questions(guided.bundle, Rewording(labelled=True), row, random.Random(0))
-    assert [each.head for each in asked] == [phrases.SHORTLIST, phrases.RANKING]
-    assert all(each.labels == [1.0, teacher.TIMID, 0.0] for each in asked)
-    assert asked[1].rows[0].keys() > asked[0].rows[0].keys() >= {"forward", "lost"}
+    [asked] = teacher.questions(guided.bundle, Rewording(labelled=True), row, random.Random(0))
+    assert asked.head == phrases.RANKING and asked.labels == [1.0, teacher.TIMID, 0.0]
+    assert all(row.keys() == asked.head.start.keys() - {"taught_whole"} for row in asked.rows)
     assert teacher.remembered(guided.bundle, [row]) == {}
 
 

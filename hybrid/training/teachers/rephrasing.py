@@ -103,15 +103,15 @@ def _of_labels(bundle: Bundle, selection: Selection, good: Sequence[str], bad: S
     labels = [(offer in good) * (1.0 if is_bold else TIMID) for offer, is_bold in zip(offers, bold, strict=True)]
     with bundle.searching():
         rewriter = phrases.Rewriter(bundle, agreement_for(bundle, selection))
-        rows = rewriter.given(offers)
-        closely = rewriter.read_closely(rows)
-    yield _question(phrases.SHORTLIST, rows, labels)
-    if rewriter.few_shot:
-        yield _question(phrases.RANKING, closely, labels)
+        rows = rewriter.read_closely(rewriter.given(offers))
+    yield _question(phrases.RANKING if rewriter.few_shot else phrases.SHORTLIST, rows, labels)
 
 
 def _question(head: Head, rows: Mapping[str, Features], labels: Sequence[float]) -> Question:
-    return Question(head, list(rows.values()), labels)
+    """How far a taught answer starts ahead isn't trained, so that a user's own always does."""
+    return Question(
+        head, [{name: row[name] for name in row if name != "taught_whole"} for row in rows.values()], labels
+    )
 
 
 def _offers_in(row: Mapping[str, Any], column: str) -> list[str]:

@@ -24,23 +24,16 @@ from hybrid.writing.rephrasing.prompting import FewShot, answers
 from hybrid.writing.rephrasing.steering import Phrase, Prices, Progress
 from hybrid.writing.rephrasing.taught import Taught
 
-_OF_BOTH = {
-    "timid": -10.0,
-    "is_timid": -2.0,
-    "dangling": -3.0,
-    "repeated": -1.5,
-    "new_pronouns": -0.7,
-    "taught": 1.5,
-    "taught_whole": 3.0,
-}
 SHORTLIST = Head(
     "rephrase.shortlist",
-    _OF_BOTH | {"forward": 0.45, "ending": 0.7, "filled": 0.3, "lost": -2.5, "added": -0.8, "shorter": -2.0},
+    {"forward": 0.45, "ending": 0.7, "filled": 0.3, "lost": -2.5, "added": -0.8, "shorter": -2.0, "dangling": -3.0}
+    | {"timid": -10.0, "is_timid": -2.0, "repeated": -1.5, "new_pronouns": -0.7, "taught": 1.5, "taught_whole": 3.0},
     ranks=True,
 )
 RANKING = Head(
     "rephrase.phrase",
-    _OF_BOTH | {"forward": 0.25, "ending": 0.4, "backward": 0.3, "following": 0.3, "lost": -1.0, "added": -0.5},
+    {"shortlist": 0.3, "ending": 0.4, "forward_mean": 0.5, "backward": 0.3, "following": 0.3}
+    | {"change": 1.0, "is_timid": -1.5, "taught_whole": 2.0},
     ranks=True,
 )
 
@@ -107,21 +100,13 @@ class Rewriter:
         logprobs = self.few_shot.logprobs(there + back, prompts.PHRASE)
         options = [(words,) for words in (near.words, *rows)]
         in_place = causal_logprobs(self.few_shot.causal, Blanked((near.before, near.after)), options, REACH)
-        fits = (in_place[1:] - in_place[0]).tolist()
+        following = (in_place[1:, 1] - in_place[0, 1]).tolist()
+        shortlist = SHORTLIST.logits(self.bundle, list(rows.values())).tolist()
         return {
-            offer: {
-                **row,
-                "forward_mean": forward.mean().item(),
-                "forward_worst": forward.min().item(),
-                "backward": backward.sum().item(),
-                "backward_mean": backward.mean().item(),
-                "backward_worst": backward.min().item(),
-                "fluency": fluency,
-                "following": following,
-            }
-            for (offer, row), forward, backward, (fluency, following) in zip(
-                rows.items(), logprobs[: len(rows)], logprobs[len(rows) :], fits, strict=True
-            )
+            offer: {name: row[name] for name in ("ending", "change", "is_timid", "taught_whole")}
+            | {"shortlist": shortlist[at], "following": following[at]}
+            | {"forward_mean": logprobs[at].mean().item(), "backward": logprobs[len(rows) + at].sum().item()}
+            for at, (offer, row) in enumerate(rows.items())
         }
 
     def _best(self, rows: Mapping[str, Features], count: int) -> list[str]:
@@ -153,19 +138,15 @@ class Rewriter:
         around = set(map(stem, content_words(f"{near.before} {near.after}"))) - set(map(stem, own))
         repeats = len(stems) - len(set(stems)) - (len(own) - len(set(map(stem, own))))
         original, words = words_of(near.words), words_of(offer)
-        growth = math.log(len(words) / len(original))
         return {
             "lost": lost.sum().item(),
-            "most_lost": lost.max().item(),
             "added": added.sum().item(),
-            "most_added": added.max().item(),
             "taught": float(bool(used)),
             "taught_whole": float(self.taught.is_whole_answer(offer)),
             "change": change,
             "timid": max(0.0, ENOUGH - change),
             "is_timid": float(change < ENOUGH),
-            "longer": max(0.0, growth),
-            "shorter": max(0.0, -growth),
+            "shorter": max(0.0, math.log(len(original) / len(words))),
             "new_pronouns": float(len(PRONOUNS.intersection(words).difference(original))),
             "dangling": float((words[-1] in FUNCTION_WORDS) != (original[-1] in FUNCTION_WORDS)),
             "repeated": float(sum(each in around for each in stems) + max(0, repeats)),

@@ -28,7 +28,7 @@ HEAD = Head(
     "rephrase.word",
     {"in_place": 0.5, "opposite": -0.1, "filled": 0.5, "synonym": 0.5, "antonym": -0.25, "likeness": 7.0}
     | {"likeness_squared": -5.0, "spelled_alike": -1.0, "same_ending": 0.5, "repeated": -2.0, "function_word": -1.0}
-    | {"several_words": -2.0, "whole": 0.4, "taught": 6.0},
+    | {"several_words": -2.0, "whole": 0.4, "taught_whole": 6.0},
     ranks=True,
 )
 
@@ -62,7 +62,7 @@ def candidates(bundle: Bundle, agreement: Agreement) -> dict[str, Features]:
     parts += [_by_encoder(bundle, predicted, words)] if predicted is not None else []
     parts += [_by_causal(few_shot, near, words)] if few_shot else []
     parts += [[{"filled": filled.get(word, FLOOR)} for word in offers.values()]] if filled else []
-    parts += [[{"taught": float(offer in own)} for offer in offers]] if own else []
+    parts += [[{"taught_whole": float(offer in own)} for offer in offers]] if own else []
     rows = ({name: value for part in row for name, value in part.items()} for row in zip(*parts, strict=True))
     return dict(zip(offers, rows, strict=True))
 
