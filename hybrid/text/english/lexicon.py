@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 from jellyfish import metaphone
@@ -44,7 +44,20 @@ def word_list(name: str) -> Collection[str]:
     return dict.fromkeys(lists[name].split())
 
 
+@cache
+def _irregular() -> dict[str, str]:
+    pairs = [entry.split("/") for entry in word_list("british")]
+    endings = [(british, american, ending) for british, american in pairs for ending in ("", "s", "ed", "ing", "y")]
+    return {_with(british, ending): _with(american, ending) for british, american, ending in endings}
+
+
+def _with(word: str, ending: str) -> str:
+    return (word.removesuffix("e") if ending in ("ed", "ing") else word) + ending
+
+
+@lru_cache(maxsize=2**15)
 def american(word: str) -> str:
+    word = _irregular().get(word, word)
     for british, replacement in AMERICAN:
         word = british.sub(replacement, word)
     return word

@@ -8,22 +8,32 @@ import regex
 
 from hybrid.text.english.lexicon import FREQUENT, UNKNOWN, english, word_list
 from hybrid.text.english.mistakes import is_known_misspelling
-from hybrid.text.sentences import LIST_MARKER, ends_sentence
+from hybrid.text.sentences import ends_sentence
 
-LONGEST = 400  # characters of a sentence. One that runs on is read in parts
+LONGEST = 400  # bytes of a sentence, and so the most tokens that it can have. One that runs on is read in parts
 
-FENCED = regex.compile(r"(?ms)^[ \t>]*(`{3,}|~{3,}).*?(?:^[ \t>]*\1|\Z)|<(pre|code|script|style)\b.{0,4000}?</\2>")
-INLINE_CODE = regex.compile(r"``[^\n]{1,500}?``|`[^`\n]{1,500}`|<[a-zA-Z/][^<>\n]{0,500}>")
-CODE_LINE = regex.compile(
-    r"""(?mx)^[ \t]*(?: (?:\$|>>>)[ ].* | [\w.\[\]]+(?:[ ]\w+)?[ ]?[-+:]?=[ ].* | .*(?:[{}]|\);|\w\(.{0,200}\):)[ \t\r]*
-    | (?:import|from)[ ][\w.]+(?:[ ](?:import|as)[ ][\w., *]+)?[ \t\r]* )$"""
+CODE_BLOCK = regex.compile(
+    r"""(?msx) ^[ \t>]*+(`{3,}|~{3,}) .*? (?:^[ \t>]*+\1|\Z)         # fenced
+    | <(pre|code|script|style)\b .{0,4000}? </\2>
+    | (?<=\n\r?\n)(?=\s{1,40}[a-z\#/$]) (?:(?:[ ]{4}|\t)[^\n]*\n?)+  # indented, and no paragraph of prose
+    """
 )
-CHUNK = regex.compile(r"\S{1,100}")
+CODE_LINE = regex.compile(
+    r"""(?mx) ^[ \t]*+ (?:
+      (?:\$|>>>)[ ].*                                                # after a prompt
+    | [\w.\[\]]++(?:[ ]\w++)?[ ]?[-+:]?=[ ].*                        # an assignment
+    | .{0,120}\{ | .{0,120}\w\(.{0,120}\)[;:]                        # a block's opening, or a call
+    | (?:from[ ][\w.]++[ ])?import[ ][\w.]++(?:[ ]as[ ]\w++)?
+    ) [ \t\r]*$"""
+)
+INLINE_CODE = regex.compile(r"``[^\n]{1,500}?``|`[^`\n]{1,500}`|<[a-zA-Z/][^<>\n]{0,500}>")
+CHUNK = regex.compile(r"\S+")
 # Between these, a chunk's parts stand alone. A hyphen isn't among them: "pre-" and "-ish" are no words.
-PART = regex.compile(r"(?:(?!—|–|…|\.\.|--[a-zA-Z]|[,;!?][a-zA-Z]).)+|.")
+PART = regex.compile(r"(?:(?!—|–|…|\.\.|--[a-zA-Z]|[,;!?][a-zA-Z]).)+|\.+|--|.")
 ADDRESS = regex.compile(r"[/\\@=_]|^[-+]{1,2}\w|\w[.:]\w")
-WORD = regex.compile(r"""[(\["'‘“«*]*([a-zA-Z]+(?:['’][a-zA-Z]+)*)([)\]"'’”»*.,;:!?]*)""")
+WORD = regex.compile(r"""[(\["'‘“«*]*([a-zA-Z]+(?:'[a-zA-Z]+)*)([)\]"'”»*.,;:!?]*)""")
 OPENING_QUOTE = regex.compile(r"(?<!\w)['‘]\w")
+BEFORE_CAPITAL = regex.compile(r"""\W*(?:\d{1,2}[.)] \W*)?|.*[,:] ["“]""")  # a list's marker, or a speech's opening
 STRETCHED = regex.compile(r"(.)\1\1")
 
 
@@ -43,14 +53,15 @@ class Sentence:
         return self.text[word.start : word.end]
 
 
-def english_sentences(text: str) -> Iterator[Sentence]:
-    prose = CODE_LINE.sub(_line_ends, FENCED.sub(_line_ends, text))
-    for start, end in _sentence_spans(prose):
-        sentence = regex.sub(r"\s", " ", prose[start:end]).replace("’", "'")
+def english_sentences(text: str, longest: int = LONGEST) -> Iterator[Sentence]:
+    prose = CODE_LINE.sub(_line_ends, CODE_BLOCK.sub(_line_ends, text)).replace("’", "'")
+    no_code = INLINE_CODE.sub(lambda found: "_" * len(found[0]), prose)
+    for start, end in _sentence_spans(no_code, longest):
+        sentence = regex.sub(r"\s", " ", prose[start:end])
         if sentence.isupper() and " " in sentence:
-            sentence = regex.sub("(?<=[A-Z].*)[A-Z]+", lambda found: found[0].lower(), sentence)
-        words = tuple(_words(sentence))
-        if _is_english(sentence):
+            sentence = sentence[0] + regex.sub("[A-Z']+", _unshouted, sentence)[1:]
+        if len(sentence.encode()) <= longest and _is_english(INLINE_CODE.sub("", sentence)):
+            words = _words(regex.sub(r"\s", " ", no_code[start:end]))
             yield Sentence(start, sentence, tuple(word for word in words if _may_be_slip(sentence, word)))
 
 
@@ -58,15 +69,20 @@ def _line_ends(found: regex.Match[str]) -> str:
     return "\n" * len(found[0])
 
 
-def _sentence_spans(text: str) -> Iterator[tuple[int, int]]:
+def _unshouted(found: regex.Match[str]) -> str:
+    """An unknown word may be a name, and keeps its capitals."""
+    lower = found[0].lower()
+    return lower if english().frequency(lower) > UNKNOWN or is_known_misspelling(lower) else found[0]
+
+
+def _sentence_spans(text: str, longest: int) -> Iterator[tuple[int, int]]:
     """A line's end parts two sentences unless the next line goes on in lower case, as wrapped prose does."""
     start = end = -1
     for chunk in CHUNK.finditer(text):
-        line_ends = text.count("\n", end, chunk.start())
         if start >= 0 and (
-            line_ends > chunk[0][0].islower()
-            or (chunk.start() > end and ends_sentence(text[max(start, end - 20) : end]))
-            or chunk.end() - start > LONGEST
+            text.count("\n", end, chunk.start()) > (1 if chunk[0][0].islower() else 0)
+            or ends_sentence(text[max(start, end - 20) : end])
+            or len(text[start : chunk.end()].encode()) > longest
         ):
             yield start, end
             start = -1
@@ -76,17 +92,15 @@ def _sentence_spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _words(sentence: str) -> Iterator[Word]:
-    hidden = INLINE_CODE.sub(lambda found: "_" * len(found[0]), sentence)
-    for chunk in CHUNK.finditer(hidden):
-        for part in () if ADDRESS.search(chunk[0]) else PART.finditer(hidden, *chunk.span()):
-            if found := WORD.fullmatch(hidden, *part.span()):
+    for chunk in CHUNK.finditer(sentence):
+        for part in () if ADDRESS.search(chunk[0]) else PART.finditer(sentence, *chunk.span()):
+            if found := WORD.fullmatch(sentence, *part.span()):
                 start, end = found.span(1)
-                before = sentence[:start]
                 if found[2].startswith("'") and not OPENING_QUOTE.search(sentence, 0, start + 1):
                     end += 1  # as in "the dogs' bowls" and "goin'"
-                first = not regex.search(r"\w", before) or bool(LIST_MARKER.fullmatch(before.rstrip()))
-                if not regex.search(r"(?<![\w.,!?])'$", before) or "'" in sentence[end:]:  # not "'em"
-                    yield Word(start, end, first or bool(regex.search(r'[,:] ["“]$', before)))
+                is_clipped = sentence[:start].endswith("'") and "'" not in sentence[end:]  # as "'cause" is
+                if not is_clipped:
+                    yield Word(start, end, bool(BEFORE_CAPITAL.fullmatch(sentence, 0, start)))
 
 
 def _may_be_slip(sentence: str, word: Word) -> bool:
@@ -105,7 +119,7 @@ def _is_english(sentence: str) -> bool:
     words = [word.lower().rstrip("'") for at, word in enumerate(words) if not (at and word[0].isupper())]
     marked = word_list("foreign")
     foreign = sum(word in marked or not word.isascii() for word in words)
-    frequencies = [english().frequency(word) for word in words if word not in marked]
+    frequencies = [english().frequency(word) for word in words if not (word in marked or is_known_misspelling(word))]
     frequent, unknown = sum(each >= FREQUENT + 1 for each in frequencies), frequencies.count(UNKNOWN)
     return (not foreign or frequent > 2 * foreign + unknown) and (unknown < 3 or 2 * unknown < len(words))
 

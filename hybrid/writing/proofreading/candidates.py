@@ -12,6 +12,7 @@ from hybrid.text.english.mistakes import ODDS, listed_backwards, relatives, slip
 MOST = 8  # candidates for one word
 NEAREST = 20  # of the words near a misspelling, those whose slips are worked out
 SECOND_SLIP = 30  # a word with one slip in it is so many times as likely to have another
+SLANG = 5  # letters, up to which an informal word such as "gonna" is accepted but never offered
 NATS = math.log(10)  # in one step of the Zipf scale
 
 
@@ -27,20 +28,21 @@ class Candidate(NamedTuple):
 
 
 @lru_cache(maxsize=2**15)
-def candidates(typed: str, own_words: tuple[str, ...] = ()) -> tuple[Candidate, ...]:
+def candidates(typed: str, own_words: frozenset[str] = frozenset()) -> tuple[Candidate, ...]:
     """The likeliest first. `own_words` are the writer's, which the lexicon lacks."""
     lexicon = english()
     frequency, meanings = lexicon.frequency(typed), listed_backwards().get(typed, {})
-    if typed in own_words or typed in word_list("informal") or typed in word_list("foreign"):
+    if typed.removesuffix("'s") in own_words or typed in word_list("informal") or typed in word_list("foreign"):
         return ()
     words = [*relatives(typed), *lexicon.spelt_like(typed, 1, frequency >= FREQUENT)]
     if frequency <= RARE:
-        words += _further(typed) + near(typed, own_words, 2)
+        words += _further(typed) + near(typed, sorted(own_words), 2)
 
     found = {word: Candidate(word, kind, math.log(ODDS[kind]), _frequency(word)) for word, kind in meanings.items()}
     for word in dict.fromkeys(words):
         is_variant = frequency > UNKNOWN and american(word) == american(typed)
-        if word not in found and word not in word_list("informal") and not is_variant and word != typed:
+        is_slang = len(word) <= SLANG and word in word_list("informal")
+        if word not in found and word != typed and not (is_variant or is_slang):
             usual = FREQUENT if word in own_words else _frequency(word)
             kind, odds = _explain(word, typed)
             if usual > UNKNOWN and (frequency <= RARE or kind not in ("several", "stray letter")):

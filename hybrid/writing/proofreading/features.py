@@ -12,23 +12,28 @@ from hybrid.text.english.mistakes import is_known_misspelling
 from hybrid.text.english.prose import Sentence, Word
 from hybrid.writing.heads import Head
 from hybrid.writing.proofreading.candidates import NATS, Candidate
-from hybrid.writing.proofreading.reading import Glance, Reading
+from hybrid.writing.proofreading.reading import Glance, Onward, Reading
 
 SUSPECT = Head(
     "proofread.suspect",
-    {"odds": 1.0, "denser": 1.0, "known": 4.0, "unknown": 4.0, "more frequent": NATS, "seen": 6.0}
-    | {"known, doubt": 0.7, "known, glance": 0.7, "unknown, glance": 0.3},
+    {"odds": 1.0, "denser": 1.0, "known": 4.0, "unknown": 4.0, "more frequent": NATS, "possessive": -2.0}
+    # A model tends to copy what it sees, so its doubts count for more than they say.
+    | {"known, seen": 3.0, "known, doubt": 0.8, "known, glance": 0.8, "known, fewer tokens": 3.0}
+    | {"known, no glance": -4.0, "unknown, seen": 9.0, "unknown, glance": 0.4, "unknown, fewer tokens": 1.0},
     ranks=True,
 )
 MEND = Head(
     "proofread.mend",
-    {"odds": 1.0, "denser": 1.0, "known": 2.0, "unknown": 4.0, "known, gain": 1.0, "unknown, gain": 0.7},
+    # A model has met slips in its training, so it takes them for likelier than they are in text that is right.
+    {"odds": 1.0, "denser": 1.0, "known": 2.0, "unknown": 5.0, "unknown, listed": 4.0}
+    | {"known, gain": 1.0, "unknown, gain": 0.7, "uneven, gain": 0.3, "onward, word": 0.7, "onward, after": 0.7},
     ranks=True,
 )
 
-FLOOR = -16.0  # nats, below which a model's probabilities say little
+BOUND = 16.0  # nats, beyond which a model's probabilities say little
 FAMILIES = {
-    "apostrophe": ("contraction", "possessive", "misplaced apostrophe", "added apostrophe"),
+    "apostrophe": ("contraction", "misplaced apostrophe", "added apostrophe"),
+    "possessive": ("possessive",),
     "confusion": ("often_confused", "confused", "misspelt"),
     "agreement": ("agreement", "dropped s", "added s"),
     "form": ("verb_forms", "dropped ed", "other ending"),
@@ -45,25 +50,21 @@ def of_spelling(sentence: Sentence, word: Word, candidate: Candidate) -> dict[st
     typed, frequency = spelling.lower(), english().frequency
     shared = {"odds": candidate.log_odds}
     if frequency(typed) > RARE:
-        own = {"frequency": frequency(typed), "candidate's frequency": candidate.frequency, "odds": candidate.log_odds}
-        own["capital"] = spelling != typed
-        return shared | {"known": 1.0, family(candidate): 1.0} | _under("known", own)
+        own = {"frequency": frequency(typed), "candidate's frequency": candidate.frequency}
+        return shared | {"known": 1.0, _family(candidate): 1.0} | _under("known", own)
     others = regex.findall(r"(?<![\w'])\p{Ll}[\w']*", f"{sentence.text[: word.start]} {sentence.text[word.end :]}")
     halves = (min(frequency(typed[:at]), frequency(typed[at:])) for at in range(3, len(typed) - 2))
     own = {
         "candidate's frequency": candidate.frequency,
-        "odds": candidate.log_odds,
         "rare": frequency(typed) > UNKNOWN,
         "listed": is_known_misspelling(typed),
         "length": math.log(len(typed)),
         "capital": spelling != typed,
-        "before a capital": spelling != typed and sentence.text[word.end :][1:2].isupper(),
         "repeated": typed in others,
         "unknown neighbours": sum(frequency(each.rstrip("'")) == UNKNOWN for each in others) / (len(others) + 2),
         "compound": max(halves, default=UNKNOWN) > FREQUENT,
         "derived": frequency(AFFIX.sub("", typed, count=1)) > FREQUENT - 1,
         "several": candidate.kind == "several",
-        "two words": " " in candidate.word,
     }
     return shared | {"unknown": 1.0} | _under("unknown", own)
 
@@ -75,33 +76,35 @@ def of_frequency(sentence: Sentence, word: Word, candidate: Candidate) -> dict[s
 
 def of_glance(known: bool, glance: Glance) -> dict[str, float]:
     own = {
+        "seen": 1.0,
         "doubt": glance.doubt,
-        "strong doubt": max(glance.doubt, -5.0) + 5,
-        "glance": max(glance.logprob, FLOOR),
-        "tokens": min(glance.tokens, 4) - 1,
-        "candidate's tokens": min(glance.candidate_tokens, 4) - 1,
+        "no glance": glance.logprob is None,
+        "glance": _bounded(glance.logprob or 0.0),
+        "fewer tokens": min(glance.tokens, 4) - min(glance.candidate_tokens, 4),
     }
-    return {"seen": 1.0} | _under("known" if known else "unknown", own)
+    return _under("known" if known else "unknown", own)
 
 
-def of_reading(known: bool, candidate: Candidate, reading: Reading) -> dict[str, float]:
-    word, other = sum(reading.word), sum(reading.candidate)
-    gain = min(max(other - word, FLOOR), -FLOOR)
-    own = {
-        "gain": gain,
-        "fit": max(other, FLOOR),
-        "first token's fit": max(reading.candidate[0], FLOOR),
-        "word's first token": max(reading.word[0], FLOOR),
-        "longer": len(reading.candidate) > len(reading.word),
-        "shorter": len(reading.candidate) < len(reading.word),
-        "shared": reading.shared > 0,
+def of_reading(known: bool, reading: Reading, onward: Onward | None) -> dict[str, float]:
+    """`onward` is for a word that has more or fewer tokens than one of its candidates."""
+    word, candidate = sum(reading.word), sum(reading.candidate)
+    hidden = {"gain": _bounded(candidate - word), "fit": _bounded(candidate)}
+    if onward is None:
+        return _under("known" if known else "unknown", hidden)
+    causal = {
+        "read": 1.0,
+        "word": _bounded(onward.candidate - onward.word),
+        "after": _bounded(sum(onward.gains)),
     }
-    by_family = _under(family(candidate), {"gain": gain, "fit": own["fit"]}) if known else {}
-    return _under("known" if known else "unknown", own) | by_family
+    return _under("uneven", hidden) | _under("onward", causal)
 
 
-def family(candidate: Candidate) -> str:
+def _family(candidate: Candidate) -> str:
     return next((name for name, kinds in FAMILIES.items() if candidate.kind in kinds), "letters")
+
+
+def _bounded(nats: float) -> float:
+    return min(max(nats, -BOUND), BOUND)
 
 
 def _under(group: str, features: dict[str, float]) -> dict[str, float]:

@@ -11,7 +11,7 @@ from hybrid.inference.running import check_lm_head
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives.slips import Slips
 from hybrid.requests.proofreading import ProofreadRequest
-from hybrid.text.english.prose import Word, english_sentences, in_case_of
+from hybrid.text.english.prose import LONGEST, Sentence, Word, english_sentences, in_case_of
 from hybrid.text.tokenizer import check_text
 from hybrid.writing.proofreading.features import MEND
 from hybrid.writing.proofreading.suspects import Suspect, glanced_at, read_closely, shortlist
@@ -19,6 +19,7 @@ from hybrid.writing.proofreading.suspects import Suspect, glanced_at, read_close
 SENTENCES_AT_ONCE = 32  # bounds the memory of a long text
 IN_REAL_TEXT = -math.log(Slips().times)  # slips are rarer there than in training
 APOSTROPHE = re.compile(r"(?<=\w)['’](?=\w)")
+NEIGHBOURS = 40  # characters within which a suspect is read again once a slip has been mended
 NEARBY = 2000  # characters on each side in which the writer's apostrophe is looked for
 
 
@@ -34,52 +35,55 @@ class Slip:
 
 def proofread(bundle: Bundle, text: str, request: ProofreadRequest) -> list[Slip]:
     """In the text's order. Each sentence is read alone, so that an edit changes no other sentence's slips."""
-    check_text(text)
-    check_proofreads(bundle)
-    sentences, slips = english_sentences(text), list[Slip]()
+    sentences, slips = sentences_for(bundle, text), list[Slip]()
     while some := list(islice(sentences, SENTENCES_AT_ONCE)):
         suspects = shortlist(bundle, glanced_at(bundle, some, request.ignored, IN_REAL_TEXT))
-        for _, own in groupby(read_closely(bundle, suspects), lambda each: each.sentence):
+        for _, own in groupby(read_closely(bundle, suspects), lambda each: each.sentence.start):
             slips += _mended(bundle, list(own), request.min_confidence)
     slips.sort(key=lambda slip: slip.start)
     return [replace(slip, replacement=_as_written(text, slip)) for slip in slips]
 
 
-def check_proofreads(bundle: Bundle) -> None:
+def sentences_for(bundle: Bundle, text: str) -> Iterator[Sentence]:
+    """Those that it will proofread, each short enough for it."""
+    check_text(text)
     check_lm_head(bundle)
-    if not (bundle.has_mlm_head or bundle.fills):
+    if not bundle.fills:
         raise HybridError(
             f"{bundle.name} can't fill blanks, so it can't weigh a word against both sides of its sentence. "
             "Proofread with a pairing, a masked model, a T5 or a BART."
         )
+    return english_sentences(text, min(LONGEST, bundle.format.longest_document))
 
 
 def _mended(bundle: Bundle, suspects: Sequence[Suspect], least: float) -> Iterator[Slip]:
-    """One sentence's slips, the surest first. The others are read again with it mended.
+    """One sentence's slips, the surest first, since mending one may put its neighbour right.
 
     Either word of "the dogs barks" may be changed, but not both.
     """
-    places = [(each.sentence.start + each.word.start, each.sentence.start + each.word.end) for each in suspects]
+    waiting = {(each.sentence.start + each.word.start, each.sentence.start + each.word.end): each for each in suspects}
     while True:
-        chances = [each.chances(bundle, MEND) for each in suspects]
-        likely = sorted((at for at, own in enumerate(chances) if max(own) >= least), key=lambda at: -max(chances[at]))
-        if not likely:
+        chances = {place: each.chances(bundle, MEND) for place, each in waiting.items()}
+        waiting = {place: each for place, each in waiting.items() if max(chances[place]) >= least}
+        if not waiting:
             return
-        surest, own = suspects[likely[0]], chances[likely[0]]
-        best = own.index(max(own))
-        yield Slip(*places[likely[0]], surest.candidates[best].word, own[best])
-        places = [places[at] for at in likely[1:]]
-        suspects = read_closely(bundle, [_beside(suspects[at], surest, best) for at in likely[1:]])
+        place = max(waiting, key=lambda each: max(chances[each]))
+        surest, confidence = waiting.pop(place), max(chances[place])
+        best = chances[place].index(confidence)
+        yield Slip(*place, surest.candidates[best].word, confidence)
+
+        waiting = {other: _beside(each, surest, best) for other, each in waiting.items()}
+        near = [other for other in waiting if abs(other[0] - place[0]) <= NEIGHBOURS]
+        waiting |= zip(near, read_closely(bundle, [waiting[other] for other in near]), strict=True)
 
 
 def _beside(suspect: Suspect, mended: Suspect, candidate: int) -> Suspect:
-    """The suspect in its sentence once another has been mended."""
+    """The suspect in its sentence once another word has been mended."""
     text, start, end, others = mended.choice
-    moved = (len(others[candidate]) - (end - start)) * (suspect.word.start > start)
+    sentence = replace(suspect.sentence, text=text[:start] + others[candidate] + text[end:])
+    moved = len(sentence.text) - len(text) if suspect.word.start > start else 0
     word = Word(suspect.word.start + moved, suspect.word.end + moved, suspect.word.first)
-    return replace(
-        suspect, word=word, sentence=replace(suspect.sentence, text=text[:start] + others[candidate] + text[end:])
-    )
+    return replace(suspect, sentence=sentence, word=word)
 
 
 def _as_written(text: str, slip: Slip) -> str:

@@ -1,19 +1,24 @@
 """What a model makes of a word and of its candidates: at a glance, and then with the word hidden."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
 from tokenizers import Encoding
 from torch import Tensor
 
+from hybrid.decoding.pausing import pause
 from hybrid.inference.running import in_batches
 from hybrid.kinds.bundle import Bundle
+from hybrid.kinds.guided.window import Window
 from hybrid.nn.rows import Rows
 from hybrid.objectives import Example, pack
+from hybrid.runtime.prefix_tree import PrefixTrees
 from hybrid.runtime.prompt_cache import shared_length
 
 AROUND = 12  # tokens that are read on each side of a hidden word
+ONWARD = 4  # tokens after a word that a causal model reads
 
 
 class Choice(NamedTuple):
@@ -29,7 +34,7 @@ class Glance(NamedTuple):
     """Of a word and one candidate, from a pass with nothing hidden."""
 
     doubt: float  # the log-odds against the word's least expected token
-    logprob: float  # of the candidate's first token that differs, among all tokens but the one that stands there
+    logprob: float | None  # of the candidate's first token that differs, among all but the one that stands there
     tokens: int  # of the word
     candidate_tokens: int
 
@@ -39,7 +44,14 @@ class Reading(NamedTuple):
 
     word: list[float]
     candidate: list[float]
-    shared: int  # tokens that both start with
+
+
+class Onward(NamedTuple):
+    """How much likelier a causal model finds the text with a candidate than with the word, in nats."""
+
+    word: float  # the log-probability of the word's own tokens, from where the two differ
+    candidate: float
+    gains: list[float]  # for each token after them
 
 
 class _Gap(NamedTuple):
@@ -87,7 +99,7 @@ def _glances(bundle: Bundle, encoding: Encoding, hidden: Tensor, choices: Sequen
         for other in tokenizer.encode([" " * sentence[:start].endswith(" ") + each for each in others]):
             shared = min(shared_length(other, tokens[places[0] :]), len(places) - 1, len(other) - 1)
             # One of the two may be the other's start, as "dog" is of "dog's". This pass can't tell those apart.
-            logprob = 0.0 if other[shared] == tokens[places[shared]] else float(table[places[shared], other[shared]])
+            logprob = None if other[shared] == tokens[places[shared]] else float(table[places[shared], other[shared]])
             found.append(Glance(doubt, logprob, len(places), len(other)))
         glances.append(found)
     return glances
@@ -99,20 +111,54 @@ def read_hidden(bundle: Bundle, choices: Sequence[Choice]) -> list[list[Reading]
     tokenizer = bundle.tokenizer.plain if bundle.has_mlm_head else bundle.tokenizer
     pairs = []
     for sentence, start, end, others in choices:
-        texts = [sentence[:start] + other + sentence[end:] for other in others]
-        left, typed, *mended = tokenizer.encode([sentence[:start].rstrip(), sentence, *texts])
-        pairs.append([(*_differing(typed, each), max(0, shared_length(typed, each) - len(left))) for each in mended])
-    gaps = list(dict.fromkeys(gap for each in pairs for pair in each for gap in pair[:2]))
+        typed, *mended = tokenizer.encode([sentence, *(sentence[:start] + each + sentence[end:] for each in others)])
+        pairs.append([_differing(typed, each) for each in mended])
+    gaps = list(dict.fromkeys(gap for each in pairs for pair in each for gap in pair))
     logprobs = dict(zip(gaps, (_masked if bundle.has_mlm_head else _written)(bundle, gaps), strict=True))
-    return [[Reading(logprobs[word], logprobs[other], shared) for word, other, shared in each] for each in pairs]
+    return [[Reading(logprobs[word], logprobs[other]) for word, other in each] for each in pairs]
 
 
-def _differing(first: list[int], second: list[int]) -> tuple[_Gap, _Gap]:
-    """Each keeps a token at least."""
+@torch.inference_mode()
+def read_onward(causal: Bundle, choices: Sequence[Choice]) -> list[list[Onward]]:
+    """A masked model is told how many tokens a gap has, so only a causal one can weigh "its" against "it's" fairly."""
+    return [each for _, own in groupby(choices, lambda each: each.sentence) for each in _onward(causal, list(own))]
+
+
+def _onward(causal: Bundle, choices: Sequence[Choice]) -> list[list[Onward]]:
+    """The choices of one sentence are branches of one tree, so that its start is read once."""
+    pause()
+    runtime, tokenizer = causal.runtime(writing=True), causal.tokenizer
+    network, window = runtime.network, Window(tokenizer, runtime.network.first, causal.max_length)
+    pairs = []
+    for sentence, start, end, others in choices:
+        typed, *mended = tokenizer.encode([sentence, *(sentence[:start] + each + sentence[end:] for each in others)])
+        pairs.append([_differing(typed, each, window.room // 2, ONWARD) for each in mended])
+
+    cache, nodes = PrefixTrees(runtime, network.decoder, 1), {}
+    for gap in sorted(
+        {gap for each in pairs for pair in each for gap in pair}, key=lambda gap: (-len(gap.before), gap)
+    ):
+        tokens = [*window.opening, *gap.before, *gap.hidden, *gap.after]
+        nodes[gap] = cache.trees[0].add(tokens[:-1])[-len(gap.hidden) - len(gap.after) :]
+    rows = {node: row for row, node in enumerate(sorted({node for each in nodes.values() for node in each}))}
+    table = _logprobs(causal, cache.states([list(rows)]))
+    logprobs = {gap: table[[rows[node] for node in own], gap.hidden + gap.after] for gap, own in nodes.items()}
+
+    def compare(word: _Gap, other: _Gap) -> Onward:
+        (first, after_first), (second, after_second) = (
+            logprobs[gap].split([len(gap.hidden), len(gap.after)]) for gap in (word, other)
+        )
+        return Onward(float(first.sum()), float(second.sum()), (after_second - after_first).tolist())
+
+    return [[compare(*pair) for pair in each] for each in pairs]
+
+
+def _differing(first: list[int], second: list[int], left: int = AROUND, right: int = AROUND) -> tuple[_Gap, _Gap]:
+    """The tokens in which two texts differ, with so many on each side. Each keeps a token at least."""
     shortest = min(len(first), len(second))
     start = min(shared_length(first, second), shortest - 1)
     tail = min(shared_length(first[::-1], second[::-1]), shortest - 1 - start)
-    before, after = tuple(first[:start][-AROUND:]), tuple(first[len(first) - tail :][:AROUND])
+    before, after = tuple(first[:start][-left:]), tuple(first[len(first) - tail :][:right])
     one, other = (_Gap(before, tuple(each[start : len(each) - tail]), after) for each in (first, second))
     return one, other
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.english.mistakes import listed_backwards
@@ -90,7 +90,15 @@ def shortlist(bundle: Bundle, suspects: Sequence[Suspect], least: float = WORTH_
 def read_closely(bundle: Bundle, suspects: Sequence[Suspect]) -> list[Suspect]:
     """The same suspects, with what the model makes of their places when they are hidden."""
     readings = reading.read_hidden(bundle, [each.choice for each in suspects])
+    onwards: dict[int, Sequence[reading.Onward | None]] = {}
+    if causal := bundle.causal_half():
+        uneven = [
+            at
+            for at, own in enumerate(readings)
+            if suspects[at].known and any(len(each.word) != len(each.candidate) for each in own)
+        ]
+        onwards = dict(zip(uneven, reading.read_onward(causal, [suspects[at].choice for at in uneven]), strict=True))
     return [
-        each.told([features.of_reading(each.known, *pair) for pair in zip(each.candidates, own, strict=True)])
-        for each, own in zip(suspects, readings, strict=True)
+        each.told([features.of_reading(each.known, *pair) for pair in zip_longest(readings[at], onwards.get(at, ()))])
+        for at, each in enumerate(suspects)
     ]

@@ -15,8 +15,8 @@ KEY = "proofread.vocabulary"
 LEAST_USES = 3  # in different sentences. The same slip is seldom made so often, unless it is a well-known one
 
 
-def own_words(bundle: Bundle) -> tuple[str, ...]:
-    return tuple(bundle.heads[KEY].numpy().tobytes().decode().split()) if KEY in bundle.heads else ()
+def own_words(bundle: Bundle) -> frozenset[str]:
+    return frozenset(bundle.heads[KEY].numpy().tobytes().decode().split() if KEY in bundle.heads else ())
 
 
 def with_words_of(bundle: Bundle, texts: Iterable[str]) -> dict[str, Tensor]:
