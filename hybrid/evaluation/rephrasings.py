@@ -1,6 +1,7 @@
 """Rephrasing, on words in their texts: by raters' votes for each substitute, or by an editor's answer."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ from hybrid.training.teachers.rephrasing import Place, text_in
 from hybrid.writing.rephrasing import rephrase
 from hybrid.writing.rephrasing.likeness import changed_share, overlap, words_of
 from hybrid.writing.rephrasing.phrases import ENOUGH
-from hybrid.writing.rephrasing.pipeline import NothingToRephrase
+from hybrid.writing.rephrasing.selection import BadSelection
+
+log = logging.getLogger("hybrid")
 
 COLUMNS = "before", "words", "after", "votes", "answer"
 ACCEPTED = 0.5  # a substitute is accepted if more than this share of the raters would use it
@@ -62,7 +65,8 @@ def measure(bundle: Bundle, rows: Sequence[Row]) -> list[dict[str, float]]:
 def _offers(bundle: Bundle, place: Place) -> list[str]:
     try:
         fills = rephrase(bundle, place.text, (place.start, place.end), RephraseRequest(top=5))
-    except NothingToRephrase:  # which counts as a miss
+    except BadSelection as error:
+        log.warning("%s counts as a miss, since rephrase refuses its words: %s", place.row, error)
         return []
     return [fill.blanks[0] for fill in fills]
 

@@ -22,7 +22,6 @@ from hybrid.writing.rephrasing import phrases, prompts, taught
 from hybrid.writing.rephrasing.agreement import Agreement
 from hybrid.writing.rephrasing.likeness import changed_share, varied, words_of
 from hybrid.writing.rephrasing.matching import Matcher
-from hybrid.writing.rephrasing.pipeline import NothingToRephrase
 from hybrid.writing.rephrasing.prompting import FewShot, Unsteered, answers
 from hybrid.writing.rephrasing.selection import Selection, locate, trimmed
 from hybrid.writing.rephrasing.steering import Phrase, Prices, Progress
@@ -75,6 +74,7 @@ def test_a_bad_selection_says_what_is_wrong(guided, words, message):
 def test_only_whole_words_are_found():
     assert locate("Start the art.", "art") == (10, 13)
     assert locate("I can't, but you can.", "can") == (17, 20)
+    assert locate("The world's end.", "world") == (4, 9)
     with pytest.raises(HybridError, match="cuts a word"):
         locate("It rose 3.5 points.", (3, 9))
 
@@ -122,6 +122,7 @@ def test_a_model_reads_only_the_selections_sentence():
         ("It was a |rare| bird.", "unique", "unique"),
         ("We saw |what was a| huge wave.", "what seemed an", None),
         ("She sat on the |old chair|.", "the worn seat", None),
+        ("She |said| so.", "says", None),
         ("The |results| came.", "result", None),
         ("It was |well known|.", "Well-known!", None),
         ("They are |happy|.", "unhappy", None),
@@ -154,7 +155,7 @@ def test_an_offer_fits_its_place_or_is_dropped(marked, offer, fitted):
 
 @pytest.mark.parametrize("words", ["Leeds", "12", "New York", "ann@example.org"])
 def test_a_name_or_a_number_alone_is_refused(guided, words):
-    with pytest.raises(NothingToRephrase, match="Select other words with it"):
+    with pytest.raises(HybridError, match="Select other words with it"):
         guided.rephrase(f"We went for {words} today.", words)
 
 
@@ -292,7 +293,7 @@ def test_a_users_pairs_are_offered_after_a_run(open_tiny, tmp_path, ending_anywh
     assert "knocked up" not in [fill.blanks[0] for fill in model.rephrase(text, "made", top=20)]
     hybrid.pretrain(model, tmp_path / "pairs.jsonl", objective="rewording", epochs=1, out=tmp_path / "run")
     taught_model = hybrid.load(tmp_path / "run", device="cpu")
-    assert "knocked up" in [fill.blanks[0] for fill in taught_model.rephrase(text, "made", top=20)]
+    assert "knocked up" in [fill.blanks[0] for fill in taught_model.rephrase(text, "made", top=2)]
 
 
 def test_taught_pairs_replace_whole_words_together_and_alone(open_tiny):
@@ -335,13 +336,20 @@ def test_offers_are_measured_by_votes_or_by_an_answer(tmp_path):
     assert list(rephrasings.figures(answered, ["told them"]).values()) == [0, 0.5, 1]
 
 
+def test_a_row_that_is_refused_is_named_and_counts_as_a_miss(guided, tmp_path, caplog):
+    row = {"before": "We ", "words": "do", "after": "n't.", "answer": "will"}
+    (tmp_path / "rows.jsonl").write_text(json.dumps(row) + "\n")
+    [figures] = rephrasings.measure(guided.bundle, rephrasings.read(tmp_path / "rows.jsonl", FileReading()))
+    assert not any(figures.values()) and "line 1 counts as a miss" in caplog.text
+    assert teacher.questions(guided.bundle, Rewording(), row, random.Random(0)) == [] and "fits no head" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({}, "neither votes nor an answer"),
         ({"votes": {"state": 7}}, "shares from 0 to 1"),
         ({"answer": " "}, "has no answer"),
-        ({"answer": "spoke", "before": "He"}, "with their own spaces.*cuts a word"),
         ({"answer": "spoke", "after": ["."]}, "a list as its after"),
     ],
 )

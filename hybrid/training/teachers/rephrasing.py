@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -15,8 +16,8 @@ from hybrid.text.tables import Broken
 from hybrid.writing.heads import Features, Head, Question
 from hybrid.writing.rephrasing import phrases, taught
 from hybrid.writing.rephrasing.likeness import changed_share, overlap, words_of
-from hybrid.writing.rephrasing.pipeline import NothingToRephrase, agreement_for, candidates
-from hybrid.writing.rephrasing.selection import Selection, locate, trimmed
+from hybrid.writing.rephrasing.pipeline import agreement_for, candidates
+from hybrid.writing.rephrasing.selection import EDGES, BadSelection, Selection, locate, trimmed
 
 log = logging.getLogger("hybrid")
 
@@ -31,21 +32,16 @@ class Place(NamedTuple):
     text: str
     start: int
     end: int
+    row: str  # where it was read
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Place":
-        before, words, after = (text_in(row, column) for column in ("before", "words", "after"))
-        place = cls(before + words + after, len(before), len(before + words))
-        try:
-            trimmed(place.text, *locate(place.text, (place.start, place.end)))
-        except HybridError as error:
-            cause = str(error).rstrip(".")
-            raise Broken(f"can't be rephrased, as before + words + after, with their own spaces: {cause}") from None
-        return place
+        before, words, after = text_in(row, "before"), text_in(row, "words", needed=True), text_in(row, "after")
+        return cls(before + words + after, len(before), len(before + words), getattr(row, "place", "A row"))
 
     @property
     def selection(self) -> Selection:
-        return Selection.at(self.text, *trimmed(*self))
+        return Selection.at(self.text, *trimmed(self.text, *locate(self.text, (self.start, self.end))))
 
 
 def text_in(row: Mapping[str, Any], column: str, needed: bool = False) -> str:
@@ -58,16 +54,16 @@ def text_in(row: Mapping[str, Any], column: str, needed: bool = False) -> str:
 
 
 def questions(bundle: Bundle, objective: Rewording, example: Mapping[str, Any], rng: random.Random) -> list[Question]:
-    place = getattr(example, "place", "A row")
+    with _naming(example):
+        place = Place.of(example)
+        good = _offers_in(example, "good") if objective.labelled else [text_in(example, "answer", needed=True)]
+        bad = _offers_in(example, "bad") if objective.labelled else []
     try:
-        selection = Place.of(example).selection
         if objective.labelled:
-            return list(_of_labels(bundle, selection, _offers_in(example, "good"), _offers_in(example, "bad")))
-        return list(_of_answer(bundle, selection, text_in(example, "answer", needed=True)))
-    except Broken as fault:
-        raise HybridError(f"{place} {fault}.") from None
-    except NothingToRephrase:
-        log.warning("%s teaches nothing: its words are a name or a number, which rephrasing keeps.", place)
+            return list(_of_labels(bundle, place.selection, good, bad))
+        return list(_of_answer(bundle, place.selection, good[0]))
+    except BadSelection as error:
+        log.warning("%s fits no head, since rephrase refuses its words: %s", place.row, error)
         return []
 
 
@@ -75,11 +71,18 @@ def remembered(bundle: Bundle, examples: Iterable[Mapping[str, Any]]) -> dict[st
     """An editor's pairs are kept. Labelled offers only teach the heads."""
     pairs = []
     for row in filter(lambda row: "answer" in row, examples):
-        try:
-            pairs.append((Place.of(row).selection.words, text_in(row, "answer", needed=True).strip()))
-        except Broken as fault:
-            raise HybridError(f"{getattr(row, 'place', 'A row')} {fault}.") from None
+        with _naming(row):
+            words = EDGES.findall(text_in(row, "words", needed=True))[0][1]
+            pairs.append((words, text_in(row, "answer", needed=True).strip()))
     return taught.with_pairs(bundle, pairs)
+
+
+@contextmanager
+def _naming(row: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except Broken as fault:
+        raise HybridError(f"{getattr(row, 'place', 'A row')} {fault}.") from None
 
 
 def _of_answer(bundle: Bundle, selection: Selection, answer: str) -> Iterator[Question]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 import regex
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hybrid.kinds.bundle import Bundle
+from hybrid.text.english.lexicon import word_list
 
 WORD = regex.compile(r"\w+(?:(?:['’]|(?<=\d)[.,:](?=\d))\w+)*")
 SUFFIX = re.compile(r"(?<=\w{3})(ie[sd]|ing|e[sd]|ly|(?<!s)s|e|y)$")
@@ -37,8 +39,14 @@ def content_words(text: str) -> list[str]:
 
 
 def stem(word: str) -> str:
-    """Equal for the regular forms of one English word."""
-    return re.sub(r"(\w)\1$", r"\1", SUFFIX.sub("", word.lower()))
+    """Equal for the forms of one English word, as far as endings and a list of irregular verbs tell."""
+    word = _irregular_verbs().get(word.lower(), word.lower())
+    return re.sub(r"(\w)\1$", r"\1", SUFFIX.sub("", word))
+
+
+@cache
+def _irregular_verbs() -> dict[str, str]:
+    return {form: entry.partition("/")[0] for entry in word_list("verb_forms") for form in entry.split("/")}
 
 
 def changed_share(original: str, other: str) -> float:

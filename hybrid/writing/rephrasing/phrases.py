@@ -33,7 +33,7 @@ SHORTLIST = Head(
 RANKING = Head(
     "rephrase.phrase",
     {"shortlist": 0.3, "ending": 0.4, "forward_mean": 0.5, "backward": 0.3, "following": 0.3}
-    | {"change": 1.0, "is_timid": -1.5, "taught_whole": 2.0},
+    | {"change": 1.0, "timid": -10.0, "is_timid": -1.5, "taught_whole": 2.0},
     ranks=True,
 )
 
@@ -65,6 +65,7 @@ class Rewriter:
         rows = self.proposed()
         rows |= self.given(self._from_pairs(rows))
         best = {offer: rows[offer] for offer in self._best(rows, max(wanted, SHORTLISTED))}
+        best |= {offer: row for offer, row in rows.items() if row["taught_whole"]}
         return (RANKING, self.read_closely(best)) if self.few_shot else (SHORTLIST, best)
 
     def proposed(self) -> dict[str, Features]:
@@ -103,7 +104,7 @@ class Rewriter:
         following = (in_place[1:, 1] - in_place[0, 1]).tolist()
         shortlist = SHORTLIST.logits(self.bundle, list(rows.values())).tolist()
         return {
-            offer: {name: row[name] for name in ("ending", "change", "is_timid", "taught_whole")}
+            offer: {name: row[name] for name in ("ending", "change", "timid", "is_timid", "taught_whole")}
             | {"shortlist": shortlist[at], "following": following[at]}
             | {"forward_mean": logprobs[at].mean().item(), "backward": logprobs[len(rows) + at].sum().item()}
             for at, (offer, row) in enumerate(rows.items())

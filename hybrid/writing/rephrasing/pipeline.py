@@ -12,13 +12,9 @@ from hybrid.writing.rephrasing import phrases
 from hybrid.writing.rephrasing import words as lone_words
 from hybrid.writing.rephrasing.agreement import Agreement
 from hybrid.writing.rephrasing.likeness import stem, varied, words_of
-from hybrid.writing.rephrasing.selection import Selection, locate, trimmed
+from hybrid.writing.rephrasing.selection import BadSelection, Selection, locate, trimmed
 
 SAME_CHANGE = 1.5  # nats that a phrase is charged for changing the same words as a better offer
-
-
-class NothingToRephrase(HybridError):
-    """The selection has only names, numbers or addresses, which an offer must keep."""
 
 
 def rephrase(bundle: Bundle, text: str, words: str | tuple[int, int], request: RephraseRequest) -> list[Fill]:
@@ -36,6 +32,10 @@ def rephrase(bundle: Bundle, text: str, words: str | tuple[int, int], request: R
         best = _one_form_each(scores)[: request.top]
     else:
         best = list(varied(selection.words, scores, request.top, SAME_CHANGE).items())
+    taught = [offer for offer, row in rows.items() if row.get("taught_whole")]
+    if taught and len(best) > 1 and dict(best).keys().isdisjoint(taught):  # a user expects to see what they taught
+        own = max(taught, key=scores.__getitem__)
+        best[-1] = own, min(scores[own], best[-1][1])
 
     near = selection.near()
     fills, windowed = [], words_of(near.holding(near.words)) != words_of(text)
@@ -63,7 +63,7 @@ def agreement_for(bundle: Bundle, selection: Selection) -> Agreement:
     warn_of_unknowns(bundle, [selection.words])
     agreement = Agreement(selection, bundle.format.source_tokenizer.plain)
     if agreement.leaves_nothing:
-        raise NothingToRephrase(
+        raise BadSelection(
             f"{selection.words!r} is a name, a number or an address, and rephrasing keeps those. Select other words "
             "with it."
         )

@@ -15,7 +15,11 @@ MOST_CHARACTERS = 400  # of the selection, and of the text that is kept on each 
 # Spaces and punctuation at a selection's ends stay as they are. A sign that belongs to a number is no punctuation.
 EDGES = regex.compile(r"(?s)^((?:(?![-#]\d)[\s\p{P}`])*)(.*?)((?:(?!%)[\s\p{P}`])*)$")
 PARAGRAPH_BREAK = regex.compile(r"\n\s*\n")
-JOINED = regex.compile(r"(?<=\w)['’](?=\w)|(?<=\d)[.,:](?=\d)")  # these don't end a word: "don't", "3.5"
+JOINED = regex.compile(r"(?<=\w)['’](?!s\b)(?=\w)|(?<=\d)[.,:](?=\d)")  # as in "don't" and "3.5", but not "Ann's"
+
+
+class BadSelection(HybridError):
+    """No model can rephrase what was selected."""
 
 
 @dataclass(frozen=True)
@@ -62,34 +66,34 @@ def locate(text: str, words: str | tuple[int, int]) -> tuple[int, int]:
     if isinstance(words, str):
         return _only_place(text, words)
     if not (isinstance(words, tuple | list) and [type(each) for each in words] == [int, int]):
-        raise HybridError(f"words is {words!r}. Give the words to rephrase, or their (start, end) in the text.")
+        raise BadSelection(f"words is {words!r}. Give the words to rephrase, or their (start, end) in the text.")
     start, end = words
     if not 0 <= start < end <= len(text):
-        raise HybridError(
+        raise BadSelection(
             f"({start}, {end}) selects nothing in a text of {len(text):,} characters. Give a start from 0, and an end "
             "that is above it and within the text."
         )
     if cut := [at for at in (start, end) if not _is_boundary(text, at)]:
         near = text[max(0, cut[0] - 12) : cut[0]] + "|" + text[cut[0] : cut[0] + 12]
-        raise HybridError(f"({start}, {end}) cuts a word, at {near!r}. Select whole words.")
+        raise BadSelection(f"({start}, {end}) cuts a word, at {near!r}. Select whole words.")
     return start, end
 
 
 def _only_place(text: str, words: str) -> tuple[int, int]:
     if not words.strip():
-        raise HybridError("There are no words to rephrase. Give a word, a phrase or a clause of the text.")
+        raise BadSelection("There are no words to rephrase. Give a word, a phrase or a clause of the text.")
     places: list[tuple[int, int]] = []
     for found in regex.finditer(regex.escape(words), text, overlapped=True):
         if all(_is_boundary(text, at) for at in found.span()):
             places.append(found.span())
         if len(places) == 2:
-            raise HybridError(
+            raise BadSelection(
                 f"{words!r} is in the text more than once. Say which, by its start and end, such as {places[0]} or "
                 f"{places[1]}."
             )
     if not places:
         cause = "is in the text only as a part of a longer word" if words in text else "isn't in the text"
-        raise HybridError(f"{words!r} {cause}. Give whole words, exactly as the text spells them.")
+        raise BadSelection(f"{words!r} {cause}. Give whole words, exactly as the text spells them.")
     return places[0]
 
 
@@ -102,13 +106,13 @@ def _is_boundary(text: str, at: int) -> bool:
 def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
     """The same place without the spaces and punctuation at its ends, once it is known that it can be rephrased."""
     if (count := len(spaced_words(text[start:end]))) > MOST_WORDS or end - start > MOST_CHARACTERS:
-        raise HybridError(
+        raise BadSelection(
             f"The selection has {count:,} words and {end - start:,} characters, and the limits are {MOST_WORDS} and "
             f"{MOST_CHARACTERS}. Rephrase a clause at a time."
         )
     opening, words, _ = EDGES.findall(text[start:end])[0]
     if not any(map(str.isalnum, words)):
-        raise HybridError(f"{text[start:end]!r} has no word to rephrase. Select a word, a phrase or a clause.")
+        raise BadSelection(f"{text[start:end]!r} has no word to rephrase. Select a word, a phrase or a clause.")
     if PARAGRAPH_BREAK.search(words):
-        raise HybridError("The selection runs from one paragraph into the next. Rephrase a clause at a time.")
+        raise BadSelection("The selection runs from one paragraph into the next. Rephrase a clause at a time.")
     return start + len(opening), start + len(opening + words)
