@@ -110,7 +110,8 @@ class AlignedTreeSession:
                 text.mark(beam, decoder.stack.config.window, whole[index, at], local[index, at])
 
         tokens, *fields = torch.from_numpy(table).unbind(2)
-        places, masks = TargetPlaces(*fields), AttentionMasks(*(torch.from_numpy(it[:, None]) for it in (whole, local)))
+        places = TargetPlaces(*fields)
+        masks = AttentionMasks(torch.from_numpy(whole[:, None]), torch.from_numpy(local[:, None]))
         content = decoder.content_rows(tokens.clamp(min=0), places)
         x = decoder.query_rows(self.network.mask, places).where(tokens[..., None] == QUERY, content)
         return self.cache.extend_rows(slice(len(rows)), x, places.positions, masks, torch.from_numpy(slots)), places

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -118,8 +119,9 @@ class AutoregressiveSession:
         order, kv, writers = torch.tensor(rows), self.cache.kv, self.writers[:, : self.length]
         new, slots = (writers[order] != writers[: len(rows)]).nonzero().unbind(1)
         if len(new):
-            moves = send(torch.stack([new, order[new], slots]), kv.device)
-            # NumPy copies each head's values at once, and takes half of PyTorch's time.
-            memory, (new, old, slots) = (kv.numpy(), moves.numpy()) if self.on_engine else (kv, moves)
-            memory[:, :, new, :, slots] = memory[:, :, old, :, slots]
+            memory: Any = kv
+            moves: Any = send(torch.stack([new, order[new], slots]), kv.device)
+            if self.on_engine:  # NumPy copies each head's values at once, and takes half of PyTorch's time
+                memory, moves = memory.numpy(), moves.numpy()
+            memory[:, :, moves[0], :, moves[2]] = memory[:, :, moves[1], :, moves[2]]
             writers[: len(rows)] = writers[order]
