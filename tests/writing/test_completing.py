@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import hybrid
 from hybrid import HybridError
 from hybrid.evaluation import completions
+from hybrid.inference.healing import NextTokens
 from hybrid.objectives import Sampler
 from hybrid.objectives.typing import Typing
 from hybrid.requests.completing import SHOW_AT, CompleteRequest
@@ -108,6 +109,17 @@ def test_typing_a_word_reads_the_draft_and_asks_the_encoder_only_once(guided, mo
         caret = Caret.at(f"{draft} The {typed}", " is run.")
         Completer(guided).evidence(caret)
     assert len(masks) == 1 and min(run) == len(posing.pose(guided.causal_half(), caret).example.target) > 64
+
+
+def test_an_unsure_guess_at_a_word_of_the_draft_takes_no_pass_of_its_own(guided, monkeypatch):
+    tokenizer, asked = guided.causal_half().tokenizer, []
+    expected = torch.full((tokenizer.size,), 1e-3).numpy()
+    expected[tokenizer.encode_piece(" class")] = 0.05
+    monkeypatch.setattr(NextTokens, "after", lambda _, __, paths: asked.append(paths) or [expected] * len(paths))
+    for before, passes in ("A class. The ", 1), ("A name. The ", 2):
+        asked.clear()
+        assert Completer(guided).evidence(Caret.at(before, "")).proposal.words[0].text == "class"
+        assert len(asked) == passes
 
 
 def test_a_new_weight_is_read_at_once(open_tiny):

@@ -23,6 +23,7 @@ LONGEST = 12  # tokens of a word that is suggested to the search
 FIRST_PASS = 0.03  # a token is read if it has this share of the likeliest one's probability
 # A keystroke waits for each later pass. A path gets one only if it could be worth showing, or far better than the best.
 PROMISING, FAR_BETTER = 0.25, 4.0
+UNSURE = 0.5  # a share of the probability that is too small to be shown
 SUGGESTED = 2  # words from the encoder, and from the draft
 TINY = 1e-30
 
@@ -66,13 +67,14 @@ class Search:
         """`reading` is an encoder's, whose likeliest words are tried too."""
         self._read([()])
         self._visit(())
+        if guesses := list(self._guesses()):
+            return Proposal(guesses, self.total)
         suggested = [*self._from_draft(), *self._with_ending(), *(reading.likeliest(SUGGESTED) if reading else ())]
         covering = [chance for path, chance in self.waiting.items() if self._covers(path)]
         bar = FIRST_PASS * max(covering, default=0.0)
         forced = [path for path in (self.as_typed, *map(self.spell, suggested)) if 0 < len(path) <= LONGEST]
         for _ in range(PASSES):
-            likeliest = sorted(self.waiting, key=lambda path: -self.waiting[path])[:WIDTH]
-            paths = forced + [path for path in likeliest if self.waiting[path] > bar]  # the word as typed comes first
+            paths = forced + [path for path in self._likeliest() if self.waiting[path] > bar]  # the typed word is first
             if not paths:
                 break
             paths = with_starts(paths)
@@ -88,6 +90,22 @@ class Search:
 
     def spell(self, word: str) -> Tokens:
         return tuple(self.tokenizer.encode_piece(self.space + word))
+
+    def _likeliest(self) -> list[Tokens]:
+        return sorted(self.waiting, key=lambda path: -self.waiting[path])[:WIDTH]
+
+    def _guesses(self) -> Iterator[Word]:
+        """At a text's end, a pass only tells whether tokens are whole words. An unsure guess isn't worth one.
+
+        So these are the likeliest tokens, for as long as each is a mark or a word that the draft has.
+        """
+        for path in () if self.caret.stem or self.caret.after else self._likeliest():
+            text, chance = self._text_of(path), self.waiting[path]
+            if not text or chance > UNSURE * self.total:
+                return
+            if _IN_LETTERS.fullmatch(text) and text.strip().casefold() not in self.caret.folded[0]:
+                return
+            yield Word(text, chance, 1, None, None)
 
     def _read(self, paths: Iterable[Tokens]) -> None:
         if new := [path for path in paths if path not in self.expected]:
