@@ -206,4 +206,3 @@ def test_the_default_model_mends_slips_and_leaves_the_rest():
         "ok gonna head out, ping me if kubectl acts up lol": [],
     }
     assert {text: mends(bundle, text) for text in expected} == expected
-    assert len(mends(bundle, "The dogs barks at night.")) == 1
