@@ -73,7 +73,7 @@ def measure(bundle: Bundle, rows: Sequence[Row]) -> list[dict[str, float]]:
 
 
 def _of_long_word(bundle: Bundle, row: Row) -> dict[str, float]:
-    figures = {}
+    figures: dict[str, float] = {}
     for place, (offered, right) in _attempts(bundle, row.text, row.long, later=True).items():
         figures |= {f"{place}: right": float(right), f"{place}: offered": float(offered)}
         figures |= {f"{place}: right when offered": float(right)} if offered else {}

@@ -60,7 +60,8 @@ def completions(
     tokens, to be read exactly as they are given.
     """
     bundle, settings = writer_for(bundle, request)
-    given = zip(texts, seeds, prompts or [None] * len(texts), strict=True)
+    exact: Sequence[Sequence[int] | None] = prompts or [None for _ in texts]
+    given = zip(texts, seeds, exact, strict=True)
     writers = [_Writer(bundle, text, settings, seed, bundle.paired, tokens) for text, seed, tokens in given]
     warn_of_unknowns(bundle, dict.fromkeys(texts))
 

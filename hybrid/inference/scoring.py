@@ -101,7 +101,7 @@ def _score_outputs(bundle: Bundle, texts: Sequence[str], given: Sequence[str]) -
     """Each text as what `generate` writes for its source: in the same stretches, each from a new encoding."""
     bundle, settings = writer_for(bundle, GenerateRequest(temperature=0.0))
     tokenizer, format = bundle.tokenizer, bundle.format
-    stretches, outputs = [], []
+    stretches, outputs = [], list[list[int]]()
     starts: dict[int, list[ScoredToken]] = {}  # of the texts that finish their source's last word
     read = Unspellable(format.source_tokenizer, bundle.name)
     to_write = Unspellable(tokenizer, bundle.name, written=True)

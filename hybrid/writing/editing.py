@@ -63,7 +63,7 @@ def _word_endings(bundle: Bundle, before: str, after: str, request: FillRequest)
     caret, ranked = Completer(bundle).words(caret)
     if not (caret.stem and ranked) or (ranked[0].word == caret.stem and not caret.ending):
         return []
-    chances = {}
+    chances: dict[tuple[str, bool], float] = {}
     for word, probability, joins in ranked:
         alone = probability if caret.ending else joins * (not request.length)
         letters = caret.missing(word)

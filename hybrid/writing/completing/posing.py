@@ -43,7 +43,7 @@ def pose(writer: Bundle, caret: Caret) -> Posed:
         text = caret.context[max(0, len(caret.context) // HOP - 1) * HOP :]
         window = Window(tokenizer, writer.decoder_start[0], writer.max_length - SPARE)
         prompt = window(tokenizer.encode_before_word(text.removesuffix(" ")))
-        return Posed(Example([], list(prompt)), *_first_tokens(tokenizer, caret.following, 1))
+        return Posed(Example([], list(prompt)), next(iter(_first_tokens(tokenizer, caret.following, 1)), None))
 
     before, after = (min(count, writer.max_length // 4) for count in BLANK_READS)
     left = _last_tokens(tokenizer, caret.context, before)

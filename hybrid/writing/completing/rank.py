@@ -84,7 +84,7 @@ def _of_word(word: Word, evidence: Evidence) -> Row:
     caret, share = evidence.caret, word.probability / evidence.proposal.total
     text = word.text.strip().casefold()
     before, after = caret.folded
-    in_draft, pair = len(text) > SHORT and (text in before or text in after), (*before[-1:], text)
+    in_draft, pair = len(text) > SHORT and (text in before or text in after), ("".join(before[-1:]), text)
     return {
         "log share": _log(share),
         "share": share,
