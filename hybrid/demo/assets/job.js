@@ -30,16 +30,18 @@ export class Job {
     const { signal } = (this.#controller = new AbortController());
     this.#report({ text: "Waiting for the server…" });
 
+    // The stream is read to its end. Hanging up at `done` would cost every keystroke a new connection.
     const ask = async (action, inputs, onUpdate = () => {}) => {
+      let done = false;
       for await (const update of updates(action, { ...inputs, ...this.sender }, signal)) {
         signal.throwIfAborted();
         if (update.error) throw new Problem(update.error);
-        if (update.done) return;
+        done ||= update.done;
         if (update.status) this.#report({ text: update.status });
         onUpdate(update);
       }
       signal.throwIfAborted();
-      throw new Problem(LOST);
+      if (!done) throw new Problem(LOST);
     };
 
     try {
