@@ -25,11 +25,10 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
         page = browser.new_page(viewport=WINDOW, device_scale_factor=1.5)
         page.set_default_timeout(PATIENCE)
-        page.goto(address)
+        with page.expect_request_finished(lambda request: request.url.endswith("/complete")):
+            page.goto(address)
         page.add_style_tag(content=".hy-sheet .cm-content { min-height: 21rem !important }")  # room for the list
         page.locator(".cm-lintRange").first.wait_for()
-        with page.expect_request_finished(lambda request: request.url.endswith("/complete")):
-            page.keyboard.type("a")
         page.locator(".hy-suggestion").wait_for()
         typing = _editor(page)
 
