@@ -49,7 +49,7 @@ def main() -> None:
 
 def _editor(page: Page) -> Image.Image:
     box = page.locator(".hy-editor").evaluate("card => card.getBoundingClientRect()")
-    clip = {"x": 0, "y": box["top"] - 8, "width": WINDOW["width"], "height": box["height"] + 24}
+    clip = {"x": 0, "y": box["top"] - 8, "width": WINDOW["width"], "height": box["height"] + 16}
     return Image.open(BytesIO(page.screenshot(clip=clip)))  # type: ignore[arg-type]
 
 
