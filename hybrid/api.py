@@ -141,7 +141,7 @@ class Model:
         text: list[str],
         *,
         ignore: str | Sequence[str] = (),
-        min_confidence: float = 0.3,
+        min_confidence: float = 0.1,
     ) -> list[list[Slip]]:
         """The text's misspellings, confused words, and slips in apostrophes and agreement, each with a replacement."""
         return [proofread(self.bundle, each, request) for each in text]

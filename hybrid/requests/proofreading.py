@@ -5,7 +5,7 @@ from hybrid.settings import Request, option
 
 class ProofreadRequest(Request):
     ignore: str | tuple[str, ...] = option((), "Words that are right as they stand, in upper or lower case.")
-    min_confidence: float = option(0.3, "Leave out a slip whose replacement is less likely than this.", ge=0.01, le=1)
+    min_confidence: float = option(0.1, "Leave out a slip whose replacement is less likely than this.", ge=0.01, le=1)
 
     @property
     def ignored(self) -> frozenset[str]:
