@@ -77,6 +77,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale or the code page
     log, handler = logging.getLogger("hybrid"), Notices()
+    level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
@@ -87,3 +88,4 @@ def main() -> None:
         sys.exit(2)
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)

@@ -107,8 +107,8 @@ def endless(site, pairing, monkeypatch):
 
     real = inference.stream
 
-    def stream(bundle, text, request, **options):
-        return forever(text) if bundle is site.shelf[pairing].bundle else real(bundle, text, request, **options)
+    def stream(bundle, text, *rest):
+        return forever(text) if bundle is site.shelf[pairing].bundle else real(bundle, text, *rest)
 
     def next_sentence(bundle, before, *_):
         with closing(forever(before)) as pieces:
