@@ -116,7 +116,9 @@ class Model:
         return pipeline.fill(self.bundle, text, request)
 
     @with_request
-    def complete(self, request: CompleteRequest, before: str, after: str = "", *, max_words: int = 12) -> Completion:
+    def complete(
+        self, request: CompleteRequest, before: str, after: str = "", *, max_words: int = 12, **others: Any
+    ) -> Completion:
         """What to insert at a caret between two texts: the rest of a half-typed word, and any more that it is sure of.
 
         It always gives its best. Hide that unless its `confidence` is high enough.
@@ -125,7 +127,7 @@ class Model:
 
     @with_request
     def rephrase(
-        self, request: RephraseRequest, text: str, words: str | tuple[int, int], *, top: int = 5
+        self, request: RephraseRequest, text: str, words: str | tuple[int, int], *, top: int = 5, **others: Any
     ) -> list[Fill]:
         """Other words for some of the text's, which keep their meaning, best first.
 
@@ -142,6 +144,7 @@ class Model:
         *,
         ignore: str | Sequence[str] = (),
         min_confidence: float = 0.1,
+        **others: Any,
     ) -> list[list[Slip]]:
         """The text's misspellings, confused words, and slips in apostrophes and agreement, each with a replacement."""
         return [proofread(self.bundle, each, request) for each in text]

@@ -1,5 +1,6 @@
 """`hybrid complete`, `rephrase`, `proofread`, `fill` and `generate`."""
 
+import os
 from dataclasses import asdict
 from typing import Annotated
 
@@ -56,6 +57,8 @@ def rephrase(
 
 def proofread(texts: Texts, request: ProofreadRequest, model: OneModel) -> None:
     """Print each slip of a text in its place, with its replacement and the confidence in that."""
+    if texts.text and os.path.isfile(texts.text):  # noqa: PTH113 (Path.is_file raises on a long text)
+        raise HybridError(f"{texts.text} is a file, and only its name would be proofread. Give it as --file.")
     from hybrid.writing import proofreading
 
     bundle, count = model.load(), 0

@@ -30,7 +30,7 @@ class FillRequest(Request):
         None,
         "The width of the beam search. It is raised to top.",
         "Search",
-        shown="4 for one blank, 8 for several",
+        shown="4 for one blank, 8 for several, 24 with a pattern",
         ge=1,
         le=MAX_BEAMS,
     )

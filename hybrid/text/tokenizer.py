@@ -259,7 +259,7 @@ class Tokenizer:
 
 def check_text(text: object) -> None:
     if not isinstance(text, str):
-        raise HybridError(f"Expected a text, but got {type(text).__name__}. Pass a string or a list of strings.")
+        raise HybridError(f"Expected a text, but got {type(text).__name__}. Pass a string for each text.")
     if found := re.search("[\ud800-\udfff]", text):
         raise HybridError(
             f"The text has a broken character (a lone surrogate) at position {found.start()}. Remove or retype it."

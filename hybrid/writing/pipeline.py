@@ -149,7 +149,7 @@ def _of_any_length(bundle: Bundle, draft: Draft, request: FillRequest) -> list[C
     [found] = propose.beam_search(bundle, [draft], request)
     if not found:
         cure = (
-            "Check the pattern, or raise beams or max_tokens"
+            "Check the pattern and the words to avoid, raise max_tokens"
             if draft.has_demands
             else "Widen min_tokens and max_tokens"
         )

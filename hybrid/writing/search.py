@@ -22,6 +22,7 @@ from hybrid.text.tokenizer import Tokenizer
 from hybrid.writing.request import Draft
 from hybrid.writing.rules import FillRules
 
+PATTERN_BEAMS = 24  # many likely tokens start a match and lead nowhere, as "5" does for a time of two digits
 BEAMS, JOINT_BEAMS = 4, 8  # for one blank, and for several, whose first fills must survive the later ones
 REPEAT_PENALTY = 2.0  # nats by which a long draw shuns a word that it, or the text before it, has just used
 NEAR = 20  # the words of that text which count
@@ -184,9 +185,8 @@ def _job(bundle: Bundle, search: Search, masks: dict[bool | None, Tensor]) -> _J
     ending = format.other_ending(text.count)
     template = Template(blanks, encoded.literals, ending, search.temperature, search.seed, search.enough, search.margin)
 
-    beams = max(
-        search.beams or (BEAMS if text.count == 1 else JOINT_BEAMS), search.enough or search.top, draft.most_choices
-    )
+    usual = PATTERN_BEAMS if any(blank.pattern for blank in draft.blanks) else JOINT_BEAMS if text.count > 1 else BEAMS
+    beams = max(search.beams or usual, search.enough or search.top, draft.most_choices)
     slots = bundle.cache_slots(len(encoded.source), len(encoded.prefix), beams, template.steps)
     check_cache(bundle, slots, "Lower top, beams or max_tokens, or fill fewer blanks at once.")
     return _Job(search, encoded, template, beams, slots)

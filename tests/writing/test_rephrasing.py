@@ -153,6 +153,12 @@ def test_an_offer_fits_its_place_or_is_dropped(marked, offer, fitted):
     assert agreement(marked).fitted(offer) == fitted
 
 
+@pytest.mark.parametrize("words", ["`git status`", "status", "git status"])
+def test_code_is_refused(guided, words):
+    with pytest.raises(HybridError, match="is code"):
+        guided.rephrase("Use `ls` or\nrun `git status` now.", words)
+
+
 @pytest.mark.parametrize("words", ["Leeds", "12", "New York", "ann@example.org"])
 def test_a_name_or_a_number_alone_is_refused(guided, words):
     with pytest.raises(HybridError, match="Select other words with it"):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import regex
 
 from hybrid.errors import HybridError
+from hybrid.text.english.prose import INLINE_CODE
 from hybrid.text.segmentation import segment_starts, spaced_words
 from hybrid.text.sentences import LIST_MARKER, ends_sentence
 from hybrid.text.tokenizer import check_text
@@ -115,4 +116,8 @@ def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
         raise BadSelection(f"{text[start:end]!r} has no word to rephrase. Select a word, a phrase or a clause.")
     if PARAGRAPH_BREAK.search(words):
         raise BadSelection("The selection runs from one paragraph into the next. Rephrase a clause at a time.")
-    return start + len(opening), start + len(opening + words)
+    start, end = start + len(opening), start + len(opening + words)
+    line_start = text.rfind("\n", 0, start) + 1
+    if any(code.start() < start and end < code.end() for code in INLINE_CODE.finditer(text, line_start, end + 500)):
+        raise BadSelection(f"{words!r} is code, which is never rephrased. Select words of the prose.")
+    return start, end
