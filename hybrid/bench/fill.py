@@ -48,9 +48,13 @@ class Fill(Benchmark):
             timed = Pass(lambda: list(map(fill, texts)), sample=partial(fill, texts[0]), note=lambda: f"in {precision}")
             return {"all texts": timed}
 
+        def ours(rescore: bool, text: Blanked) -> object:
+            model.bundle.runtime(writing=True).prompts.clear()  # or a later round would find each text read already
+            return model.fill(text.join(["___"]), rescore=rescore)
+
         contenders = {
-            OURS: lambda: passes(lambda text: model.fill(text.join(["___"]))),
-            f"{OURS} without re-scoring": lambda: passes(lambda text: model.fill(text.join(["___"]), rescore=False)),
+            OURS: lambda: passes(partial(ours, True)),
+            f"{OURS} without re-scoring": lambda: passes(partial(ours, False)),
             f"transformers ({args.peer})": lambda: passes(self._t5(), args.dtype),
         }
         yield Case("one blank", len(texts), contenders, wall_clock=True)

@@ -108,7 +108,8 @@ def trainer_passes(trainer: Trainer, batches: Batches, error: Callable[[], float
     def note() -> str:
         share, ms = statistics.median(shares), 1e3 * statistics.median(waits)
         graphs = f"; CUDA graphs replayed: {len(replays.graphs)}" if replays else ""
-        return f"no padding; corrupting and packing take {share:.1%} of a step ({ms:.2f} ms){graphs}"
+        int8 = "in int8; " * (trainer.precision == "int8")
+        return f"{int8}no padding; corrupting and packing take {share:.1%} of a step ({ms:.2f} ms){graphs}"
 
     held = (lambda: pool_bytes(replays.pool) + sum(grad.nbytes for grad in trainer.grads)) if replays else None
     steps = [partial(step, documents) for documents in batches]
