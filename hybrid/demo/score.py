@@ -13,7 +13,7 @@ from hybrid.serve.models import ServedModels
 from hybrid.writing import proofreading
 from hybrid.writing.proofreading import Slip
 
-EXAMPLE = "Yesterday we went too the beach, and the children built a castle out of send."
+EXAMPLE = "Yesterday we went too the beach, and the children built a castle that was taller then me."
 HOTTEST = 12.0  # nats
 
 

@@ -15,7 +15,7 @@ def models():
 
 def test_score_finds_its_examples_slips(models):
     *_, last = score.score(models, "m", score.EXAMPLE)
-    assert "Change “too” to “to”" in last["html"] and "Change “send” to “sand”" in last["html"]
+    assert "Change “too” to “to”" in last["html"] and "Change “then” to “than”" in last["html"]
 
 
 def test_the_first_draft_has_a_slip_and_a_suggestion(models):
