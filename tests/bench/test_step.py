@@ -76,7 +76,8 @@ def test_the_aligned_pairing_trains_on_both_backends():
     assert all(row.error < 3e-3 and "corrupting and packing take" in row.note for row in rows)
 
 
-def test_a_guided_pairing_meets_peft_on_the_same_weights(open_tiny, tmp_path):
+def test_a_guided_pairing_meets_peft_on_the_same_weights(open_tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("hybrid.bench.step_pairings.native_bfloat16", lambda device: False)  # float32 on every CPU
     open_tiny("modernbert+llama").save(tmp_path / "pairing")
     rows = bench("--cases", "guided", "--model", str(tmp_path / "pairing"), "--steps", "1", "--device", "cpu")
     assert [(row.problem, row.error < 1e-4) for row in rows] == [(None, True)] * 3 and "PEFT" in rows[2].contender
