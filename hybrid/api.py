@@ -143,7 +143,7 @@ class Model:
         text: list[str],
         *,
         ignore: str | Sequence[str] = (),
-        min_confidence: float = 0.1,
+        min_confidence: float = 0.07,
         **others: Any,
     ) -> list[list[Slip]]:
         """The text's misspellings, confused words, and slips in apostrophes and agreement, each with a replacement."""
@@ -395,7 +395,7 @@ def pretrain(
     seed: int | None = None,
     batch_tokens: int | None = None,
     max_length: int | None = None,
-    train: Literal["all", "decoder", "lora"] | None = None,
+    train: Literal["all", "decoder", "lora", "prefix"] | None = None,
     lora_rank: int | None = None,
     dropout: float | None = None,
     lr: float | None = None,

@@ -147,6 +147,11 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, numbers.Integral) and not isinstance(value, bool) else value
 
 
+def in_order(value: Any) -> Any:
+    """A set as a list, for a setting whose order means nothing."""
+    return tuple(sorted(value, key=str)) if isinstance(value, set | frozenset) else value
+
+
 def _refusal(model: type[Request], values: Any, error: ValidationError) -> SettingError:
     """Pydantic's first complaint in our words. A missing setting comes last, as it may only be misspelt."""
     faults = sorted(error.errors(), key=lambda fault: fault["type"] == "missing")

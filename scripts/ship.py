@@ -1,6 +1,7 @@
 """Put what a run trained into a shipped pairing: python scripts/ship.py runs/base base
 
-That is the heads of the operations that follow, as in `runs/heads base fill`, or else the adapter, in float16.
+That is the heads and prefixes of the operations that follow, as in `runs/heads base fill`, or else the adapter, in
+float16.
 """
 
 import shutil

@@ -1,9 +1,7 @@
 """Rephrasing, on words in their texts: by raters' votes for each substitute, or by an editor's answer."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +11,10 @@ from hybrid.finetuning.rows import all_rows
 from hybrid.kinds.bundle import Bundle
 from hybrid.requests.reading import FileReading
 from hybrid.requests.rephrasing import RephraseRequest
+from hybrid.text.cells import text_in, unpacked
 from hybrid.text.files import Record
 from hybrid.text.tables import Broken
-from hybrid.training.teachers.rephrasing import Place, text_in
+from hybrid.training.teachers.rephrasing import Place
 from hybrid.writing.rephrasing import rephrase
 from hybrid.writing.rephrasing.likeness import changed_share, overlap, words_of
 from hybrid.writing.rephrasing.phrases import ENOUGH
@@ -41,16 +40,13 @@ def read(path: Path, reading: FileReading) -> list[Row]:
 
 def _row(record: Record) -> Row:
     if record.get("votes") not in (None, ""):
-        return Row(Place.of(record), votes=_votes(record["votes"]))
+        return Row(Place.of(record), votes=_votes(unpacked(record["votes"])))
     if "answer" not in record:
         raise Broken("has neither votes nor an answer")
     return Row(Place.of(record), answer=text_in(record, "answer", needed=True))
 
 
 def _votes(votes: Any) -> dict[str, float]:
-    if isinstance(votes, str):  # a cell of a CSV file
-        with suppress(ValueError):
-            votes = json.loads(votes)
     # Parquet gives every row the keys of all the rows, with no value for those that it lacks.
     shares = {key: share for key, share in votes.items() if share is not None} if isinstance(votes, dict) else None
     if shares is None or not all(isinstance(share, int | float) and 0 <= share <= 1 for share in shares.values()):

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from hybrid.finetuning.reader import Reader, Word
-from hybrid.finetuning.rows import Input, LabeledRow, text, unpacked
+from hybrid.finetuning.rows import Input, LabeledRow, text
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.task_head import add_head
 from hybrid.objectives import Example
 from hybrid.requests.training import FinetuneRequest
+from hybrid.text.cells import unpacked
 from hybrid.text.files import Record
 from hybrid.text.segmentation import spaced_words, word_f1
 from hybrid.text.tables import Broken

@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from hybrid.errors import HybridError
@@ -15,33 +14,21 @@ from hybrid.finetuning.settings import choose
 from hybrid.flags import setting
 from hybrid.inference.running import CHARACTERS_A_TOKEN
 from hybrid.kinds.bundle import Bundle, Tuning
-from hybrid.objectives import Example
 from hybrid.requests.training import FinetuneRequest
 from hybrid.storage import load_bundle
 from hybrid.text.tables import MissingColumnError
 from hybrid.text.unspellable import Unspellable
 from hybrid.training import migration
-from hybrid.training.checksums import short_digest
 from hybrid.training.cluster import join
 from hybrid.training.data import Data, refuse_unreadable
 from hybrid.training.folder import claim, read_record, run_folder
+from hybrid.training.items import Item, digest_of, examples_of
 from hybrid.training.loop import train
 from hybrid.training.order import Batch
 from hybrid.training.report import Report
 
 HELD_OUT, MOST_HELD_OUT, MOST_WRITTEN = 0.1, 1000, 100  # by default a share of the rows, up to so many
 FROM_DATA = ("steps", "batch_tokens", "max_length")  # the settings whose defaults follow from the rows' sizes
-
-
-@dataclass(frozen=True)
-class Item:
-    """An example as one of the loop's documents."""
-
-    example: Example
-    tokens: int
-
-    def __len__(self) -> int:
-        return self.tokens
 
 
 def finetune(original: Bundle, source: Any, out: str | os.PathLike[str], request: FinetuneRequest) -> Bundle:
@@ -77,7 +64,7 @@ def finetune(original: Bundle, source: Any, out: str | os.PathLike[str], request
     held_out = _items(bundle, request, tests, "held-out", report, may_cut)
     if not earlier:
         _check_readable(bundle, request, items)
-    sizes, digests = [*map(len, items)], {"data": _digest(items), "eval_data": _digest(held_out)}
+    sizes, digests = [*map(len, items)], {"data": digest_of(items), "eval_data": digest_of(held_out)}
     texts = (text for row in (*rows, *tests) for text in row.input)
     if recut := migration.recut_rows(earlier, digests, [source, request.eval_data], request.encoding, texts):
         request = request.with_defaults({name: earlier[name] for name in FROM_DATA})
@@ -88,7 +75,7 @@ def finetune(original: Bundle, source: Any, out: str | os.PathLike[str], request
     record = {"task": request.task, "labels": bundle.config.get("id2label"), "defaults": defaults}
     judge = (lambda model: task.measure(Reader(model), tests)) if tests else None
     with claim(folder, cluster), report.showing():
-        train(folder, bundle, _examples, data, settings, report, record, judge)
+        train(folder, bundle, examples_of, data, settings, report, record, judge)
         tuned = load_bundle(folder)
     tuned.precision = original.precision
     tuned.network.to(bundle.device).use_backend(bundle.network.backend)
@@ -158,12 +145,3 @@ def _items(
     if reader.divided:
         report.say(f"{reader.divided:,} of {len(rows):,} {kind} rows are too long for one pass, and are read in parts.")
     return items
-
-
-def _examples(documents: Sequence[Any], *_: Any, **__: Any) -> list[Example]:
-    """The objective: there is nothing to corrupt."""
-    return [item.example for item in documents]
-
-
-def _digest(items: Sequence[Item]) -> str:
-    return short_digest(repr(item.example) for item in items)

@@ -1,11 +1,8 @@
 """Labelled rows: from files or from Python, checked, and split."""
 
-import ast
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -87,15 +84,6 @@ def text(value: Any, role: str) -> str:
 
 def inputs(record: Record, roles: Sequence[str]) -> Input:
     return tuple(text(record[role], role) for role in roles if role in record)
-
-
-def unpacked(value: Any) -> Any:
-    """A list or dict that a CSV cell spells, as JSON or as Python does. Any other value is left as it is."""
-    if isinstance(value, str) and re.match(r"""\s*(\[\s*["'{\]]|\{\s*["'])""", value):
-        for parse in json.loads, ast.literal_eval:
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(value.strip())
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def split(

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from hybrid.errors import HybridError, imported
 from hybrid.finetuning.reader import Reader, Word
-from hybrid.finetuning.rows import Input, LabeledRow, check_known, text, unpacked
+from hybrid.finetuning.rows import Input, LabeledRow, check_known, text
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.task_head import add_head
 from hybrid.nn.network import IGNORED
 from hybrid.objectives import Example
 from hybrid.requests.training import FinetuneRequest
+from hybrid.text.cells import unpacked
 from hybrid.text.files import Record
 from hybrid.text.tables import Broken
 

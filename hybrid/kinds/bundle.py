@@ -278,6 +278,10 @@ class Bundle:
 
     # Files
 
+    def to_save(self) -> "Bundle":
+        """Itself, unless it stands in for another model during a run."""
+        return self
+
     def manifest(self) -> dict[str, Any]:
         """What the manifest must say for a folder to open as this kind."""
         return {}

@@ -33,11 +33,16 @@ class Slips(PerDocument):
     """Misspell words, confuse them, and spoil their apostrophes and endings, as a hurried writer does."""
 
     times: Annotated[float, Field(gt=0, le=100, description="how many times as many slips as a hurried writer")] = 6.0
+    labelled: Annotated[bool, Field(description="whether the corpus is a table of sentences with their slips")] = False
 
     teaches: ClassVar = "proofread"
 
     def __post_init__(self) -> None:
         check_fields(Slips, self)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("text",) if self.labelled else ()
 
     def corrupt(self, document: Sequence[int], seed: int, format: BlankFormat, sampler: Sampler) -> Example:
         text, _ = self.spoil(format.tokenizer.decode(document), random.Random(seed))

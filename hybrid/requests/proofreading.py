@@ -1,11 +1,17 @@
 """The settings of `proofread`."""
 
-from hybrid.settings import Request, option
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from hybrid.settings import Request, in_order, option
 
 
 class ProofreadRequest(Request):
-    ignore: str | tuple[str, ...] = option((), "Words that are right as they stand, in upper or lower case.")
-    min_confidence: float = option(0.1, "Leave out a slip whose replacement is less likely than this.", ge=0.01, le=1)
+    ignore: Annotated[str | tuple[str, ...], BeforeValidator(in_order)] = option(
+        (), "Words that are right as they stand, in upper or lower case."
+    )
+    min_confidence: float = option(0.07, "Leave out a slip whose replacement is less likely than this.", ge=0.01, le=1)
 
     @property
     def ignored(self) -> frozenset[str]:

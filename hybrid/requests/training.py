@@ -84,6 +84,12 @@ class Training(Request):
 class PretrainRequest(Training, CorpusReading):
     """`training.settings.choose` adapts the defaults here to the model at hand."""
 
+    train: Literal[Train, "prefix"] = option(  # type: ignore[assignment]
+        "all",
+        "Which weights. decoder freezes the encoder. prefix teaches a guided pairing gaps or rewording from a table.",
+        "Training",
+        shown="all, or an adapter",
+    )
     objective: str | Mapping[str, Any] | Callable[..., Any] | None = option(
         None, f"What is hidden and predicted: {OBJECTIVES}.", "Training", shown="the model's own"
     )

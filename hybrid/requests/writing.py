@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import field_validator, model_validator
 
 from hybrid.errors import HybridError
-from hybrid.settings import Request, SettingError, option
+from hybrid.settings import Request, SettingError, in_order, option
 from hybrid.text.lengths import ANY, Length, parse_length, spelled_lengths
 
 MAX_BEAMS = 64
@@ -75,6 +75,16 @@ class FillRequest(Request):
             return spelled_lengths(length)
         except HybridError as error:
             raise SettingError(str(error), "length") from None
+
+    @field_validator("avoid", mode="before")
+    @classmethod
+    def _check_avoided(cls, given: Any) -> Any:
+        if isinstance(given, tuple):
+            given = tuple(map(in_order, given))
+            words = (word for each in given for word in (each if isinstance(each, tuple) else [each]))
+            if others := [word for word in words if not isinstance(word, str | None)]:
+                raise SettingError(f"avoid holds {others[0]!r}. Give words and phrases, as text.", "avoid")
+        return in_order(given)
 
     @field_validator("pattern")
     @classmethod

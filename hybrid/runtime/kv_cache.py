@@ -24,6 +24,11 @@ class KVCache:
             shape = stack.config.layers, 2, rows, stack.config.kv_heads, slots, stack.config.head_size
             self.kv = workspace.full("cache", shape, dtype=runtime.dtype)
 
+    def start_with(self, prefix: Tensor) -> None:
+        """Put keys and values [layers, 2, H, P, D] in the first row's first slots."""
+        kv = self.stack.as_cached(prefix) if isinstance(self.stack, EngineStack) else prefix
+        self.kv[:, :, 0, :, : kv.shape[3]] = kv
+
     def extend(
         self,
         x: Tensor,

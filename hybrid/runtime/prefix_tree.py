@@ -20,6 +20,7 @@ from hybrid.runtime.transfer import send
 from hybrid.runtime.workspace import Sizes, StaticWorkspace, Workspace, borrow, bucket
 
 ROOT = -1
+LEARNED = -2  # stands for the token of a slot whose keys and values were learned
 GROWTH, MAX_ROOM = 64, 1024  # slots
 SHARED, CHUNK = 32, 128  # the most new tokens of a text in a pass of all texts, and in one of its own
 
@@ -78,6 +79,15 @@ class PrefixTrees:
         self.trees, self.device = [Tree() for _ in range(texts)], stack.tokens.weight.device
         self.lends = runtime.on_engine and texts == 1 and not room  # its memory to the prompt cache, in place of a copy
         self._allocate(Workspace(Sizes(texts, 0, 0), self.device))
+
+    def start_with(self, prefix: Tensor) -> int:
+        """Begin a lone, empty tree with learned keys and values [layers, 2, H, P, D]. Gives the last node."""
+        [tree] = self.trees
+        nodes = tree.add([LEARNED] * prefix.shape[3])
+        self._make_room()
+        self.cache.start_with(prefix)
+        tree.done = len(nodes)
+        return nodes[-1]
 
     def states(self, nodes: Sequence[Sequence[int]]) -> Tensor:
         """The last hidden state [N, W] of each text's nodes, one text after another."""

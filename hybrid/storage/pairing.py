@@ -11,6 +11,7 @@ from hybrid.kinds.aligned.pairing import AlignedPairing, align
 from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.crossing import cross
 from hybrid.kinds.guided.pairing import guide
+from hybrid.kinds.guided.prefix import SUFFIX
 from hybrid.storage.loading import load_bundle
 
 log = logging.getLogger("hybrid")
@@ -62,7 +63,8 @@ def pair_bundle(encoder: Half, decoder: Half = "aligned", rank: int = 8, guided:
         kept = [name for name in provenance.hub_models if name != replaced.origin.name]
         provenance = replace(provenance, hub_models=kept)
     provenance = provenance.with_decoder(causal.provenance) if causal else provenance
-    heads = encoder.heads if encoder.causal_half() else {}  # they weigh evidence from the same kinds of half
+    # Heads weigh evidence from the same kinds of half, but a prefix means nothing to another causal model.
+    heads = {name: each for name, each in encoder.heads.items() if replaced and not name.endswith(SUFFIX)}
     return replace(paired, name=name, defaults=defaults, heads=heads, shipped=False, provenance=provenance)
 
 

@@ -28,6 +28,7 @@ def save_bundle(
 
     `hub_name` is what its card calls it.
     """
+    bundle = bundle.to_save()
     manifest: dict[str, Any] = {"kind": bundle.kind, "defaults": bundle.defaults} | bundle.manifest()
     manifest["provenance"] = asdict(bundle.provenance)
     if bundle.fresh:

@@ -76,7 +76,9 @@ def _fit_head(head: Head, questions: Sequence[Question], trained: Mapping[str, T
     )
     # A step of 1 in any feature's scaled weights moves the logits by about 1, whatever its units and its size.
     spread = table.values.std(0)
-    scale = spread.where(spread > 1e-6, 1.0) * torch.tensor(sizes).repeat_interleave(torch.tensor(sizes)).sqrt()
+    is_flag = ((table.values == 0) | (table.values == 1)).all(0)  # a rare one's small spread would leave it unbridled
+    spread = spread.where((spread > 1e-6) & ~is_flag, 0.5)
+    scale = spread * torch.tensor(sizes).repeat_interleave(torch.tensor(sizes)).sqrt()
 
     held = max(1, round(HELD_OUT * len(questions)))
     is_held = table.question >= len(questions) - held

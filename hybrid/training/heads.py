@@ -23,18 +23,17 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.objectives.choosing import in_words
 from hybrid.storage import load_bundle, save_bundle
 from hybrid.storage.atomic import beside, whole_file, write_whole
-from hybrid.storage.weights import fingerprint
-from hybrid.text.broken import skipping
-from hybrid.text.files import Corpus, read_records
+from hybrid.text.files import Corpus
 from hybrid.training.checksums import short_digest
 from hybrid.training.cluster import Cluster
 from hybrid.training.data import load_data
-from hybrid.training.folder import MODEL, RESULT, begin, claim, has_model, writing
+from hybrid.training.folder import MODEL, RESULT, claim, has_model, read_record, writing
 from hybrid.training.head_fitting import fit_each
 from hybrid.training.order import derive, permute
 from hybrid.training.report import Report
 from hybrid.training.settings import Settings
-from hybrid.training.teachers import teacher_of
+from hybrid.training.start import begin_from
+from hybrid.training.teachers import read_table, teacher_of
 from hybrid.writing.heads import Head, Question
 
 QUESTIONS = "questions"
@@ -60,8 +59,8 @@ def teach(
     with claim(folder, cluster), report.showing():
         examples = _examples(bundle, objective, corpus, settings, report)
         record = {name: getattr(settings, name) for name in ("steps", "minutes", "epochs", "seed", "max_length")}
-        record |= {"objective": repr(objective), "corpus": examples.digest, "model": fingerprint(bundle.network)}
-        begin(folder, record)
+        record |= {"objective": repr(objective), "corpus": examples.digest}
+        begin_from(folder, bundle, record)
         if has_model(folder):
             return _finished(bundle, folder)
         report.say(f"Objective: {in_words(objective)}, which trains the heads of {objective.teaches}.")
@@ -79,7 +78,10 @@ def teach(
         bundle.heads = bundle.heads | remembered
         losses = [(each.before, each.after) for each in fitted.values()]
         held_out = list(zip((0, steps), map(fmean, zip(*losses, strict=True)), strict=False))
-        run: dict[str, Any] = {"id": short_digest([json.dumps(record)]), "task": f"the heads of {objective.teaches}"}
+        run: dict[str, Any] = {
+            "id": short_digest([json.dumps(read_record(folder))]),
+            "task": f"the heads of {objective.teaches}",
+        }
         run |= {"objective": repr(objective), "seed": settings.seed, "step": steps, "steps": steps, "tokens": None}
         bundle.provenance = bundle.provenance.with_run(run | {"held_out": held_out})
         with writing(folder):
@@ -95,19 +97,14 @@ def load_questions(folder: Path) -> list[Question]:
 
 
 def _examples(bundle: Bundle, objective: Any, corpus: Corpus | None, settings: Settings, report: Report) -> Examples:
-    columns: Sequence[str] = getattr(objective, "columns", teacher_of(objective.teaches).COLUMNS)
-    if not columns:
+    if not (columns := getattr(objective, "columns", ())):
         data = load_data(corpus, bundle.tokenizer, settings.model_copy(update={"eval_tokens": 0}), report)
         documents: Any = data.documents
         return Examples(
             len(documents), lambda at: {"text": bundle.tokenizer.decode(documents[at])}, data.digests["corpus"]
         )
-    if corpus is None:
-        raise HybridError(f"The objective {in_words(objective)} needs a table of {', '.join(columns)}. Give its file.")
-    with skipping(settings.skip_broken) as on_broken:
-        rows = list(read_records(corpus, columns, encoding=settings.encoding, on_broken=on_broken))
-    if not rows:
-        raise HybridError(f"The corpus has no rows. Each needs {', '.join(columns)}.")
+    teacher = teacher_of(objective.teaches)
+    rows = read_table(corpus, columns, settings, teacher.check, getattr(teacher, "OPTIONAL", ()))
     report.say(f"Corpus: {len(rows):,} rows.")
     return Examples(len(rows), rows.__getitem__, short_digest(map(repr, rows)))
 

@@ -82,6 +82,7 @@ def int8_methods(network: LanguageModel) -> Methods:
     linears = [*block_linears(network), *(model.head.out for model in models)]
     learning = {each.weight for each in linears if each.lora_up is not None and each.lora_up.requires_grad}
     weights = dict.fromkeys(linear.weight for linear in linears)
+    learning = learning or set(weights)  # with no LoRA, a prefix trains, and its gradient passes through them all
     frozen = {weight: FrozenWeight(weight, weight in outputs, weight in learning) for weight in weights}
     methods: Methods = [(linear, "forward", partial(_forward, linear, frozen[linear.weight])) for linear in linears]
     methods += [(mlp, "gate", partial(_gate, mlp)) for mlp in network.modules() if isinstance(mlp, Mlp)]

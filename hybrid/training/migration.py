@@ -5,13 +5,15 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from hybrid.kinds.aligned.pairing import AlignedPairing
 from hybrid.kinds.bundle import Bundle
+from hybrid.kinds.guided.pairing import guide
 from hybrid.objectives import build_objective
 from hybrid.storage import load_bundle
 from hybrid.storage.atomic import settled
-from hybrid.storage.shipped import DEFAULT, shown_name
+from hybrid.storage.shipped import DEFAULT, LARGE, shown_name
 from hybrid.text.charset import open_text
 from hybrid.text.files import Corpus, sniffed_format
 from hybrid.text.paths import corpus_files, format_of
@@ -34,6 +36,10 @@ FIRST_MIXTURE = {
         {"name": "prefix", "max_tokens": 32, "weight": 0.33},
     ]
 }
+
+
+# The causal half that shipped:large had in 0.1.0, and its width.
+EARLIER_CAUSAL, EARLIER_WIDTH = ("HuggingFaceTB/SmolLM2-360M", "f8027fd0eaeea54caa13c31d31b9fdc459c38b49"), 960
 
 
 def migrated(record: dict[str, Any]) -> dict[str, Any]:
@@ -67,7 +73,15 @@ def as_it_began(bundle: Bundle, folder: Path, record: Record) -> Bundle:
     if record.get("model") == FIRST_PAIRING and bundle.name == shown_name(DEFAULT):
         log.warning("The run in %s began from %s, and goes on as one.", folder, FIRST_PAIRING)
         return replace(bundle.aligned_half(), name=FIRST_PAIRING)  # the checkpoint holds the rest of what differs
-    made_anew = bundle.fresh and record.get("model") == bundle.name and record["hybrid_run"] < VERSION
+    if record.get("model") != bundle.name:
+        return bundle
+    began = (record.get("start") or {}).get("architecture", {})
+    if record["model"] == LARGE and began.get("causal.decoder.width") == EARLIER_WIDTH:
+        log.warning("The run in %s began when %s had %s, and goes on with that.", folder, LARGE, EARLIER_CAUSAL[0])
+        earlier = guide(cast(AlignedPairing, bundle.aligned_half()), load_bundle(*EARLIER_CAUSAL, frozen=True))
+        earlier.network.to(bundle.device).use_backend(bundle.network.backend)
+        return replace(earlier, defaults=bundle.defaults, heads={}, provenance=load_bundle(folder).provenance)
+    made_anew = bundle.fresh and record["hybrid_run"] < VERSION
     if not (made_anew and settled(folder / "model").exists()):
         return bundle
     own = load_bundle(folder)

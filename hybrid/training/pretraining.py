@@ -14,6 +14,7 @@ from hybrid.objectives.choosing import in_words
 from hybrid.requests.training import PretrainRequest
 from hybrid.text.files import Corpus
 from hybrid.training import migration
+from hybrid.training.checkpoint import State
 from hybrid.training.cluster import join
 from hybrid.training.comparing import comparing_command, has_a_name
 from hybrid.training.corpus import Documents
@@ -21,6 +22,7 @@ from hybrid.training.data import load_data, refuse_unreadable
 from hybrid.training.folder import METRICS, PLOT, claim, read_losses, read_record, run_folder
 from hybrid.training.heads import teach
 from hybrid.training.loop import train
+from hybrid.training.prefixes import tune_prefix
 from hybrid.training.report import Report
 from hybrid.training.settings import choose
 from hybrid.training.streaming import StreamedCorpus
@@ -41,6 +43,12 @@ class Run:
     held_out_shuffled: dict[int, float]  # with each target given another document's source; for a cross decoder
     finished: bool = True  # false if a callback or the end of a stream stopped it
     compare_command: str | None = None  # the command that compares its model with the one that would otherwise be used
+
+    @classmethod
+    def of(cls, folder: Path, state: State, losses: list[float], compare_command: str | None = None) -> "Run":
+        held_out = {step: loss for step, loss, _ in state.held_out}
+        shuffled = {step: loss for step, _, loss in state.held_out if loss is not None}
+        return cls(folder, losses, held_out, shuffled, state.step == state.steps, compare_command)
 
     def __str__(self) -> str:
         steps = max(len(self.losses), *self.held_out, 0)  # a run that fits heads has no loss for each step
@@ -98,6 +106,11 @@ def pretrain(
     begun = migration.began_with(earlier) if "defaults" in earlier else {}
     settings = choose(bundle, request.with_defaults(begun), fresh)
     objective = resolve_objective(settings.objective, bundle.format, settings.max_length)
+    report = Report(settings.quiet, cluster.rank)
+    if settings.train == "prefix":
+        with claim(folder, cluster), report.showing():
+            state = tune_prefix(bundle, objective, corpus, folder, settings, report)
+            return Run.of(folder, state, cluster.on_first(lambda: read_losses(folder, state.step)))
     if hasattr(objective, "teaches"):
         if settings.weights:
             raise HybridError(f"The objective {in_words(objective)} reads each text once. Leave out the weights.")
@@ -111,7 +124,6 @@ def pretrain(
         trainee = with_detector(bundle, objective, settings.seed)
     elif not bundle.has_lm_head:
         raise HybridError(f"{bundle.name} has no language-model head to train. Use the model that it was tuned from.")
-    report = Report(settings.quiet, cluster.rank)
 
     with claim(folder, cluster), report.showing():
         data = load_data(corpus, bundle.tokenizer, settings, report, migration.measures_repeats(earlier))
@@ -140,15 +152,13 @@ def pretrain(
                 f"{folder / METRICS} has lost {lost:,} of {len(losses):,} steps, whose losses are given as NaN."
             )
 
-    if finished := state.step == state.steps:  # a run that is to resume needs its LoRA apart
+    if state.step == state.steps:  # a run that is to resume needs its LoRA apart
         trainee.merge_lora()
     unseen = bool(state.held_out) and not recut
     command = comparing_command(folder, corpus, settings, unseen) if trainee.has_lm_head else None
     if command:
         report.say(f"To see whether to use it, compare it on text that it hasn't seen:\n  {command}")
-    held_out = {step: loss for step, loss, _ in state.held_out}
-    shuffled = {step: loss for step, _, loss in state.held_out if loss is not None}
-    return Run(folder, losses, held_out, shuffled, finished, command)
+    return Run.of(folder, state, losses, command)
 
 
 def _named(objective: Objective) -> str:

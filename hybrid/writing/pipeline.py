@@ -9,7 +9,7 @@ from hybrid.inference.running import check_lm_head, check_texts, warn_of_unknown
 from hybrid.kinds.bundle import Bundle
 from hybrid.requests.writing import MAX_BEAMS, FillRequest
 from hybrid.text.blanks import Blanked
-from hybrid.writing import length, propose, rank
+from hybrid.writing import length, propose, rank, sentences
 from hybrid.writing.request import Draft
 from hybrid.writing.search import Candidate, Fills, choice_logprobs
 from hybrid.writing.window import Window, windows
@@ -120,10 +120,28 @@ def _ranked(
     if short:  # the short blanks keep their best fills
         best = zip(long, short[0].fills, strict=True)
         pinned = draft.with_choices([None if is_long else (fill,) for is_long, fill in best])
-    drawn = rank.drawn(bundle, draft, propose.draws(bundle, pinned, request, draft.wanted(request)), request)
+    free = [blank for blank in pinned.blanks if len(blank.choices or ()) != 1]
+    if draft.text.count > 1 and free and all(sentences.can_write(bundle, blank) for blank in free):
+        drawn = _sentence_by_sentence(bundle, pinned, request)
+    else:
+        drawn = rank.drawn(bundle, draft, propose.draws(bundle, pinned, request, draft.wanted(request)), request)
     if not drawn and any(blank.fewest_words for blank in asked.blanks):
         raise HybridError("No fill of that length was found. Ask for another, or widen min_tokens and max_tokens.")
     return drawn or short or _of_any_length(bundle, asked, request)
+
+
+def _sentence_by_sentence(bundle: Bundle, draft: Draft, request: FillRequest) -> list[Candidate]:
+    """Each sentence is written alone, given the best of those before it. A runner-up differs in one of them."""
+    fills, ranked = [blank.choices[0] if blank.choices else "…" for blank in draft.blanks], []
+    for at, blank in enumerate(draft.blanks):
+        alone, found = Draft(draft.text.only(at, fills), (blank,)), [Candidate((fills[at],), 0.0, 0.0)]
+        if not blank.choices:
+            found = rank.drawn(bundle, alone, propose.draws(bundle, alone, request, request.top or 1), request)
+        if not found:
+            return []
+        fills[at] = found[0].fills[0]
+        ranked.append(found)
+    return list(map(_joined, _combinations(ranked, draft.wanted(request))))
 
 
 def _with_runner_up(found: list[Candidate], short: list[Candidate], wanted: int) -> list[Candidate]:

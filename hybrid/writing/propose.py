@@ -13,6 +13,7 @@ from hybrid.requests.writing import MAX_BEAMS, FillRequest
 from hybrid.runtime.seeds import seeded
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY
+from hybrid.writing import sentences
 from hybrid.writing.request import Draft
 from hybrid.writing.search import Candidate, Fills, Search, is_fill, search
 
@@ -63,10 +64,18 @@ def draws(bundle: Bundle, draft: Draft, request: FillRequest, wanted: int) -> li
         each = Search(
             draft, request, count, count, max(wanted, AWAITED), temperature, rng.getrandbits(62), margin, to_rank=True
         )
-        found |= {candidate.fills: candidate for candidate in search(bundle, [each])[0]}
+        found |= {candidate.fills: candidate for candidate in long_fills(bundle, each)}
         if len(found) >= wanted:
             break
     return list(found.values())
+
+
+def long_fills(bundle: Bundle, asked: Search) -> list[Candidate]:
+    """A lone sentence is the causal half's to write, if that has a prefix for it and room for the prompt."""
+    blank, *others = asked.draft.blanks
+    if not others and sentences.can_write(bundle, blank) and (found := sentences.search_for(bundle, asked)):
+        return found
+    return search(bundle, [asked])[0]
 
 
 def is_ranked(bundle: Bundle, draft: Draft, request: FillRequest) -> bool:

@@ -21,8 +21,8 @@ TEXT = "The name is bound to the object."
 FILES = ["adapter.safetensors", "hybrid.json"]
 
 
-def test_they_stay_under_twenty_megabytes():
-    assert sum(file.stat().st_size for file in shipped.SHIPPED.glob("*/*")) < 20e6
+def test_they_stay_under_25_megabytes_with_their_heads_and_prefixes():
+    assert sum(file.stat().st_size for file in shipped.SHIPPED.rglob("*")) < 25e6
 
 
 @pytest.mark.hub
@@ -163,3 +163,25 @@ def test_a_run_from_the_first_releases_pairing_resumes_from_the_default(task, hu
     resumed = train(hybrid.load(device="cpu"), "run")
     assert resumed.bundle.kind == "aligned" and "that Hybrid 0.1.0 shipped" in caplog.text
     torch.testing.assert_close(resumed.network.decoder.query, expected)
+
+
+def test_a_run_from_the_large_pairing_goes_on_with_the_causal_half_that_it_had(
+    hub_cache, tiny, tmp_path, monkeypatch, caplog
+):
+    def train(out, **settings):
+        model = hybrid.load("shipped:large", "cpu")
+        hybrid.pretrain(model, [TEXT] * 20, out=tmp_path / out, steps=3, batch_tokens=32, quiet=True, **settings)
+        return model
+
+    shutil.copytree(shipped.SHIPPED / "base", shipped.SHIPPED / "large")
+    expected = train("whole").network.state_dict()
+    train("run", callbacks=[lambda metrics: metrics["step"] == 1])
+    shutil.rmtree(shipped.SHIPPED / "large")
+    later = hybrid.pair("tiny/modernbert", tiny("gpt2"), guided=True)
+    later.network.decoder.query.data += 1
+    later.save(shipped.SHIPPED / "large")
+    monkeypatch.setattr("hybrid.training.migration.EARLIER_CAUSAL", ("tiny/llama", "a" * 40))
+    monkeypatch.setattr("hybrid.training.migration.EARLIER_WIDTH", 32)
+
+    torch.testing.assert_close(train("run").network.state_dict(), expected)
+    assert "began when shipped:large had tiny/llama" in caplog.text

@@ -1,13 +1,16 @@
 """Runs whose objective trains an operation's heads."""
 
 import json
+import random
 
 import pytest
 import torch
 
 import hybrid
+from hybrid.objectives.slips import Slips
 from hybrid.training.heads import load_questions
-from hybrid.training.teachers import filling
+from hybrid.training.teachers import filling, proofreading
+from hybrid.writing.proofreading.features import SUSPECT
 
 pytestmark = pytest.mark.usefixtures("no_plot")
 
@@ -59,6 +62,25 @@ def test_a_run_that_was_stopped_asks_each_question_once(train, tmp_path, monkeyp
         train("t5", objective="gaps", steps=6, seed=1)
 
 
+def test_a_run_is_not_resumed_with_another_adapter(open_tiny, tmp_path):
+    hybrid.pretrain(open_tiny("modernbert+llama"), SENTENCES, out=tmp_path / "run", objective="gaps:labelled=true")
+    other = open_tiny("modernbert+llama")
+    other.network.decoder.query.data += 0.1
+    with pytest.raises(hybrid.HybridError, match="other weights"):
+        hybrid.pretrain(other, SENTENCES, out=tmp_path / "run", objective="gaps:labelled=true")
+
+
+def test_marked_slips_are_taught_where_they_stand(open_tiny, tmp_path):
+    """Only the word that is marked has a candidate as its answer. Of one that stands twice, nothing is asked."""
+    rows = [{"text": "It is taller then me.", "wrong": "then", "right": "than"}]
+    rows += [{"text": "then then", "wrong": "then", "right": "than"}, {"text": "It is taller than me."}]
+    bundle, objective = open_tiny("modernbert+aligned").bundle, Slips(times=1e-9, labelled=True)
+    asked = [proofreading.questions(bundle, objective, row, random.Random(0)) for row in rows]
+    wrong = [[each for each in own if each.head is SUSPECT and not each.labels[0]] for own in asked]
+    assert list(map(len, wrong)) == [1, 0, 0]
+    assert wrong[0][0].rows[wrong[0][0].labels.index(1)]["known, often_confused"] == 1
+
+
 def test_heads_outlast_a_run_that_trains_the_adapter(open_tiny, train, tmp_path):
     model = open_tiny("modernbert+aligned")
     heads = model.bundle.heads = {"fill.length.ending": torch.tensor(1.0), "proofread.suspect.state": torch.ones(4)}
@@ -81,8 +103,13 @@ def test_a_model_whose_heads_are_gone_is_refused(open_tiny, tmp_path):
     [
         (["A name is bound."], {"objective": "gaps", "stream": True, "steps": 1}, "in one process"),
         (["A name is bound."], {"objective": {"mix": ["gaps", "span"]}}, "can't be mixed"),
-        (None, {"objective": "gaps:labelled=true"}, "needs a table of before, after, good, bad"),
-        ([SENTENCES[0] | {"good": "It is."}], {"objective": "gaps:labelled=true"}, "Row 1: good must be a list"),
+        (None, {"objective": "gaps:labelled=true"}, "a table of before, after, good, bad"),
+        (
+            [*SENTENCES, SENTENCES[0] | {"good": {}}],
+            {"objective": "gaps:labelled=true"},
+            "Row 11 has a dict as its good",
+        ),
+        ([{"text": "It is.", "wrong": "was", "right": "is"}], {"objective": "slips:labelled=true"}, "has no 'was'"),
         (SENTENCES[:1], {"objective": "gaps:labelled=true"}, "too few"),
     ],
 )

@@ -18,11 +18,11 @@ from hybrid.requests.reading import FileReading
 from hybrid.requests.toml_files import presets
 from hybrid.text.words import word_tokenizer
 from hybrid.training.teachers import rephrasing as teacher
+from hybrid.writing.prompting import Prompted, Unsteered, answers
 from hybrid.writing.rephrasing import phrases, prompts, taught
 from hybrid.writing.rephrasing.agreement import Agreement
 from hybrid.writing.rephrasing.likeness import changed_share, varied, words_of
 from hybrid.writing.rephrasing.matching import Matcher
-from hybrid.writing.rephrasing.prompting import FewShot, Unsteered, answers
 from hybrid.writing.rephrasing.selection import Selection, locate, trimmed
 from hybrid.writing.rephrasing.steering import Phrase, Prices, Progress
 
@@ -37,7 +37,7 @@ def guided(open_tiny):
 @pytest.fixture
 def ending_anywhere(monkeypatch):
     """A random model is never sure that an answer has ended."""
-    monkeypatch.setattr("hybrid.writing.rephrasing.prompting.UNENDING", -50.0)
+    monkeypatch.setattr("hybrid.writing.prompting.UNENDING", -50.0)
 
 
 def agreement(marked):
@@ -177,13 +177,13 @@ def test_offers_differ_by_more_than_punctuation_and_a_contraction_is_no_change()
 def test_answers_have_transformers_probabilities(tiny, guided, ending_anywhere):
     causal, stock = guided.bundle.causal_half(), transformers.AutoModelForCausalLM.from_pretrained(tiny("llama"))
     tokenizer, examples, prompt = causal.tokenizer, ["a: b, c\n\n"], "the name:"
-    few_shot = FewShot(causal, examples)
+    prompted = Prompted(causal, prompts.WORD._replace(examples=examples))
     read = [causal.network.first, *tokenizer.encode(examples)[0], *tokenizer.encode([prompt])[0]]
     ends = [token for token, piece in enumerate(tokenizer.pieces) if piece.startswith((",", "\n"))]
-    found = answers(few_shot, prompt, prompts.WORD, [Unsteered()], 4, 1)
+    found = answers(prompted, prompt, [Unsteered()], 4, 1)
     assert len(found) == 4
     with torch.inference_mode():
-        scored = few_shot.logprobs([(prompt, each.text) for each in found], prompts.WORD)
+        scored = prompted.logprobs([(prompt, each.text) for each in found])
         for answer, own in zip(found, scored, strict=True):
             [token] = tokenizer.encode_piece(f" {answer.text}")
             logprobs = stock(torch.tensor([[*read, token]])).logits[0, -2:].log_softmax(1)
@@ -202,10 +202,10 @@ def test_steering_decides_what_the_search_finds(guided, ending_anywhere):
         def following(self, pieces):
             return [Paying(self.piece, self.worth + 6.0 * (piece == self.piece)) for piece in pieces]
 
-    few_shot = FewShot(guided.bundle.causal_half(), [])
-    best, _, third = answers(few_shot, "the name:", prompts.WORD, [Unsteered()], 3, 1)
+    prompted = Prompted(guided.bundle.causal_half(), prompts.WORD._replace(examples=[]))
+    best, _, third = answers(prompted, "the name:", [Unsteered()], 3, 1)
     assert best != third
-    both = answers(few_shot, "the name:", prompts.WORD, [Paying(f" {best.text}"), Paying(f" {third.text}")], 1, 1)
+    both = answers(prompted, "the name:", [Paying(f" {best.text}"), Paying(f" {third.text}")], 1, 1)
     assert [each.text for each in both] == [best.text, third.text]
     assert both[1].logprob == pytest.approx(third.logprob, abs=1e-4)
 

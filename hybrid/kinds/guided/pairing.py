@@ -94,9 +94,10 @@ class GuidedPairing(AlignedPairing):
 
     def pretraining_defaults(self, given: Mapping[str, Any], from_scratch: bool) -> dict[str, Any]:
         defaults = super().pretraining_defaults(given, from_scratch)
-        if (
-            self.device.type == "cpu"
-        ):  # three passes a step are about as quick as one, and keep a third of the activations
+        if given.get("train") == "prefix":  # its mask is dense, so short passes are the quickest on a CPU
+            defaults |= {"lr": 0.02, "batch_tokens": 512, "decay": 0.8}
+            return defaults | {"micro_batch": 256 if self.device.type == "cpu" else 1024}
+        if self.device.type == "cpu":  # three passes a step are as quick as one, and keep a third of the activations
             defaults["micro_batch"] = 400
         if given.get("train", "lora") == "lora":
             defaults["rehearsal"] = 2.0

@@ -17,7 +17,7 @@ from hybrid.nn.stack import Stack
 from hybrid.runtime.digests import release
 from hybrid.runtime.engine.graph import COUNT, INDEX, Graph
 from hybrid.runtime.engine.outliers import outlying_channels
-from hybrid.runtime.engine.stack import cached_head_size
+from hybrid.runtime.engine.stack import cached_head_size, value_rotation
 from hybrid.runtime.quantising import quantised, rotation
 
 ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -95,12 +95,9 @@ class Converter:
     def self_attention(self, x: str, stack: Stack, index: int) -> str:
         graph, config, block = self.graph, stack.config, cast(Block, stack.blocks[index])
         kind, attention = "local" if block.local else "whole", block.attention
-        # Attention only averages values, so rotating them in their weights saves rotating its result. An aligned
-        # decoder's must stay as they are, as it shares them with an encoder that may have run in PyTorch.
-        turn = rotation(attention.out.in_features)
-        rotated = self.bits < 32 and config.causal and config.head_size % len(turn) == 0
-        qkv = self.linear(x, _with_rotated_values(attention, turn) if rotated else attention.qkv)
-        if rotated:
+        turn = value_rotation(config) if self.bits < 32 else None
+        qkv = self.linear(x, attention.qkv if turn is None else _with_rotated_values(attention, turn))
+        if rotated := turn is not None:
             release(attention.qkv.weight)
         if stack.decodes:
             mixed = self.attend_to_cache(qkv, kind, stack, index)

@@ -21,6 +21,7 @@ from hybrid.runtime.digests import digest
 from hybrid.runtime.engine.linears import EngineLinears
 from hybrid.runtime.engine.outliers import first_rows
 from hybrid.runtime.engine.sessions import LazySession
+from hybrid.runtime.quantising import rotation
 from hybrid.runtime.threads import all_threads
 from hybrid_kernels import Mask, RelativeBias
 
@@ -33,6 +34,16 @@ PADDING = 0.1  # the most that is added to a document for it to share a pass wit
 def cached_head_size(config: Config) -> int:
     """ONNX Runtime attends to a cache only if its heads' size is a multiple of 8."""
     return config.head_size + -config.head_size % 8
+
+
+def value_rotation(config: Config) -> Tensor | None:
+    """In int8, what turns the values that a stack caches.
+
+    Attention only averages values, so rotating them in their weights saves rotating its result. An aligned decoder's
+    must stay as they are, as it shares them with an encoder that may have run in PyTorch.
+    """
+    turn = rotation(config.heads * config.head_size)
+    return turn if config.causal and config.head_size % len(turn) == 0 else None
 
 
 class EngineStack(Stack):
@@ -51,6 +62,7 @@ class EngineStack(Stack):
         blocks = cast(Sequence[Block], stack.blocks)
         self.cross_kv = EngineLinears([block.cross.kv for block in blocks if stack.config.cross], precision)
         self.kinds = {"local" if block.local else "whole" for block in blocks}
+        self.value_turn = value_rotation(stack.config) if precision == "int8" else None
         self._turns: dict[float, tuple[np.ndarray, np.ndarray]] = {}
 
     def new_cache(self, rows: int, slots: int, scratch: bool = False) -> Tensor:
@@ -66,6 +78,13 @@ class EngineStack(Stack):
         else:
             cache = torch.zeros(layers, 2, rows, config.kv_heads, slots, cached_head_size(config))
         return cache[..., : config.head_size].expand(config.layers, *[-1] * 5)
+
+    def as_cached(self, kv: Tensor) -> Tensor:
+        """Keys and values [layers, 2, H, S, D] of the plain stack, as this one would have written them."""
+        if self.value_turn is None:
+            return kv
+        keys, values = kv.float().unbind(1)
+        return torch.stack([keys, (values.unflatten(-1, (-1, len(self.value_turn))) @ self.value_turn).flatten(-2)], 1)
 
     def source_keys_and_values(self, source: Tensor) -> list[Tensor]:
         split = cast(Block, self.blocks[0]).cross.split_heads

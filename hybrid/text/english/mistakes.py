@@ -24,7 +24,9 @@ ODDS = {
     "dropped s": 2.5e-3,  # she walk
     "added s": 4e-4,  # they walks
     "dropped ed": 2.5e-3,  # is suppose to
+    "dropped ly": 2e-3,  # drives careful
     "other ending": 2e-4,  # is walk home
+    "homophone": 1e-4,  # the kitchen sync
     "undoubled": 2e-3,  # stoped
     "by sound": 6e-4,  # nashun
     "doubled": 1e-4,  # untill
@@ -162,6 +164,7 @@ def grammar_slips(word: str) -> Iterator[tuple[str, str]]:
         yield bare + "'" if word.endswith("'s") else bare[:-1] + "'s", "misplaced apostrophe"
     if "'" in word:
         return
+    yield from ((each, "dropped ly") for each in (word[:-2], word[:-3] + "y", word[:-1] + "e") if adverb(each) == word)
     for stem, ending in _stems(word):
         forms = inflections(stem)
         if ending == "s":
@@ -189,6 +192,12 @@ def inflections(stem: str) -> dict[str, str]:
     return forms
 
 
+def adverb(word: str) -> str | None:
+    """Its form with -ly, if both are in common use."""
+    form = re.sub(r"(?<=[^aeiou])y$", "i", re.sub(r"(?<=[bp])le$", "", word)) + "ly"
+    return form if len(word) > 2 and min(map(english().frequency, (word, form))) >= FREQUENT - 1 else None
+
+
 def _stems(word: str) -> Iterator[tuple[str, str]]:
     """Each stem that the word is a form of, with the ending."""
     if len(word) > 1:
@@ -208,4 +217,4 @@ def relatives(word: str) -> list[str]:
     stems = [stem for each in dict.fromkeys([bare, word.removesuffix("'s")]) for stem, _ in _stems(each)]
     forms = [form for stem in stems for form in inflections(stem).values()]
     possessives = [bare[:-1] + "'s", bare + "'"] if bare.endswith("s") and len(bare) > 3 else []
-    return [*forms, *possessives]
+    return [*forms, *possessives, *filter(None, [adverb(word)])]

@@ -34,7 +34,8 @@ ADDRESS = regex.compile(r"[/\\@=_]|^[-+]{1,2}\w|\w[.:]\w")
 WORD = regex.compile(r"""[(\["'‘“«*]*([a-zA-Z]+(?:'[a-zA-Z]+)*)([)\]"'”»*.,;:!?]*)""")
 OPENING_QUOTE = regex.compile(r"(?<!\w)['‘]\w")
 BEFORE_CAPITAL = regex.compile(r"""\W*(?:\d{1,2}[.)] \W*)?|.*[,:] ["“]""")  # a list's marker, or a speech's opening
-STRETCHED = regex.compile(r"(.)\1\1")
+STRETCHED = regex.compile(r"([aeiouy])\1\1|(.)\2\2(?:\2|$)|^(.)\3\3")  # "sooo" is meant, and "litttle" isn't
+EMPHASIS = regex.compile(r"(?<!\S)_([a-zA-Z][^_\n]{0,200})(?<=\S)_(?![\w(])")
 
 
 class Word(NamedTuple):
@@ -55,6 +56,7 @@ class Sentence:
 
 def english_sentences(text: str, longest: int = LONGEST) -> Iterator[Sentence]:
     prose = CODE_LINE.sub(_line_ends, CODE_BLOCK.sub(_line_ends, text)).replace("’", "'")
+    prose = EMPHASIS.sub(r"*\1*", prose)
     no_code = INLINE_CODE.sub(lambda found: "_" * len(found[0]), prose)
     for start, end in _sentence_spans(no_code, longest):
         sentence = regex.sub(r"\s", " ", prose[start:end])

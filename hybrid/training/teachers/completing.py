@@ -12,7 +12,6 @@ from hybrid.writing.completing.rank import HEAD, Evidence, rows
 from hybrid.writing.completing.suggesting import Completer
 from hybrid.writing.heads import Question
 
-COLUMNS: tuple[str, ...] = ()
 NOTHING_MISSING = 0.15  # the share of carets after a whole word that are left in the finished text
 
 

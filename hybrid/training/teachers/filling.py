@@ -4,26 +4,27 @@ Plain text says how long each blank was, and which of a search's short fills is 
 whether another sentence would have done as well as the writer's, so sentences are ranked from labelled examples.
 """
 
-import json
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives.gaps import Gaps
 from hybrid.requests.writing import MAX_BEAMS, FillRequest
 from hybrid.text.blanks import Blanked
+from hybrid.text.cells import text_in, texts_in
+from hybrid.text.files import Record
 from hybrid.text.lengths import ANY, ENDING, SEARCHED_WORDS, SENTENCE, Length
 from hybrid.text.sentences import ends_sentence
-from hybrid.writing import length, propose, rank
+from hybrid.text.tables import Broken
+from hybrid.writing import length, propose, rank, sentences
 from hybrid.writing.features import fill_features
 from hybrid.writing.heads import Question
 from hybrid.writing.request import Blank, Draft
-from hybrid.writing.search import Candidate, Search, search
+from hybrid.writing.search import Candidate, Search
 
-COLUMNS = ()
+ANSWERED = ("before", "after", "answer")
+TASK = sentences.TASK
 
 
 def questions(bundle: Bundle, objective: Gaps, example: Mapping[str, Any], rng: random.Random) -> Iterator[Question]:
@@ -38,6 +39,21 @@ def questions(bundle: Bundle, objective: Gaps, example: Mapping[str, Any], rng: 
         # A search takes most of the time, so a document gets only one.
         for text, answer in sorted(blanks, key=lambda blank: len(blank[1].split()) > SEARCHED_WORDS // 2)[:1]:
             yield from _of_short_fills(bundle, text, answer)
+
+
+def check(row: Record) -> Record:
+    _text(row)
+    if any(len(texts_in(row, column)) > MAX_BEAMS // 2 for column in row.keys() & {"good", "bad"}):
+        raise Broken(f"has over {MAX_BEAMS // 2} good sentences, or bad ones")
+    return row
+
+
+def prompt(row: Mapping[str, Any]) -> str:
+    return sentences.prompt(_text(row))
+
+
+def _text(row: Mapping[str, Any]) -> Blanked:
+    return Blanked((text_in(row, "before"), text_in(row, "after")))
 
 
 def _blanks(bundle: Bundle, objective: Gaps, text: str, rng: random.Random) -> list[tuple[Blanked, str]]:
@@ -69,25 +85,15 @@ def _of_short_fills(bundle: Bundle, text: Blanked, answer: str) -> Iterator[Ques
 
 
 def _of_sentences(bundle: Bundle, example: Mapping[str, Any]) -> Iterator[Question]:
-    good, bad = _sentences(example, "good"), _sentences(example, "bad")
+    good, bad = texts_in(example, "good"), texts_in(example, "bad")
     if good and bad:
         options = tuple(dict.fromkeys(good + bad))
-        text = Blanked((str(example["before"] or ""), str(example["after"] or "")))
-        [found] = search(bundle, [Search(Draft(text, (Blank(SENTENCE, options),)), FillRequest(), len(options))])
+        text = _text(example)
+        found = propose.long_fills(
+            bundle, Search(Draft(text, (Blank(SENTENCE, options),)), FillRequest(), len(options))
+        )
         labels = [float(each.fills[0] in good) for each in found]
         yield from _rankings(bundle, Draft(text, (Blank(SENTENCE),)), found, labels, rank.DRAWN)
-
-
-def _sentences(example: Mapping[str, Any], column: str) -> list[str]:
-    """A list, or the JSON of one in a CSV file's cell."""
-    value: Any = example[column] or []
-    with suppress(ValueError):
-        value = json.loads(value) if isinstance(value, str) else value
-    is_list = isinstance(value, list) and all(isinstance(each, str) and each.strip() for each in value)
-    if not is_list or len(value) > MAX_BEAMS // 2:
-        place = getattr(example, "place", "A row")
-        raise HybridError(f"{place}: {column} must be a list of up to {MAX_BEAMS // 2} sentences. Mend that row.")
-    return [each.strip() for each in value]
 
 
 def _rankings(

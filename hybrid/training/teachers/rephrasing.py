@@ -3,25 +3,26 @@
 import logging
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives.rewording import Rewording
+from hybrid.text.cells import text_in, texts_in
+from hybrid.text.files import Record
 from hybrid.text.tables import Broken
 from hybrid.writing.heads import Features, Head, Question
-from hybrid.writing.rephrasing import phrases, taught
+from hybrid.writing.rephrasing import phrases, prompts, taught
 from hybrid.writing.rephrasing.likeness import changed_share, overlap, words_of
 from hybrid.writing.rephrasing.pipeline import agreement_for, candidates
 from hybrid.writing.rephrasing.selection import EDGES, BadSelection, Selection, locate, trimmed
 
 log = logging.getLogger("hybrid")
 
-COLUMNS = Rewording().columns
+ANSWERED = Rewording().columns
+TASK = prompts.PHRASE
 NEAR_ENOUGH = 0.6  # the overlap with an editor's answer from which the nearest offer counts as right
 TIMID = 0.1  # the label of a good offer that changes too little
 
@@ -44,24 +45,12 @@ class Place(NamedTuple):
         return Selection.at(self.text, *trimmed(self.text, *locate(self.text, (self.start, self.end))))
 
 
-def text_in(row: Mapping[str, Any], column: str, needed: bool = False) -> str:
-    value = "" if row[column] is None else row[column]
-    if not isinstance(value, str):
-        raise Broken(f"has a {type(value).__name__} as its {column}, where text should be")
-    if needed and not words_of(value):
-        raise Broken(f"has no {column}")
-    return value
-
-
 def questions(bundle: Bundle, objective: Rewording, example: Mapping[str, Any], rng: random.Random) -> list[Question]:
-    with _naming(example):
-        place = Place.of(example)
-        good = _offers_in(example, "good") if objective.labelled else [text_in(example, "answer", needed=True)]
-        bad = _offers_in(example, "bad") if objective.labelled else []
+    place = Place.of(example)
     try:
         if objective.labelled:
-            return list(_of_labels(bundle, place.selection, good, bad))
-        return list(_of_answer(bundle, place.selection, good[0]))
+            return list(_of_labels(bundle, place.selection, texts_in(example, "good"), texts_in(example, "bad")))
+        return list(_of_answer(bundle, place.selection, texts_in(example, "answer", needed=True)[0]))
     except BadSelection as error:
         log.warning("%s fits no head, since rephrase refuses its words: %s", place.row, error)
         return []
@@ -71,18 +60,23 @@ def remembered(bundle: Bundle, examples: Iterable[Mapping[str, Any]]) -> dict[st
     """An editor's pairs are kept. Labelled offers only teach the heads."""
     pairs = []
     for row in filter(lambda row: "answer" in row, examples):
-        with _naming(row):
-            words = EDGES.findall(text_in(row, "words", needed=True))[0][1]
-            pairs.append((words, text_in(row, "answer", needed=True).strip()))
+        words = EDGES.findall(text_in(row, "words", needed=True))[0][1]
+        pairs += [(words, answer) for answer in reversed(texts_in(row, "answer", needed=True))]
     return taught.with_pairs(bundle, pairs)
 
 
-@contextmanager
-def _naming(row: Mapping[str, Any]) -> Iterator[None]:
+def check(row: Record) -> Record:
+    Place.of(row)
+    for column in row.keys() & {"answer", "good", "bad"}:
+        texts_in(row, column, needed=column == "answer")
+    return row
+
+
+def prompt(row: Mapping[str, Any]) -> str:
     try:
-        yield
-    except Broken as fault:
-        raise HybridError(f"{getattr(row, 'place', 'A row')} {fault}.") from None
+        return prompts.phrase_prompt(Place.of(row).selection.near())
+    except BadSelection as error:
+        raise Broken(f"has words that rephrase refuses: {str(error).removesuffix('.')}") from None
 
 
 def _of_answer(bundle: Bundle, selection: Selection, answer: str) -> Iterator[Question]:
@@ -107,7 +101,7 @@ def _of_labels(bundle: Bundle, selection: Selection, good: Sequence[str], bad: S
     with bundle.searching():
         rewriter = phrases.Rewriter(bundle, agreement_for(bundle, selection))
         rows = rewriter.read_closely(rewriter.given(offers))
-    yield _question(phrases.RANKING if rewriter.few_shot else phrases.SHORTLIST, rows, labels)
+    yield _question(phrases.RANKING if rewriter.prompted else phrases.SHORTLIST, rows, labels)
 
 
 def _question(head: Head, rows: Mapping[str, Features], labels: Sequence[float]) -> Question:
@@ -115,10 +109,3 @@ def _question(head: Head, rows: Mapping[str, Features], labels: Sequence[float])
     return Question(
         head, [{name: row[name] for name in row if name != "taught_whole"} for row in rows.values()], labels
     )
-
-
-def _offers_in(row: Mapping[str, Any], column: str) -> list[str]:
-    offers = row[column]
-    if not (isinstance(offers, list) and all(isinstance(each, str) and words_of(each) for each in offers)):
-        raise Broken(f"has no list of wordings as its {column}")
-    return offers

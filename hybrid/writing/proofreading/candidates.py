@@ -9,10 +9,12 @@ from rapidfuzz.distance import OSA
 from hybrid.text.english.lexicon import FREQUENT, RARE, UNKNOWN, american, english, near, word_list
 from hybrid.text.english.mistakes import ODDS, listed_backwards, relatives, slips_of
 
-MOST = 8  # candidates for one word
+MOST = 14  # candidates for one word
 NEAREST = 20  # of the words near a misspelling, those whose slips are worked out
 SECOND_SLIP = 30  # a word with one slip in it is so many times as likely to have another
 SLANG = 5  # letters, up to which an informal word such as "gonna" is accepted but never offered
+# By the kind of slip, how frequent a candidate must be when what was typed is a word too.
+LEAST_USUAL = {"stray letter": FREQUENT + 1, "homophone": FREQUENT - 1, "several": math.inf}
 NATS = math.log(10)  # in one step of the Zipf scale
 
 
@@ -37,15 +39,18 @@ def candidates(typed: str, own_words: frozenset[str] = frozenset()) -> tuple[Can
     words = [*relatives(typed), *lexicon.spelt_like(typed, 1, frequency >= FREQUENT)]
     if frequency <= RARE:
         words += _further(typed) + near(typed, sorted(own_words), 2)
+    homophones = _homophones(typed) if frequency > RARE else []
 
     found = {word: Candidate(word, kind, math.log(ODDS[kind]), _frequency(word)) for word, kind in meanings.items()}
-    for word in dict.fromkeys(words):
+    for word in dict.fromkeys(words + homophones):
         is_variant = frequency > UNKNOWN and american(word) == american(typed)
         is_slang = len(word) <= SLANG and word in word_list("informal")
         if word not in found and word != typed and not (is_variant or is_slang):
             usual = FREQUENT if word in own_words else _frequency(word)
             kind, odds = _explain(word, typed)
-            if usual > UNKNOWN and (frequency <= RARE or kind not in ("several", "stray letter")):
+            if word in homophones and odds < ODDS["homophone"]:
+                kind, odds = "homophone", ODDS["homophone"]
+            if usual > UNKNOWN and (frequency <= RARE or usual >= LEAST_USUAL.get(kind, UNKNOWN)):
                 found[word] = Candidate(word, kind, math.log(odds), usual)
     for first, second in _halves(typed) if frequency == UNKNOWN else ():
         both = f"{first} {second}"
@@ -61,6 +66,11 @@ def _further(typed: str) -> list[str]:
     return sorted(words, key=lambda word: 2 * OSA.distance(word, typed) - 2 * (word in alike) - _frequency(word))[
         :NEAREST
     ]
+
+
+def _homophones(typed: str) -> list[str]:
+    """Words with the same consonants and nearly the same letters. A sound's code leaves out the vowels."""
+    return [word for word in english().sounding_like(typed) if OSA.distance(word, typed) <= min(3, len(typed) // 2)]
 
 
 def _explain(meant: str, typed: str) -> tuple[str, float]:

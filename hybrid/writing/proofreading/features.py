@@ -11,7 +11,7 @@ from hybrid.text.english.lexicon import FREQUENT, RARE, UNKNOWN, english
 from hybrid.text.english.mistakes import is_known_misspelling
 from hybrid.text.english.prose import Sentence, Word
 from hybrid.writing.heads import Head
-from hybrid.writing.proofreading.candidates import NATS, Candidate
+from hybrid.writing.proofreading.candidates import NATS, Candidate, candidates
 from hybrid.writing.proofreading.reading import Glance, Onward, Reading
 
 SUSPECT = Head(
@@ -36,7 +36,7 @@ FAMILIES = {
     "possessive": ("possessive",),
     "confusion": ("often_confused", "confused", "misspelt"),
     "agreement": ("agreement", "dropped s", "added s"),
-    "form": ("verb_forms", "dropped ed", "other ending"),
+    "form": ("verb_forms", "dropped ed", "dropped ly", "other ending"),
 }
 AFFIX = regex.compile(
     r"^(?:un|re|de|pre|non|sub|mis|co|anti|semi|multi|micro|over|under|inter)(?=.{4})"
@@ -51,6 +51,7 @@ def of_spelling(sentence: Sentence, word: Word, candidate: Candidate) -> dict[st
     shared = {"odds": candidate.log_odds}
     if frequency(typed) > RARE:
         own = {"frequency": frequency(typed), "candidate's frequency": candidate.frequency}
+        own |= {candidate.kind: 1.0, "length": math.log(len(typed))}
         return shared | {"known": 1.0, _family(candidate): 1.0} | _under("known", own)
     others = regex.findall(r"(?<![\w'])\p{Ll}[\w']*", f"{sentence.text[: word.start]} {sentence.text[word.end :]}")
     halves = (min(frequency(typed[:at]), frequency(typed[at:])) for at in range(3, len(typed) - 2))
@@ -61,10 +62,10 @@ def of_spelling(sentence: Sentence, word: Word, candidate: Candidate) -> dict[st
         "length": math.log(len(typed)),
         "capital": spelling != typed,
         "repeated": typed in others,
-        "unknown neighbours": sum(frequency(each.rstrip("'")) == UNKNOWN for each in others) / (len(others) + 2),
+        "unknown neighbours": sum(map(_is_jargon, others)) / (len(others) + 2),
         "compound": max(halves, default=UNKNOWN) > FREQUENT,
         "derived": frequency(AFFIX.sub("", typed, count=1)) > FREQUENT - 1,
-        "several": candidate.kind == "several",
+        candidate.kind: 1.0,
     }
     return shared | {"unknown": 1.0} | _under("unknown", own)
 
@@ -97,6 +98,14 @@ def of_reading(known: bool, reading: Reading, onward: Onward | None) -> dict[str
         "after": _bounded(sum(onward.gains)),
     }
     return _under("uneven", hidden) | _under("onward", causal)
+
+
+def _is_jargon(word: str) -> bool:
+    """Whether it is unknown, and no plain slip for a common word. A careless writer's other slips excuse nothing."""
+    word = word.rstrip("'")
+    return english().frequency(word) == UNKNOWN and not any(
+        each.kind != "several" and each.frequency >= FREQUENT for each in candidates(word)
+    )
 
 
 def _family(candidate: Candidate) -> str:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from hybrid.kinds.bundle import Bundle
+from hybrid.writing.prompting import Prompted
 from hybrid.writing.rephrasing import prompts
 from hybrid.writing.rephrasing.likeness import WordVectors, content_words, stem
-from hybrid.writing.rephrasing.prompting import FewShot
 from hybrid.writing.rephrasing.selection import Selection
 
 
@@ -22,13 +22,13 @@ class Matcher:
         self.content, self.vectors, self.causal = content_words(near.words), WordVectors(bundle), bundle.causal_half()
         self.own = self.vectors.of(self.content)
         if self.causal:
-            few_shot, sentence = FewShot(self.causal, prompts.word_examples()), near.holding(near.words)
+            prompted, sentence = Prompted(self.causal, prompts.WORD), near.holding(near.words)
             nodes = [
-                few_shot.after(prompts.word_prompt(sentence, word, kind))
+                prompted.after(prompts.word_prompt(sentence, word, kind))
                 for kind in (prompts.SYNONYMS, prompts.ANTONYMS)
                 for word in self.content
             ]
-            synonyms, antonyms = few_shot.next_logprobs(nodes).clamp(min=-18.0).chunk(2)
+            synonyms, antonyms = prompted.next_logprobs(nodes).clamp(min=-18.0).chunk(2)
             self.listed = 0.7 * synonyms - 0.15 * antonyms  # [M, V]
 
     def matches(self, words: Sequence[str]) -> Tensor:

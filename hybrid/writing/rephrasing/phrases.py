@@ -16,11 +16,11 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.text.blanks import Blanked
 from hybrid.writing.evidence import causal_logprobs
 from hybrid.writing.heads import Features, Head
+from hybrid.writing.prompting import Prompted, answers
 from hybrid.writing.rephrasing import filling, prompts
 from hybrid.writing.rephrasing.agreement import PRONOUNS, Agreement
 from hybrid.writing.rephrasing.likeness import FUNCTION_WORDS, changed_share, content_words, stem, varied, words_of
 from hybrid.writing.rephrasing.matching import Matcher
-from hybrid.writing.rephrasing.prompting import FewShot, answers
 from hybrid.writing.rephrasing.steering import Phrase, Prices, Progress
 from hybrid.writing.rephrasing.taught import Taught
 
@@ -43,6 +43,8 @@ SHORTLISTED, SAME_CHANGE = 10, 3.0  # offers, and the nats that one loses for ch
 
 # There is a search for each of these. The first is the most faithful, and the last the boldest.
 STEERINGS = Prices(3.0, 2.0, 1.0, 2.8, 0.0), Prices(4.5, 2.5, 1.0, 5.0, 0.25), Prices(5.0, 2.5, 1.5, 4.8, 0.0)
+# A causal half with a trained prefix says everything unaided, and needs only to be kept from copying.
+TRAINED_STEERINGS = Prices(1.0, 1.0, 0.3, 1.2, 0.1), Prices(1.0, 1.0, 0.0, 2.2, 0.0), Prices(3.0, 2.0, 0.5, 5.0, 0.45)
 BEAMS = 6
 FROM_PAIRS = 6  # the most offers that taught pairs make of the original
 
@@ -58,7 +60,7 @@ class Rewriter:
         self.bundle, self.agreement, self.near = bundle, agreement, agreement.selection.near()
         self.matcher, self.taught = Matcher(bundle, self.near), Taught(bundle, self.near.words)
         causal = bundle.causal_half()
-        self.few_shot = FewShot(causal, prompts.phrase_examples()) if causal else None
+        self.prompted = Prompted(causal, prompts.PHRASE) if causal else None
 
     def candidates(self, wanted: int = 0) -> tuple[Head, dict[str, Features]]:
         """The head that ranks them, and the most promising offers with their features."""
@@ -66,12 +68,12 @@ class Rewriter:
         rows |= self.given(self._from_pairs(rows))
         best = {offer: rows[offer] for offer in self._best(rows, max(wanted, SHORTLISTED))}
         best |= {offer: row for offer, row in rows.items() if row["taught_whole"]}
-        return (RANKING, self.read_closely(best)) if self.few_shot else (SHORTLIST, best)
+        return (RANKING, self.read_closely(best)) if self.prompted else (SHORTLIST, best)
 
     def proposed(self) -> dict[str, Features]:
         """The model's own offers that agree with the selection, with the features that take no further pass."""
-        if self.few_shot:
-            found = self._searched(self.few_shot)
+        if self.prompted:
+            found = self._searched(self.prompted)
         else:
             found = {fill: {"filled": logprob} for fill, logprob in filling.fills(self.bundle, self.near).items()}
         rows: dict[str, Features] = {}
@@ -83,9 +85,9 @@ class Rewriter:
     def given(self, offers: Sequence[str]) -> dict[str, Features]:
         """The same features, for offers that no search found."""
         rows = {offer: self._by_words(offer) for offer in offers}
-        if not (self.few_shot and rows):
+        if not (self.prompted and rows):
             return rows
-        logprobs = self.few_shot.logprobs([(prompts.phrase_prompt(self.near), each) for each in rows], prompts.PHRASE)
+        logprobs = self.prompted.logprobs([(prompts.phrase_prompt(self.near), each) for each in rows])
         return {
             offer: {"forward": own.sum().item(), "ending": own[-1].item(), **row}
             for (offer, row), own in zip(rows.items(), logprobs, strict=True)
@@ -93,14 +95,14 @@ class Rewriter:
 
     def read_closely(self, rows: Mapping[str, Features]) -> dict[str, Features]:
         """A word that an offer invents is unlikely going forward, and one that it drops is unlikely on the way back."""
-        if not (self.few_shot and rows):
+        if not (self.prompted and rows):
             return dict(rows)
         near, reverse = self.near, self.near.near(right=2)
         there = [(prompts.phrase_prompt(near), offer) for offer in rows]
         back = [(prompts.phrase_prompt(replace(reverse, words=offer)), near.words) for offer in rows]
-        logprobs = self.few_shot.logprobs(there + back, prompts.PHRASE)
+        logprobs = self.prompted.logprobs(there + back)
         options = [(words,) for words in (near.words, *rows)]
-        in_place = causal_logprobs(self.few_shot.causal, Blanked((near.before, near.after)), options, REACH)
+        in_place = causal_logprobs(self.prompted.causal, Blanked((near.before, near.after)), options, REACH)
         following = (in_place[1:, 1] - in_place[0, 1]).tolist()
         shortlist = SHORTLIST.logits(self.bundle, list(rows.values())).tolist()
         return {
@@ -120,11 +122,12 @@ class Rewriter:
         made += [offer for best in self._best(rows, 2) for offer in self.taught.offers(best)[:2]]
         return [offer for offer in map(self.agreement.fitted, made) if offer and offer not in rows]
 
-    def _searched(self, few_shot: FewShot) -> dict[str, Features]:
+    def _searched(self, prompted: Prompted) -> dict[str, Features]:
         phrase = Phrase(self.agreement, self.matcher)
-        starts = [Progress.start(phrase, prices) for prices in STEERINGS]
-        steps = 3 + math.ceil(1.15 * len(few_shot.tokenizer.encode_piece(f" {self.near.words}")))
-        found = answers(few_shot, prompts.phrase_prompt(self.near), prompts.PHRASE, starts, BEAMS, steps)
+        is_trained = prompts.PHRASE.key in self.bundle.heads
+        starts = [Progress.start(phrase, prices) for prices in (TRAINED_STEERINGS if is_trained else STEERINGS)]
+        steps = 4 + math.ceil(1.25 * len(prompted.tokenizer.encode_piece(f" {self.near.words}")))
+        found = answers(prompted, prompts.phrase_prompt(self.near), starts, BEAMS, steps)
         return {each.text: {"forward": each.logprob, "ending": each.ending} for each in found}
 
     def _by_words(self, offer: str) -> Features:

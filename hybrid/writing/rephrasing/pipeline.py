@@ -14,7 +14,7 @@ from hybrid.writing.rephrasing.agreement import Agreement
 from hybrid.writing.rephrasing.likeness import stem, varied, words_of
 from hybrid.writing.rephrasing.selection import BadSelection, Selection, locate, trimmed
 
-SAME_CHANGE = 1.5  # nats that a phrase is charged for changing the same words as a better offer
+SAME_CHANGE = 3.0  # nats that a phrase is charged for changing the same words as a better offer
 
 
 def rephrase(bundle: Bundle, text: str, words: str | tuple[int, int], request: RephraseRequest) -> list[Fill]:

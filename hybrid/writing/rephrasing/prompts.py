@@ -1,11 +1,9 @@
 """What a causal model reads before it rephrases. The examples are model-written."""
 
-from hybrid.writing.rephrasing.prompting import AnswerForm
+from hybrid.writing.prompting import Task
 from hybrid.writing.rephrasing.selection import Selection
 
 SYNONYMS, ANTONYMS = "Synonyms", "Antonyms"
-WORD = AnswerForm(ending=r"[,\n]", barred=r"[^\w \-'’]|_")
-PHRASE = AnswerForm(ending=r" ?\]", barred=r"[\[\]\n\t]")
 
 # A text with | round a word, its synonyms, and for some an antonym.
 _WORDS = (
@@ -55,7 +53,7 @@ def phrase_prompt(near: Selection) -> str:
     return f"Original: {near.before}[ {near.words} ]{near.after}\nParaphrase: {near.near(3, 0).before}["
 
 
-def word_examples() -> list[str]:
+def _word_examples() -> list[str]:
     examples = []
     for text, synonyms, antonym in _WORDS:
         sentence, word = text.replace("|", ""), text.split("|")[1]
@@ -64,6 +62,10 @@ def word_examples() -> list[str]:
     return examples
 
 
-def phrase_examples() -> list[str]:
+def _phrase_examples() -> list[str]:
     examples = [f"{phrase_prompt(Selection(*text.split('|')))} {answer} ]\n\n" for text, answer in _PHRASES]
     return ["Each sentence is rewritten with the words in brackets paraphrased.\n\n", *examples]
+
+
+WORD = Task("rephrase.word", _word_examples(), closing=",", ending=r"[,\n]", barred=r"[^\w \-'’]|_")
+PHRASE = Task("rephrase.phrase", _phrase_examples(), closing=" ]", ending=r" ?\]", barred=r"[\[\]\n\t]")

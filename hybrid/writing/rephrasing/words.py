@@ -17,10 +17,10 @@ from hybrid.inference.running import check_fit
 from hybrid.kinds.bundle import Bundle
 from hybrid.nn.rows import Rows
 from hybrid.writing.heads import Features, Head
+from hybrid.writing.prompting import Prompted, Unsteered, answers
 from hybrid.writing.rephrasing import filling, prompts
 from hybrid.writing.rephrasing.agreement import Agreement
 from hybrid.writing.rephrasing.likeness import FUNCTION_WORDS, WordVectors, stem, words_of
-from hybrid.writing.rephrasing.prompting import FewShot, Unsteered, answers
 from hybrid.writing.rephrasing.selection import Selection
 from hybrid.writing.rephrasing.taught import Taught
 
@@ -41,16 +41,16 @@ def candidates(bundle: Bundle, agreement: Agreement) -> dict[str, Features]:
     """The offers that agree with the selection, each with its features."""
     near = agreement.selection.near()
     causal = bundle.causal_half()
-    few_shot = FewShot(causal, prompts.word_examples()) if causal else None
+    prompted = Prompted(causal, prompts.WORD) if causal else None
     predicted = _predictions(bundle, near) if bundle.has_mlm_head else None
-    filled = {} if few_shot or bundle.has_mlm_head else filling.fills(bundle, near)
+    filled = {} if prompted or bundle.has_mlm_head else filling.fills(bundle, near)
 
     proposed = list(filled)
-    if few_shot:
-        listed = answers(few_shot, _prompt(near), prompts.WORD, [Unsteered()], BEAMS, STEPS)
+    if prompted:
+        listed = answers(prompted, _prompt(near), [Unsteered()], BEAMS, STEPS)
         proposed += [each.text for each in listed]
     if predicted is not None:
-        proposed += _likeliest_words(bundle, predicted[0], FROM_ENCODER if few_shot else 4 * FROM_ENCODER)
+        proposed += _likeliest_words(bundle, predicted[0], FROM_ENCODER if prompted else 4 * FROM_ENCODER)
     offers = {fitted: word for word in reversed(proposed) if (fitted := agreement.fitted(word.lower()))}
     taught = Taught(bundle, near.words).offers(near.words)
     own = {fitted: word for word in taught if (fitted := agreement.fitted(word))}
@@ -60,7 +60,7 @@ def candidates(bundle: Bundle, agreement: Agreement) -> dict[str, Features]:
     words = [offer.lower() for offer in offers]
     parts = [_spelling(near, words), _likeness(bundle, near, words)]
     parts += [_by_encoder(bundle, predicted, words)] if predicted is not None else []
-    parts += [_by_causal(few_shot, near, words)] if few_shot else []
+    parts += [_by_causal(prompted, near, words)] if prompted else []
     parts += [[{"filled": filled.get(word, FLOOR)} for word in offers.values()]] if filled else []
     parts += [[{"taught_whole": float(offer in own)} for offer in offers]] if own else []
     rows = ({name: value for part in row for name, value in part.items()} for row in zip(*parts, strict=True))
@@ -110,11 +110,11 @@ def _prompt(near: Selection, kind: str = prompts.SYNONYMS) -> str:
     return prompts.word_prompt(near.holding(near.words), near.words, kind)
 
 
-def _by_causal(few_shot: FewShot, near: Selection, words: Sequence[str]) -> list[Features]:
-    opposite = few_shot.after(_prompt(near, prompts.ANTONYMS))  # first, so that one pass serves both
-    listed = few_shot.logprobs([(_prompt(near), word) for word in words], prompts.WORD)
-    firsts = [tokens[0] for tokens in few_shot.tokenizer.encode([f" {word}" for word in words])]
-    antonyms = few_shot.next_logprobs([opposite])[0, firsts].tolist()
+def _by_causal(prompted: Prompted, near: Selection, words: Sequence[str]) -> list[Features]:
+    opposite = prompted.after(_prompt(near, prompts.ANTONYMS))  # first, so that one pass serves both
+    listed = prompted.logprobs([(_prompt(near), word) for word in words])
+    firsts = [tokens[0] for tokens in prompted.tokenizer.encode([f" {word}" for word in words])]
+    antonyms = prompted.next_logprobs([opposite])[0, firsts].tolist()
     return [
         {
             "synonym": max(FLOOR, own[:-1].sum().item()),

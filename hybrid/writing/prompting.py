@@ -1,4 +1,4 @@
-"""A causal model that has read a few examples of a task, and then scores or writes answers to it."""
+"""A causal half that has been told a task, by a few examples or by a trained prefix, and scores or writes answers."""
 
 import re
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from hybrid.decoding.blanks import Constraints, Template, fill_blanks
 from hybrid.decoding.pausing import pause
 from hybrid.errors import HybridError
 from hybrid.kinds.bundle import Bundle
+from hybrid.kinds.guided.prefix import SUFFIX
 from hybrid.runtime.prefix_tree import PrefixTrees
 from hybrid.text.tokenizer import Tokenizer
 
@@ -20,31 +21,43 @@ MOST_REWARD = 8.0  # nats, which no steering gives for one token
 UNENDING = -5.0  # nats: an answer whose end is less likely than this is unfinished
 
 
-class AnswerForm(NamedTuple):
-    """Two patterns for tokens."""
+class Task(NamedTuple):
+    name: str  # its operation, and then its job
+    examples: Sequence[str]  # what a model with no prefix for it reads first
+    closing: str  # the token that follows each answer
+    ending: str  # a pattern that starts every token which ends an answer
+    barred: str  # a pattern that is in every token which an answer may not have
 
-    ending: str  # starts those that end an answer
-    barred: str  # is in those that an answer may not have
+    @property
+    def key(self) -> str:
+        """The name of its trained prefix, among a model's `heads`."""
+        return self.name + SUFFIX
+
+    def shots(self, causal: Bundle, most: int) -> list[int]:
+        """A start token, and as many whole examples as fit in `most` tokens."""
+        tokens = list(causal.decoder_start)
+        for example in causal.tokenizer.encode(self.examples):
+            tokens += example if len(tokens) + len(example) <= most else []
+        return tokens
 
 
-class FewShot:
+class Prompted:
     """All prompts and answers are branches of one tree, so no token is run twice.
 
     The examples' keys and values stay in the runtime's prompt cache between requests.
     """
 
-    def __init__(self, causal: Bundle, examples: Sequence[str]) -> None:
-        """A model with few positions reads only as many of the examples as fill a third of them."""
+    def __init__(self, causal: Bundle, task: Task) -> None:
         runtime = causal.runtime(writing=True)
-        self.causal, self.tokenizer, self.head = causal, causal.tokenizer, runtime.network.head
+        self.causal, self.task, self.tokenizer, self.head = causal, task, causal.tokenizer, runtime.network.head
         self.cache = PrefixTrees(runtime, runtime.network.decoder, 1)
         self.tree = self.cache.trees[0]
-        tokens = [runtime.network.first]
-        for example in self.tokenizer.encode(examples):
-            tokens += example if len(tokens) + len(example) <= causal.max_length // 3 else []
-        self.root = self.tree.add(tokens)[-1]
-        pause()
-        self.cache.states([[self.root]])
+        if task.key in causal.heads:
+            self.root = self.cache.start_with(causal.heads[task.key])
+        else:
+            self.root = self.tree.add(task.shots(causal, causal.max_length // 3))[-1]
+            pause()
+            self.cache.states([[self.root]])
 
     def after(self, prompt: str, room: int = 0) -> int:
         """The node of a prompt's last token, which `room` more tokens may follow."""
@@ -62,7 +75,7 @@ class FewShot:
         table: Tensor = self.head(self.cache.states([distinct])).log_softmax(1).cpu()
         return table if len(distinct) == len(nodes) else table[[distinct.index(node) for node in nodes]]
 
-    def logprobs(self, pairs: Sequence[tuple[str, str]], form: AnswerForm) -> list[Tensor]:
+    def logprobs(self, pairs: Sequence[tuple[str, str]]) -> list[Tensor]:
         """For each prompt and answer, the log-probability of each of the answer's tokens, and then of its end."""
         answers = [self.tokenizer.encode_piece(f" {answer}") for _, answer in pairs]
         starts = [self.after(prompt, len(answer)) for (prompt, _), answer in zip(pairs, answers, strict=True)]
@@ -70,7 +83,7 @@ class FewShot:
         rows = {node: row for row, node in enumerate(dict.fromkeys(node for path in paths for node in path))}
         pause()
         table = self.next_logprobs(list(rows))
-        ends = table[:, _tokens_that(self.tokenizer, form.ending)].logsumexp(1).clamp(min=2 * UNENDING)
+        ends = table[:, _tokens_that(self.tokenizer, self.task.ending)].logsumexp(1).clamp(min=2 * UNENDING)
         return [
             torch.cat([table[[rows[node] for node in path[:-1]], answer], ends[[rows[path[-1]]]]])
             for path, answer in zip(paths, answers, strict=True)
@@ -114,19 +127,19 @@ class _SteeredSession:
     constant, and a last column, which no beam may write, takes the probability that is left.
     """
 
-    def __init__(self, few_shot: FewShot, beams: list[_Beam], ending: str, allowed: Tensor) -> None:
-        self.few_shot, self.beams, self.allowed = few_shot, beams, allowed
-        self.closers = _tokens_that(few_shot.tokenizer, ending)
+    def __init__(self, prompted: Prompted, beams: list[_Beam], allowed: Tensor) -> None:
+        self.prompted, self.beams, self.allowed = prompted, beams, allowed
+        self.closers = _tokens_that(prompted.tokenizer, prompted.task.ending)
         self.children: list[dict[int, tuple[Steering, float]]] = []
         self.answers: dict[tuple[int, ...], tuple[float, float]] = {}
 
     def step(self, tokens: Tensor | None) -> Tensor:
-        tree, pieces = self.few_shot.tree, self.few_shot.tokenizer.pieces
+        tree, pieces = self.prompted.tree, self.prompted.tokenizer.pieces
         for row, token in enumerate(() if tokens is None else tokens.tolist()):
             beam, (steering, logprob) = self.beams[row], self.children[row][token]
             [node] = tree.add([token], beam.node)
             self.beams[row] = _Beam(node, steering, (*beam.tokens, token), beam.logprob + logprob)
-        logprobs = self.few_shot.next_logprobs([beam.node for beam in self.beams])[:, : len(self.allowed)]
+        logprobs = self.prompted.next_logprobs([beam.node for beam in self.beams])[:, : len(self.allowed)]
         ends = logprobs[:, self.closers].logsumexp(1).tolist()
         best, choices = (logprobs + self.allowed).topk(min(CHOICES, len(self.allowed)))
 
@@ -146,16 +159,12 @@ class _SteeredSession:
         self.beams, self.children = [self.beams[row] for row in rows], [self.children[row] for row in rows]
 
 
-def answers(
-    few_shot: FewShot, prompt: str, form: AnswerForm, steerings: Sequence[Steering], width: int, steps: int
-) -> list[Answer]:
+def answers(prompted: Prompted, prompt: str, steerings: Sequence[Steering], width: int, steps: int) -> list[Answer]:
     """What a beam search for each steering finds, at every length up to `steps` tokens, the likeliest first."""
-    tokenizer, node = few_shot.tokenizer, few_shot.after(prompt, steps)
-    allowed = _allowed(tokenizer, form.barred)
+    tokenizer, node = prompted.tokenizer, prompted.after(prompt, steps)
+    allowed = _allowed(tokenizer, prompted.task.barred)
     first = allowed + torch.from_numpy(tokenizer.spaced).float().log()
-    session = _SteeredSession(
-        few_shot, [_Beam(node, each) for each in steerings for _ in range(width)], form.ending, allowed
-    )
+    session = _SteeredSession(prompted, [_Beam(node, each) for each in steerings for _ in range(width)], allowed)
     # No beam ends inside the search, or short answers would crowd out those that say everything.
     endless = Constraints(first, allowed, 1, steps + 1, spell=lambda _: None)
     fill_blanks(session, [Template([endless], [[]])] * len(steerings), width, 1)
