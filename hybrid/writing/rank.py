@@ -54,7 +54,7 @@ DRAWN = Ranker(
         | {"share from before": -3, "share from after": -3},
         {"causal following": 0.5},
     ),
-    reach=8,
+    reach=16,
     rescored=12,
     margin=6.0,
 )
