@@ -21,7 +21,7 @@ CHARACTERS_A_WORD = 12  # bounds a text with no spaces
 
 # Model-written: the text before, the sentence, and the text after. A new prefix starts as those that fit in it.
 _EXAMPLES = (
-    ("The bus came.", "It was full.", "So I walked."),
+    ("Rain fell.", "I got wet.", "I changed."),
     ("Thanks for your order.", "Sadly, the lamp is out of stock.", "We will ship it as soon as more arrive."),
 )
 
