@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
-
 from hybrid.errors import HybridError
 from hybrid.evaluation.left_to_right import able_to_fill
+from hybrid.evaluation.paired import interval
 from hybrid.finetuning.rows import all_rows
 from hybrid.kinds.bundle import Bundle
 from hybrid.objectives.phrases import APART
@@ -183,13 +182,6 @@ def _figures(name: str, group: Sequence[Attempt]) -> Figures:
     bits = None if nats is None else sum(known) / math.log(2) / sum(len(each.answer.encode()) for each in group)
     whole, copies = (100 * fmean(getattr(each, share) for each in group) for share in ("whole_sentence", "copies"))
     return Figures(name, len(group), *exact, *f1, *top, nats, margin, ratio, bits, whole, copies)
-
-
-def interval(values: Sequence[float]) -> tuple[float, float]:
-    """The mean, and half the width of its 95% bootstrap interval."""
-    rng, array = np.random.default_rng(0), np.asarray(values, dtype=float)
-    low, high = np.percentile([rng.choice(array, len(array)).mean() for _ in range(1000)], [2.5, 97.5])
-    return fmean(values), float(high - low) / 2
 
 
 def percent(values: Sequence[float]) -> tuple[float, float]:

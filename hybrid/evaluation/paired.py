@@ -1,4 +1,4 @@
-"""Shares of some rows, with intervals, and how each differs from another model's on the same rows."""
+"""Means and shares of some rows, with bootstrap intervals, and how each differs from another model's."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -32,18 +32,29 @@ class Share:
 
 def shares(measured: Measured, first: Measured | None = None) -> list[Share]:
     """`first` is what the model to compare with got on the same rows."""
-    drawn = np.random.default_rng(0).integers(len(measured), size=(RESAMPLES, len(measured)))
     found = []
     for name in dict.fromkeys(name for row in measured for name in row):
         own, other = (np.array([100 * row.get(name, np.nan) for row in rows]) for rows in (measured, first or []))
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a resample may have no such row
-            resampled, lead, lead_interval = np.nanmean(own[drawn], 1), None, None
+            resampled, lead, lead_interval = _resampled(own), None, None
             if not np.isnan(other).all():
                 lead = float(np.nanmean(own) - np.nanmean(other))
-                lead_interval = _interval(resampled - np.nanmean(other[drawn], 1))
+                lead_interval = _interval(resampled - _resampled(other))
         rows = int((~np.isnan(own)).sum())
         found.append(Share(name, rows, float(np.nanmean(own)), _interval(resampled), lead, lead_interval))
     return found
+
+
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """The mean, and half the width of its 95% interval."""
+    low, high = _interval(_resampled(np.asarray(values, dtype=float)))
+    return float(np.mean(values)), (high - low) / 2
+
+
+def _resampled(values: np.ndarray) -> np.ndarray:
+    """The mean of each resample. Arrays of one length are resampled on the same rows."""
+    rng = np.random.default_rng(0)
+    return np.array([np.nanmean(rng.choice(values, len(values))) for _ in range(RESAMPLES)])
 
 
 def _interval(values: np.ndarray) -> Interval:

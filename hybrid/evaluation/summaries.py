@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hybrid.errors import HybridError
-from hybrid.evaluation.cloze import CHUNK, interval
+from hybrid.evaluation.cloze import CHUNK
+from hybrid.evaluation.paired import interval
 from hybrid.finetuning import Predictor, seq2seq
 from hybrid.finetuning.rows import all_rows
 from hybrid.kinds.bundle import Bundle

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from hybrid.evaluation.cloze import interval
+from hybrid.evaluation.paired import interval
 
 FEWEST_PASSAGES = 20  # a bootstrap of fewer is too sure of itself
 WIDTH = 100
