@@ -21,6 +21,7 @@ CANDIDATES = 8  # the fewest fills that beam search gives for ranking, if it com
 BEHIND = 4.0  # nats behind the best fill at which a beam that could only be a spare is dropped
 
 DRAWS, ROUNDS = 12, 3
+SENTENCE_DRAWS = 24  # by a causal half with a prefix, whose draws cost about half as much
 AWAITED = 4  # draws that are finished however unlikely they are
 HOPELESS = 14.0  # nats behind the best draw at which any other is dropped: it would be long, and seldom the best
 TEMPERATURE = 0.65
@@ -58,9 +59,10 @@ def draws(bundle: Bundle, draft: Draft, request: FillRequest, wanted: int) -> li
     rng = random.Random(repr(draft.text.pieces)) if repeatable else seeded(request.seed)
     found: dict[Fills, Candidate] = {}
     margin = math.inf if request.temperature else HOPELESS
+    usual = SENTENCE_DRAWS if _is_prefixed(bundle, draft) else DRAWS
     for hotter in range(ROUNDS):
         temperature = (request.temperature or TEMPERATURE) * 1.3**hotter
-        count = max(wanted, 1 if request.temperature and not hotter else DRAWS)
+        count = max(wanted, 1 if request.temperature and not hotter else usual)
         each = Search(
             draft, request, count, count, max(wanted, AWAITED), temperature, rng.getrandbits(62), margin, to_rank=True
         )
@@ -72,10 +74,13 @@ def draws(bundle: Bundle, draft: Draft, request: FillRequest, wanted: int) -> li
 
 def long_fills(bundle: Bundle, asked: Search) -> list[Candidate]:
     """A lone sentence is the causal half's to write, if that has a prefix for it and room for the prompt."""
-    blank, *others = asked.draft.blanks
-    if not others and sentences.can_write(bundle, blank) and (found := sentences.search_for(bundle, asked)):
+    if _is_prefixed(bundle, asked.draft) and (found := sentences.search_for(bundle, asked)):
         return found
     return search(bundle, [asked])[0]
+
+
+def _is_prefixed(bundle: Bundle, draft: Draft) -> bool:
+    return draft.text.count == 1 and sentences.can_write(bundle, draft.blanks[0])
 
 
 def is_ranked(bundle: Bundle, draft: Draft, request: FillRequest) -> bool:

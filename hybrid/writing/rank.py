@@ -55,7 +55,7 @@ DRAWN = Ranker(
         {"causal following": 0.5},
     ),
     reach=16,
-    rescored=12,
+    rescored=24,
     margin=6.0,
 )
 
