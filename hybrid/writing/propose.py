@@ -13,6 +13,7 @@ from hybrid.requests.writing import MAX_BEAMS, FillRequest
 from hybrid.runtime.seeds import seeded
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import ANY
+from hybrid.text.sentences import ends_sentence
 from hybrid.writing import sentences
 from hybrid.writing.request import Draft
 from hybrid.writing.search import Candidate, Fills, Search, is_fill, search
@@ -74,13 +75,15 @@ def draws(bundle: Bundle, draft: Draft, request: FillRequest, wanted: int) -> li
 
 def long_fills(bundle: Bundle, asked: Search) -> list[Candidate]:
     """A lone sentence is the causal half's to write, if that has a prefix for it and room for the prompt."""
-    if _is_prefixed(bundle, asked.draft) and (found := sentences.search_for(bundle, asked)):
+    if _is_prefixed(bundle, asked.draft) and (found := sentences.search_for(bundle, asked)) is not None:
         return found
     return search(bundle, [asked])[0]
 
 
 def _is_prefixed(bundle: Bundle, draft: Draft) -> bool:
-    return draft.text.count == 1 and sentences.can_write(bundle, draft.blanks[0])
+    """The prefix goes on from a sentence. After a heading, a greeting or nothing, it would write a whole beginning."""
+    text = draft.text
+    return text.count == 1 and ends_sentence(text.pieces[0]) and sentences.can_write(bundle, draft.blanks[0])
 
 
 def is_ranked(bundle: Bundle, draft: Draft, request: FillRequest) -> bool:

@@ -13,7 +13,7 @@ from hybrid.text.lengths import SENTENCE
 from hybrid.text.sentences import ends_sentence
 from hybrid.writing.prompting import Task
 from hybrid.writing.request import Blank
-from hybrid.writing.search import Candidate, Search, search
+from hybrid.writing.search import Candidate, Search, fits, search
 
 WORDS_BEFORE, WORDS_AFTER, SENTENCES_AFTER = 100, 50, 2  # the most that are read
 MARKS = ".!?,;:…"  # one of these after the blank closes its sentence
@@ -49,13 +49,19 @@ def can_write(bundle: Bundle, blank: Blank) -> bool:
     return TASK.key in bundle.heads and blank.length is SENTENCE
 
 
-def search_for(bundle: Bundle, asked: Search) -> list[Candidate]:
-    """As `search`, for a draft whose one blank is a sentence. Its scores are the prefix's, and not the pairing's."""
+def search_for(bundle: Bundle, asked: Search) -> list[Candidate] | None:
+    """As `search`, for a draft whose one blank is a sentence, or None if the causal half has no room for its prompt.
+
+    The scores are the prefix's, and not the pairing's.
+    """
     causal, text, request = bundle.causal_half(), asked.draft.text, asked.request
     assert causal is not None
     closing = text.pieces[1][0] if text.pieces[1].startswith(tuple(MARKS)) else TASK.closing
     draft = replace(asked.draft, text=Blanked((f"{prompt(text)} ", closing)))
-    [found] = search(PrefixedHalf.of(causal, bundle.heads[TASK.key]), [replace(asked, draft=draft)])
+    prefixed = PrefixedHalf.of(causal, bundle.heads[TASK.key])
+    if not fits(prefixed, draft, request):
+        return None
+    [found] = search(prefixed, [replace(asked, draft=draft)])
 
     def has_its_length(fill: str) -> bool:
         """The user's limits count the pairing's tokens."""

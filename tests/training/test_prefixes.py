@@ -136,6 +136,7 @@ def test_a_csv_file_teaches_what_its_rows_do(guided, open_tiny, tmp_path):
         (None, [GAPS[0] | {"answer": []}], {"objective": "gaps"}, "Row 1 has no answer"),
         (None, [GAPS[0] | {"answer": "It\nis."}], {"objective": "gaps"}, "Row 1 has '.n' in its answer"),
         (None, [GAPS[0] | {"answer": "It is. " * 200}], {"objective": "gaps"}, "Row 1 takes .* tokens"),
+        (None, PAIRS, {"objective": "gaps"}, "Row 1 has the answer 'names', which isn't a whole sentence"),
         (None, [PAIRS[0] | {"before": "The", "words": "re"}], {"objective": "rewording"}, "Row 1 has words that"),
     ],
 )
@@ -180,6 +181,11 @@ def test_its_sentences_keep_the_users_demands_and_the_pairings_logprob(taught):
         assert re.fullmatch(FOUR_WORDS, sentence) and "the" not in sentence
         assert len(taught.bundle.tokenizer.encode_piece(f" {sentence}")) <= 12
         assert fill.logprob == pytest.approx(taught.fill(text, choices=[sentence])[0].logprob, abs=1e-3)
+
+
+@pytest.mark.parametrize("before", ["", "# Names\n\n", "Dear all,\n\n"])
+def test_a_sentence_that_follows_no_other_is_the_pairings_own(before, taught):
+    assert taught.fill(f"{before}___. It is used.", length="sentence", pattern=FOUR_WORDS) and not taught.prompts
 
 
 def test_a_later_sentence_is_written_after_the_earlier_fills(taught):

@@ -200,9 +200,10 @@ def test_the_default_model_mends_slips_and_leaves_the_rest():
         "We took the train to Leeds.": [],
         "He is taller then me.": [("then", "than")],
         "The dog wagged it's tail at the postman.": [("it's", "its")],
-        "The prices is fair, and I dont mind the wait.": [("is", "are"), ("dont", "don't")],
+        "These prices is fair, and I dont mind the wait.": [("is", "are"), ("dont", "don't")],
         "We saw a hippopotomus at the zoo.": [("hippopotomus", "hippopotamus")],
         "Siobhan's favourite colour is grey, and she keeps axolotls.": [],
         "ok gonna head out, ping me if kubectl acts up lol": [],
     }
     assert {text: mends(bundle, text) for text in expected} == expected
+    assert mends(bundle, "The prices is fair.") in ([("is", "are")], [("prices", "price")])  # either mends it, alone

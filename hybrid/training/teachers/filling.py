@@ -15,6 +15,7 @@ from hybrid.text.blanks import Blanked
 from hybrid.text.cells import text_in, texts_in
 from hybrid.text.files import Record
 from hybrid.text.lengths import ANY, ENDING, SEARCHED_WORDS, SENTENCE, Length
+from hybrid.text.sentences import ENDING as STOP
 from hybrid.text.sentences import ends_sentence
 from hybrid.text.tables import Broken
 from hybrid.writing import length, propose, rank, sentences
@@ -49,7 +50,11 @@ def check(row: Record) -> Record:
 
 
 def prompt(row: Mapping[str, Any]) -> str:
-    return sentences.prompt(_text(row))
+    text = _text(row)
+    for answer in texts_in(row, "answer", needed=True):
+        if not (STOP.search(answer) or text.pieces[1].startswith(tuple(sentences.MARKS))):
+            raise Broken(f"has the answer {answer!r}, which isn't a whole sentence with its last mark")
+    return sentences.prompt(text)
 
 
 def _text(row: Mapping[str, Any]) -> Blanked:
