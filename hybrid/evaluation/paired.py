@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-RESAMPLES = 2000
+RESAMPLES, AT_ONCE = 2000, 100  # drawing all at once would take much memory for many rows
 
 Measured = Sequence[Mapping[str, float]]  # for each row, the figures that apply to it, from 0 to 1
 Interval = tuple[float, float]
@@ -54,7 +54,8 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
 def _resampled(values: np.ndarray) -> np.ndarray:
     """The mean of each resample. Arrays of one length are resampled on the same rows."""
     rng = np.random.default_rng(0)
-    return np.array([np.nanmean(rng.choice(values, len(values))) for _ in range(RESAMPLES)])
+    batches = (rng.choice(values, (AT_ONCE, len(values))) for _ in range(RESAMPLES // AT_ONCE))
+    return np.concatenate([np.nanmean(batch, 1) for batch in batches])
 
 
 def _interval(values: np.ndarray) -> Interval:

@@ -7,6 +7,7 @@ import regex
 from hybrid.text.segmentation import spaced_words
 
 ENDING = re.compile(r"[.!?…。！？][\"'”’»)\]]*$")
+MARKS = ".!?,;:…"
 TITLE = re.compile(r"\b(Mrs?|Ms|Dr|St|Prof|Fig|al|vs|[A-HJ-Z]|e\.g|i\.e)\.$")
 LIST_MARKER = re.compile(r"[ \t]*([-*•–]|\d{1,2}[.)])")
 
@@ -14,6 +15,11 @@ LIST_MARKER = re.compile(r"[ \t]*([-*•–]|\d{1,2}[.)])")
 def ends_sentence(text: str) -> bool:
     ending = text.rstrip()[-20:]
     return bool(ENDING.search(ending)) and not TITLE.search(ending)
+
+
+def starts_with_mark(text: str) -> bool:
+    """A fill before such a text needs no last mark of its own."""
+    return text.startswith(tuple(MARKS))
 
 
 def runs_of_four(text: str) -> list[tuple[str, ...]]:

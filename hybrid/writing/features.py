@@ -8,7 +8,7 @@ import torch
 
 from hybrid.kinds.bundle import Bundle
 from hybrid.text.segmentation import spaced_words, word_f1
-from hybrid.text.sentences import LIST_MARKER, ends_sentence, runs_of_four, stems
+from hybrid.text.sentences import LIST_MARKER, ends_sentence, runs_of_four, starts_with_mark, stems
 from hybrid.writing.heads import Features
 from hybrid.writing.request import Blank, Draft
 from hybrid.writing.search import NEAR, Candidate
@@ -41,7 +41,6 @@ def _in_place(blank: Blank, before: str, fill: str, after: str, opens_line: bool
     own, words = stems(fill), spaced_words(fill)
     earlier, later = " ".join(before.split()[-NEAR:]), " ".join(after.split()[:NEAR])
     finishes = blank.length is not None and blank.length.finishes
-    marked = bool(re.match(r"[.!?,;:…]", after))
     return {
         "own repeats": len(own) - len(set(own)),
         "share from before": len({*own} & {*stems(earlier)}) / max(1, len({*own})),
@@ -50,7 +49,7 @@ def _in_place(blank: Blank, before: str, fill: str, after: str, opens_line: bool
         "starts as what follows": fill.lower().split()[:2] == later.lower().split()[:2],
         "numbers": len(re.findall(r"\d+", fill)),
         "clauses": len(re.findall(r"[,;] | (?:and|but) ", fill)),
-        "doubled mark": marked and (fill[-1] == after[0] or (finishes and ends_sentence(fill))),
+        "doubled mark": starts_with_mark(after) and (fill[-1] == after[0] or (finishes and ends_sentence(fill))),
         "opens with a mark": opens_line and (fill[0] in ",.;:!?)—_" or not any(map(str.isalnum, fill))),
         "extra sentences": finishes and _inner_ends(words),
     }

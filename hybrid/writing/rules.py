@@ -14,7 +14,7 @@ from hybrid.decoding.pausing import pause
 from hybrid.errors import HybridError
 from hybrid.text.lengths import ANY
 from hybrid.text.segmentation import spaced_words, words
-from hybrid.text.sentences import ENDING
+from hybrid.text.sentences import ENDING, starts_with_mark
 from hybrid.writing.request import Blank
 
 MATCHING_SECONDS = 3.0  # in all, for one blank's pattern in one search
@@ -26,7 +26,7 @@ class FillRules:
 
     def __init__(self, blank: Blank, after: str) -> None:
         self.length = blank.length or ANY
-        self.needs_a_stop = self.length.finishes and not re.match(r"[.!?,;:…]", after)
+        self.needs_a_stop = self.length.finishes and not starts_with_mark(after)
         self.pattern = regex.compile(blank.pattern) if blank.pattern is not None else None
         self.avoid, self.seconds_left = blank.avoid, MATCHING_SECONDS
         self._could_match = cache(self._could_match_anew)

@@ -10,13 +10,12 @@ from hybrid.kinds.bundle import Bundle
 from hybrid.kinds.guided.prefix import PrefixedHalf
 from hybrid.text.blanks import Blanked
 from hybrid.text.lengths import SENTENCE
-from hybrid.text.sentences import ends_sentence
+from hybrid.text.sentences import MARKS, ends_sentence, starts_with_mark
 from hybrid.writing.prompting import Task
 from hybrid.writing.request import Blank
 from hybrid.writing.search import Candidate, Search, fits, search
 
 WORDS_BEFORE, WORDS_AFTER, SENTENCES_AFTER = 100, 50, 2  # the most that are read
-MARKS = ".!?,;:…"  # one of these after the blank closes its sentence
 CHARACTERS_A_WORD = 12  # bounds a text with no spaces
 
 # Model-written: the text before, the sentence, and the text after. A new prefix starts as those that fit in it.
@@ -56,7 +55,7 @@ def search_for(bundle: Bundle, asked: Search) -> list[Candidate] | None:
     """
     causal, text, request = bundle.causal_half(), asked.draft.text, asked.request
     assert causal is not None
-    closing = text.pieces[1][0] if text.pieces[1].startswith(tuple(MARKS)) else TASK.closing
+    closing = text.pieces[1][0] if starts_with_mark(text.pieces[1]) else TASK.closing
     draft = replace(asked.draft, text=Blanked((f"{prompt(text)} ", closing)))
     prefixed = PrefixedHalf.of(causal, bundle.heads[TASK.key])
     if not fits(prefixed, draft, request):

@@ -16,7 +16,7 @@ from hybrid.text.cells import text_in, texts_in
 from hybrid.text.files import Record
 from hybrid.text.lengths import ANY, ENDING, SEARCHED_WORDS, SENTENCE, Length
 from hybrid.text.sentences import ENDING as STOP
-from hybrid.text.sentences import ends_sentence
+from hybrid.text.sentences import ends_sentence, starts_with_mark
 from hybrid.text.tables import Broken
 from hybrid.writing import length, propose, rank, sentences
 from hybrid.writing.features import fill_features
@@ -52,7 +52,7 @@ def check(row: Record) -> Record:
 def prompt(row: Mapping[str, Any]) -> str:
     text = _text(row)
     for answer in texts_in(row, "answer", needed=True):
-        if not (STOP.search(answer) or text.pieces[1].startswith(tuple(sentences.MARKS))):
+        if not (STOP.search(answer) or starts_with_mark(text.pieces[1])):
             raise Broken(f"has the answer {answer!r}, which isn't a whole sentence with its last mark")
     return sentences.prompt(text)
 

@@ -14,8 +14,6 @@ from hybrid.writing.rephrasing.agreement import Agreement
 from hybrid.writing.rephrasing.likeness import stem, varied, words_of
 from hybrid.writing.rephrasing.selection import BadSelection, Selection, locate, trimmed
 
-SAME_CHANGE = 3.0  # nats that a phrase is charged for changing the same words as a better offer
-
 
 def rephrase(bundle: Bundle, text: str, words: str | tuple[int, int], request: RephraseRequest) -> list[Fill]:
     """Offers for the words, best first. There may be fewer than `top`, or none.
@@ -31,7 +29,7 @@ def rephrase(bundle: Bundle, text: str, words: str | tuple[int, int], request: R
     if selection.is_word:
         best = _one_form_each(scores)[: request.top]
     else:
-        best = list(varied(selection.words, scores, request.top, SAME_CHANGE).items())
+        best = list(varied(selection.words, scores, request.top, phrases.SAME_CHANGE).items())
     taught = [offer for offer, row in rows.items() if row.get("taught_whole")]
     if taught and len(best) > 1 and dict(best).keys().isdisjoint(taught):  # a user expects to see what they taught
         own = max(taught, key=scores.__getitem__)
